@@ -1,0 +1,39 @@
+// Argument checks shared by every layer, so that misuse reads the same everywhere.
+
+/** A value as an error message shows it. */
+export function show(value: unknown): string {
+  if (typeof value === "string") return JSON.stringify(value.length > 60 ? `${value.slice(0, 60)}…` : value);
+  if (typeof value === "bigint") return `${value}n`;
+  if (typeof value === "function") return "a function";
+  if (typeof value !== "object" || value === null) return String(value);
+  if (Array.isArray(value)) return `[${value.slice(0, 8).map((item) => Array.isArray(item) ? "[…]" : show(item))}]`;
+  const kind = (value as Record<symbol, unknown>)[Symbol.toStringTag];
+  return typeof kind === "string" ? `${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind}` : "an object";
+}
+
+export function checkInteger(what: string, value: unknown, least = 0, most = Number.MAX_SAFE_INTEGER): number {
+  if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
+  if (!Number.isInteger(value) || value < least || value > most) {
+    const top = most === Number.MAX_SAFE_INTEGER ? "2^53 - 1" : most;
+    throw new RangeError(`${what} must be a whole number from ${least} to ${top}, not ${value}`);
+  }
+  return value;
+}
+
+export function checkChoice<T extends string>(what: string, value: unknown, choices: readonly T[]): T {
+  if (choices.includes(value as T)) return value as T;
+  const Kind = typeof value === "string" ? RangeError : TypeError;
+  throw new Kind(`${what} must be one of ${choices.join(", ")}, not ${show(value)}`);
+}
+
+/** Refuses anything but a plain object with known keys, so that no setting is silently ignored. */
+export function checkOptions(what: string, options: unknown, keys: readonly string[]): void {
+  if (typeof options !== "object" || options === null || Array.isArray(options) || Symbol.toStringTag in options) {
+    throw new TypeError(
+      `The options of ${what} must be an object such as { ${keys.join(", ")} }, not ${show(options)}`,
+    );
+  }
+  for (const key in options) {
+    if (!keys.includes(key)) throw new TypeError(`Unknown option "${key}" for ${what}; it takes ${keys.join(", ")}`);
+  }
+}
