@@ -1,0 +1,110 @@
+import { CudaError, isSticky } from "../../ffi/errors.ts";
+import type { Driver, Handle } from "./driver.ts";
+import type { GpuGraph } from "./graph.ts";
+import type { Timeline } from "./timeline.ts";
+
+/** Something that lives on a device, and is closed with it. */
+export interface Resource {
+  close(): void;
+  /** Called when a capture begins or ends, or a stream closes. Must not call the driver. */
+  deviceChanged?(): void;
+}
+
+/** The way to the driver for one GPU, and the state that everything on that GPU shares. */
+export class Context {
+  readonly driver: Driver;
+  readonly ordinal: number;
+  readonly handle: Handle;
+  readonly resources = new Set<Resource>();
+  /** The timelines that may have unfinished work. */
+  readonly timelines = new Set<Timeline>();
+  /** The first sticky error. */
+  fault: CudaError | undefined;
+  /** The graph being captured. A capture is synchronous, so there is at most one. */
+  capture: GpuGraph | undefined;
+  closed = false;
+  readonly #spareEvents: Handle[] = [];
+
+  constructor(driver: Driver, ordinal: number) {
+    this.driver = driver;
+    this.ordinal = ordinal;
+    this.handle = driver.openContext(ordinal);
+  }
+
+  /** Runs driver calls on this GPU, whichever is current, and leaves the current one as it was. */
+  call<T>(action: (driver: Driver) => T): T {
+    this.checkHealthy();
+    const driver = this.driver;
+    let previous = this.handle;
+    try {
+      previous = driver.currentContext();
+      if (previous !== this.handle) driver.setContext(this.handle);
+      return action(driver);
+    } catch (error) {
+      if (isSticky(error)) this.fault ??= error;
+      throw error;
+    } finally {
+      // With no context current, CUDA's runtime takes GPU 0 to be, so leaving that one bound changes nothing.
+      if (previous !== this.handle && (previous !== 0n || this.ordinal !== 0)) driver.setContext(previous);
+    }
+  }
+
+  checkOpen(): void {
+    if (this.closed) throw new TypeError("The device is closed");
+  }
+
+  checkHealthy(): void {
+    this.checkOpen();
+    const cause = this.fault;
+    if (cause === undefined) return;
+    const message = `GPU ${this.ordinal} is unusable until the process restarts. Its first fault: ${cause.message}`;
+    throw new CudaError(cause.code, message, { cause });
+  }
+
+  checkNotCapturing(action: string): void {
+    if (this.capture !== undefined) throw new TypeError(`Cannot ${action} while a graph is being captured`);
+  }
+
+  /** Runs a step of closing. A fault has taken the resource already, and must not stop the other steps. */
+  ignoringFault(step: () => void): void {
+    try {
+      step();
+    } catch (error) {
+      if (!isSticky(error)) throw error;
+    }
+  }
+
+  /** Gives a handle back to the driver. */
+  release(action: (driver: Driver) => void): void {
+    this.ignoringFault(() => this.call(action));
+  }
+
+  /** Waits for every stream of this device. Unlike a device-wide wait, it cannot break a Worker's capture. */
+  drain(): void {
+    for (const timeline of this.timelines) timeline.wait(timeline.mark());
+  }
+
+  notify(): void {
+    for (const resource of this.resources) resource.deviceChanged?.();
+  }
+
+  /** Records an event, on loan until `recycle`. */
+  record(stream: Handle): Handle {
+    return this.call((driver) => {
+      if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
+      driver.recordEvent(this.#spareEvents.at(-1)!, stream);
+      return this.#spareEvents.pop()!;
+    });
+  }
+
+  recycle(event: Handle): void {
+    this.#spareEvents.push(event);
+  }
+
+  destroyEvents(): void {
+    while (this.#spareEvents.length > 0) {
+      this.release((driver) => driver.destroyEvent(this.#spareEvents.at(-1)!));
+      this.#spareEvents.pop();
+    }
+  }
+}

@@ -1,0 +1,43 @@
+import { C } from "../../ffi/constants.ts";
+import { driverError } from "../../ffi/status.ts";
+import type { DriverSymbols } from "../../ffi/symbols.ts";
+import { type DriverKernel, type Handle, SLOT_BYTES } from "./driver.ts";
+
+/** A kernel has to ask for more shared memory than this. */
+const DEFAULT_SHARED_LIMIT = 48 * 1024;
+
+/** A loaded function with its argument table built once, so that a launch only writes values. */
+export function cudaKernel(cu: DriverSymbols, func: Handle, count: number): DriverKernel {
+  // The slots, then a pointer to each. An ArrayBuffer's bytes never move.
+  const memory = new ArrayBuffer((2 * count + 1) * SLOT_BYTES);
+  const base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
+  const pointers = new BigUint64Array(memory, count * SLOT_BYTES);
+  for (let i = 0; i < count; i++) pointers[i] = base + BigInt(i * SLOT_BYTES);
+  const table = base + BigInt(count * SLOT_BYTES);
+  let sharedLimit = DEFAULT_SHARED_LIMIT;
+
+  return {
+    slots: new DataView(memory),
+    sizes: parameterSizes(cu, func),
+    launch(s: Uint32Array, stream: Handle): void {
+      if (s[6] > sharedLimit) {
+        const status = cu.cuFuncSetAttribute(func, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, s[6]);
+        if (status !== 0) throw driverError(cu, `Asking for ${s[6]} bytes of shared memory`, status);
+        sharedLimit = s[6];
+      }
+      const status = cu.cuLaunchKernel(func, s[0], s[1], s[2], s[3], s[4], s[5], s[6], stream, table, 0n);
+      if (status !== 0) throw driverError(cu, "cuLaunchKernel", status);
+    },
+  };
+}
+
+function parameterSizes(cu: DriverSymbols, func: Handle): number[] | undefined {
+  if (cu.cuFuncGetParamInfo === null) return undefined;
+  const sizes: number[] = [], offset = new BigUint64Array(1), size = new BigUint64Array(1);
+  for (;;) {
+    const status = cu.cuFuncGetParamInfo(func, BigInt(sizes.length), offset, size);
+    // An index past the last parameter is the only way to learn their number.
+    if (status !== 0) return status === C.cudaErrorInvalidValue ? sizes : undefined;
+    sizes.push(Number(size[0]));
+  }
+}

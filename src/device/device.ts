@@ -1,0 +1,84 @@
+import { show } from "../check.ts";
+import type { Device, Module, Stream } from "./api.ts";
+import { Context } from "./context.ts";
+import type { Driver } from "./driver.ts";
+import { GpuModule } from "./module.ts";
+import type { GpuStream } from "./stream.ts";
+import { StreamTable } from "./stream_table.ts";
+
+export class GpuDevice implements Device {
+  readonly name: string;
+  readonly ordinal: number;
+  readonly simulated: boolean;
+  readonly defaultStream: GpuStream;
+  readonly context: Context;
+  readonly streams: StreamTable;
+
+  constructor(driver: Driver, ordinal: number) {
+    this.name = driver.deviceName(ordinal);
+    this.ordinal = ordinal;
+    this.simulated = driver.simulated;
+    this.context = new Context(driver, ordinal);
+    this.streams = new StreamTable(this.context);
+    this.defaultStream = this.streams.default;
+  }
+
+  /** Checks that a caller's argument is an open device. */
+  static from(value: unknown): GpuDevice {
+    if (!(value instanceof GpuDevice)) {
+      throw new TypeError(`Expected a Device from openDevice() or createSimulatedDevice(), not ${show(value)}`);
+    }
+    value.context.checkOpen();
+    return value;
+  }
+
+  memoryInfo(): { free: number; total: number } {
+    return this.context.call((driver) => driver.memoryInfo());
+  }
+
+  createStream(): GpuStream {
+    return this.streams.create();
+  }
+
+  wrapStream(pointer: Deno.PointerValue): Stream {
+    this.context.checkOpen();
+    if (pointer === null) return this.defaultStream;
+    if (typeof pointer !== "object" || Object.getPrototypeOf(pointer) !== null) {
+      throw new TypeError(`wrapStream() takes a Deno.PointerValue, not ${show(pointer)}`);
+    }
+    return this.streams.wrap(Deno.UnsafePointer.value(pointer));
+  }
+
+  loadModule(image: string | Uint8Array): Module {
+    return new GpuModule(this.streams, image);
+  }
+
+  synchronize(): void {
+    this.context.checkNotCapturing("synchronize the device");
+    this.context.call((driver) => driver.synchronize());
+  }
+
+  close(): void {
+    const context = this.context;
+    if (context.closed) return;
+    context.checkNotCapturing("close the device");
+    for (const resource of [...context.resources].reverse()) resource.close();
+    context.ignoringFault(() => context.drain());
+    this.streams.closeAll();
+    for (const timeline of context.timelines) timeline.abandon();
+    context.destroyEvents();
+    context.closed = true;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "Device";
+  }
+
+  [Symbol.for("Deno.customInspect")](): string {
+    return `Device { ${this.ordinal}: ${this.name}${this.context.closed ? ", closed" : ""} }`;
+  }
+}

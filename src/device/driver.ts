@@ -1,0 +1,94 @@
+import type { ParameterType } from "./api.ts";
+
+/** An opaque CUDA handle: a context, stream, event, pool, page, module or graph. */
+export type Handle = bigint;
+
+export const NULL_STREAM: Handle = 0n;
+
+/** Bytes from one kernel argument to the next in `DriverKernel.slots`. */
+export const SLOT_BYTES = 8;
+
+export interface DriverKernel {
+  /** Where the arguments go before a launch, little-endian. */
+  readonly slots: DataView;
+  /** The parameters' sizes in bytes, where the driver can tell. */
+  readonly sizes: readonly number[] | undefined;
+  /** `shape` is the grid's x, y and z, the block's, then the shared memory in bytes. */
+  launch(shape: Uint32Array, stream: Handle): void;
+}
+
+export interface DriverReserve {
+  reservedBytes: number;
+  peakReservedBytes: number;
+}
+
+/**
+ * All that gpupool asks of CUDA, with CUDA's own rules: calls act on the thread's current context, and a failure throws
+ * a `CudaError`. Reach it through `Context`, which sees to the former.
+ */
+export interface Driver {
+  readonly simulated: boolean;
+
+  openContext(ordinal: number): Handle;
+  /** 0n when there is none. */
+  currentContext(): Handle;
+  setContext(context: Handle): void;
+  deviceName(ordinal: number): string;
+  supports(ordinal: number, feature: "pools" | "pages"): boolean;
+  memoryInfo(): { free: number; total: number };
+  synchronize(): void;
+
+  malloc(bytes: number): number;
+  free(address: number): void;
+  hostAlloc(bytes: number): number;
+  hostFree(address: number): void;
+  /** Pinned memory as an `ArrayBuffer`. Pass it to `dropHostView` before the memory is reused. */
+  hostView(address: number, bytes: number): ArrayBuffer;
+  dropHostView(address: number, view: ArrayBuffer): void;
+
+  /** Makes a memory pool that keeps idle memory until it is trimmed. */
+  createPool(ordinal: number): Handle;
+  destroyPool(pool: Handle): void;
+  mallocAsync(pool: Handle, bytes: number, stream: Handle): number;
+  freeAsync(address: number, stream: Handle): void;
+  trimPool(pool: Handle): void;
+  /** Only real CUDA knows this. */
+  poolReserve(pool: Handle): DriverReserve | undefined;
+  resetPoolPeak(pool: Handle): void;
+
+  /** Makes a non-blocking stream. */
+  createStream(): Handle;
+  destroyStream(stream: Handle): void;
+  describeStream(stream: Handle): { context: Handle; blocking: boolean };
+  /** A number that no other stream ever has; undefined if the driver is too old or the stream is gone. */
+  streamId(stream: Handle): bigint | undefined;
+  streamIdle(stream: Handle): boolean;
+  syncStream(stream: Handle): void;
+  waitEvent(stream: Handle, event: Handle): void;
+  createEvent(): Handle;
+  destroyEvent(event: Handle): void;
+  recordEvent(event: Handle, stream: Handle): void;
+  eventDone(event: Handle): boolean;
+  syncEvent(event: Handle): void;
+
+  /** Copies from JavaScript's memory, and waits for the stream. */
+  upload(to: number, from: Uint8Array, stream: Handle): void;
+  /** Copies to JavaScript's memory, and waits for the stream. */
+  download(to: Uint8Array, from: number, stream: Handle): void;
+  /** Queues a copy between addresses in device or pinned memory. */
+  copy(to: number, from: number, bytes: number, stream: Handle): void;
+  copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void;
+  fill(address: number, byte: number, bytes: number, stream: Handle): void;
+
+  /** The image ends in a NUL byte. */
+  loadModule(image: Uint8Array<ArrayBuffer>): Handle;
+  unloadModule(module: Handle): void;
+  getKernel(module: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel;
+
+  /** Captures in relaxed mode, which lets the pool grow and poll events meanwhile. */
+  beginCapture(stream: Handle): void;
+  /** Ends the capture, also when it throws, and returns an executable graph. */
+  endCapture(stream: Handle): Handle;
+  launchGraph(graph: Handle, stream: Handle): void;
+  destroyGraph(graph: Handle): void;
+}

@@ -1,0 +1,45 @@
+import type { Event } from "./api.ts";
+import type { Handle } from "./driver.ts";
+import type { GpuGraph } from "./graph.ts";
+import type { GpuStream } from "./stream.ts";
+
+/** A ticket on the stream's timeline, or a node of the graph being captured. */
+export type Position = number | { readonly graph: GpuGraph; readonly event: Handle };
+
+export class GpuEvent implements Event {
+  readonly stream: GpuStream;
+  /** The stream's clock when this was recorded. */
+  readonly time: number;
+  readonly position: Position;
+
+  constructor(stream: GpuStream, time: number, position: Position) {
+    this.stream = stream;
+    this.time = time;
+    this.position = position;
+  }
+
+  #ticket(): number {
+    if (typeof this.position === "number") return this.position;
+    throw new TypeError("An event recorded during a capture can only be waited for by a stream in that capture");
+  }
+
+  query(): boolean {
+    return this.stream.timeline.reached(this.#ticket());
+  }
+
+  synchronize(): void {
+    this.stream.timeline.wait(this.#ticket());
+  }
+
+  async done(): Promise<void> {
+    await this.stream.timeline.done(this.#ticket());
+  }
+
+  close(): void {}
+
+  [Symbol.dispose](): void {}
+
+  get [Symbol.toStringTag](): string {
+    return "Event";
+  }
+}

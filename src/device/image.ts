@@ -1,0 +1,28 @@
+import { show } from "../check.ts";
+
+const ELF_MAGIC = 0x464c457f;
+const FATBIN_MAGIC = 0xba55ed50;
+
+/** A module image with the NUL that PTX must end in. CUDA takes no length, so a cut-off binary is refused here. */
+export function terminatedImage(image: unknown): Uint8Array<ArrayBuffer> {
+  const bytes = typeof image === "string" ? new TextEncoder().encode(image) : image;
+  if (!(bytes instanceof Uint8Array)) {
+    throw new TypeError(`A module image must be PTX text or a Uint8Array, not ${show(image)}`);
+  }
+  const copy = new Uint8Array(Math.max(bytes.length + 1, 64));
+  copy.set(bytes);
+  const declared = declaredLength(new DataView(copy.buffer));
+  if (declared > bytes.length) {
+    throw new RangeError(`The module image is cut off: it has ${bytes.length} of its ${declared} bytes`);
+  }
+  return copy;
+}
+
+function declaredLength(header: DataView): number {
+  const u16 = (at: number) => header.getUint16(at, true), u64 = (at: number) => Number(header.getBigUint64(at, true));
+  const magic = header.getUint32(0, true);
+  if (magic === FATBIN_MAGIC) return Math.max(16, u16(6) + u64(8));
+  // The ends of the program and section header tables.
+  if (magic === ELF_MAGIC) return Math.max(64, u64(32) + u16(54) * u16(56), u64(40) + u16(58) * u16(60));
+  return 0;
+}

@@ -1,0 +1,47 @@
+import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
+import { type Cuda, loadCuda } from "../../ffi/load.ts";
+import { checkInteger, checkOptions, show } from "../check.ts";
+import type { Device } from "./api.ts";
+import { CudaDriver } from "./cuda_driver.ts";
+import { GpuDevice } from "./device.ts";
+
+const drivers = new Map<Cuda, CudaDriver>();
+
+/**
+ * Opens a GPU, loading CUDA on first use. Needs `--allow-ffi`, and never falls back to a simulation.
+ *
+ * @param ordinal CUDA's number for the GPU.
+ * @param options `library` is libcudart's path, or its folder, in place of the search for it.
+ * @throws {CudaUnavailableError} If the permission, library, driver or GPU is missing.
+ */
+export function openDevice(ordinal: number = 0, options: { library?: string } = {}): Device {
+  checkInteger("The GPU's ordinal", ordinal);
+  checkOptions("openDevice()", options, ["library"]);
+  const { library } = options;
+  if (library !== undefined && (typeof library !== "string" || library === "")) {
+    throw new TypeError(`library must be a path, not ${show(library)}`);
+  }
+  const cuda = loadCuda(library);
+  if (ordinal >= cuda.deviceCount) {
+    const seen = cuda.deviceCount === 1 ? "only GPU 0" : `GPUs 0 to ${cuda.deviceCount - 1}`;
+    throw new CudaUnavailableError("gpu", `Cannot open GPU ${ordinal}: CUDA sees ${seen}. Check CUDA_VISIBLE_DEVICES.`);
+  }
+  if (!drivers.has(cuda)) drivers.set(cuda, new CudaDriver(cuda));
+  try {
+    return new GpuDevice(drivers.get(cuda)!, ordinal);
+  } catch (error) {
+    if (!(error instanceof CudaError)) throw error;
+    const advice = "It may be full, or held exclusively by another process: check nvidia-smi.";
+    throw new CudaUnavailableError("gpu", `Cannot open GPU ${ordinal}: ${error.message}. ${advice}`);
+  }
+}
+
+/** The number of GPUs that CUDA sees; 0 when CUDA cannot be loaded, for which `openDevice()` gives the reason. */
+export function deviceCount(): number {
+  try {
+    return loadCuda().deviceCount;
+  } catch (error) {
+    if (error instanceof CudaUnavailableError) return 0;
+    throw error;
+  }
+}

@@ -1,0 +1,148 @@
+import { show } from "../check.ts";
+import type { Event, Graph, Stream } from "./api.ts";
+import type { Context } from "./context.ts";
+import { type Handle, NULL_STREAM } from "./driver.ts";
+import { GpuEvent } from "./event.ts";
+import { GpuGraph } from "./graph.ts";
+import type { StreamTable } from "./stream_table.ts";
+import { type Fence, Timeline } from "./timeline.ts";
+
+/** What is known of another library's stream. */
+export interface Foreign {
+  /** Whether it synchronizes with the default stream. */
+  readonly blocking: boolean;
+  readonly id: bigint | undefined;
+}
+
+export class GpuStream implements Stream {
+  readonly context: Context;
+  readonly table: StreamTable;
+  readonly handle: Handle;
+  /** A small number that no other open stream of the device has, so that pools can index by it. */
+  readonly slot: number;
+  readonly foreign: Foreign | undefined;
+  readonly timeline: Timeline;
+  /** Counts recorded events. A buffer notes it when allocated, to tell later which events come after that. */
+  clock = 0;
+  /** For each other stream, the time of its latest event that this one has waited for. */
+  seen = new WeakMap<GpuStream, number>();
+  /** The graph that this stream's work is going into. */
+  graph: GpuGraph | undefined = undefined;
+  closed = false;
+  #pointer: Deno.PointerValue = null;
+
+  constructor(table: StreamTable, handle: Handle, slot: number, foreign?: Foreign) {
+    this.context = table.context;
+    this.table = table;
+    this.handle = handle;
+    this.slot = slot;
+    this.foreign = foreign;
+    this.timeline = new Timeline(table.context, handle, foreign?.id === undefined ? undefined : () => this.verify());
+  }
+
+  checkOpen(): void {
+    this.context.checkOpen();
+    if (this.closed) throw new TypeError("The stream is closed");
+  }
+
+  /** Checks that the host may wait for this stream. */
+  checkWaitable(action: string): void {
+    this.checkOpen();
+    if (this.graph !== undefined) throw new TypeError(`Cannot ${action} a stream that is being captured`);
+  }
+
+  get pointer(): Deno.PointerValue {
+    this.checkOpen();
+    return this.handle === NULL_STREAM ? null : this.#pointer ??= Deno.UnsafePointer.create(this.handle);
+  }
+
+  record(): GpuEvent {
+    this.checkOpen();
+    const position = this.graph?.record(this) ?? this.timeline.mark();
+    // The clock stays a small integer: past the top, streams merely wait more often than they must.
+    if (this.clock < 2 ** 30) this.clock++;
+    return new GpuEvent(this, this.clock, position);
+  }
+
+  wait(event: Event): void {
+    this.checkOpen();
+    if (!(event instanceof GpuEvent)) throw new TypeError(`Expected an Event, not ${show(event)}`);
+    const { stream, position, time } = event;
+    if (stream.context.driver !== this.context.driver) {
+      throw new TypeError("Cannot mix a simulated device's events or buffers with a real one's");
+    }
+    if (typeof position === "number") this.follow({ timeline: stream.timeline, ticket: position });
+    else position.graph.wait(this, position.event);
+    if (time > (this.seen.get(stream) ?? 0)) this.seen.set(stream, time);
+  }
+
+  /** Orders this stream's later work after a fence. A capture cannot wait on the outside, so its first run does. */
+  follow(fence: Fence): void {
+    if (this.graph !== undefined) this.graph.require(fence);
+    else fence.timeline.order(fence.ticket, this.context, this.handle);
+  }
+
+  /** Orders this stream's later work after the moment when `other`'s clock read `time`, unless it is already. */
+  catchUp(other: GpuStream, time: number): void {
+    if (other === this || (this.seen.get(other) ?? 0) > time) return;
+    if (other.closed || other.graph !== this.graph) this.follow(other.timeline.fence());
+    else this.wait(other.record());
+  }
+
+  synchronize(): void {
+    this.checkWaitable("synchronize");
+    this.context.call((driver) => driver.syncStream(this.handle));
+  }
+
+  async done(): Promise<void> {
+    this.checkWaitable("wait for");
+    if (!this.timeline.idle()) await this.timeline.done(this.timeline.mark());
+  }
+
+  capture(fn: () => unknown): Graph {
+    this.checkOpen();
+    if (typeof fn !== "function") throw new TypeError(`capture() takes a function, not ${show(fn)}`);
+    if (this.handle === NULL_STREAM) {
+      throw new TypeError("CUDA cannot capture the default stream; use one from device.createStream()");
+    }
+    this.context.checkNotCapturing("begin another capture");
+    return GpuGraph.capture(this, fn);
+  }
+
+  /** Notices that a wrapped stream's owner has destroyed it. Only a device-wide wait can then cover its work. */
+  verify(): void {
+    const id = this.foreign?.id;
+    if (id === undefined || this.graph !== undefined) return;
+    if (this.context.call((driver) => driver.streamId(this.handle)) === id) return;
+    this.context.call((driver) => driver.synchronize());
+    this.timeline.abandon();
+    this.#forget();
+  }
+
+  close(): void {
+    if (this.closed || this.handle === NULL_STREAM) return;
+    this.checkWaitable("close");
+    this.timeline.end();
+    if (this.foreign === undefined) this.context.release((driver) => driver.destroyStream(this.handle));
+    this.#forget();
+  }
+
+  #forget(): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.table.remove(this);
+    this.context.notify();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "Stream";
+  }
+
+  [Symbol.for("Deno.customInspect")](): string {
+    return `Stream { 0x${this.handle.toString(16)}${this.closed ? ", closed" : ""} }`;
+  }
+}

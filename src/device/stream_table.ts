@@ -1,0 +1,74 @@
+import { show } from "../check.ts";
+import type { Context } from "./context.ts";
+import { type Handle, NULL_STREAM } from "./driver.ts";
+import { type Foreign, GpuStream } from "./stream.ts";
+
+/** CUDA's other name for the NULL stream. */
+const LEGACY_STREAM: Handle = 1n;
+
+/** A device's open streams: one object for each, however often it is wrapped. */
+export class StreamTable {
+  readonly context: Context;
+  readonly default: GpuStream;
+  readonly #byHandle = new Map<Handle, GpuStream>();
+  readonly #spareSlots: number[] = [];
+  #slots = 0;
+
+  constructor(context: Context) {
+    this.context = context;
+    this.default = this.#add(NULL_STREAM);
+  }
+
+  /** Checks that a caller's argument is an open stream of this device. */
+  check(value: unknown): GpuStream {
+    if (!(value instanceof GpuStream)) throw new TypeError(`Expected a Stream, not ${show(value)}`);
+    if (value.table !== this) {
+      const [theirs, ours] = [value.context.ordinal, this.context.ordinal];
+      throw new TypeError(`The stream belongs to another Device (GPU ${theirs}) than this one (GPU ${ours})`);
+    }
+    value.checkOpen();
+    return value;
+  }
+
+  create(): GpuStream {
+    // Closed streams hold events until someone sees them finish.
+    for (const timeline of this.context.timelines) if (timeline.ended) timeline.idle();
+    const handle = this.context.call((driver) => driver.createStream());
+    try {
+      this.#byHandle.get(handle)?.verify();
+    } catch (error) {
+      this.context.release((driver) => driver.destroyStream(handle));
+      throw error;
+    }
+    return this.#add(handle);
+  }
+
+  wrap(handle: Handle): GpuStream {
+    if (handle === LEGACY_STREAM) return this.default;
+    const known = this.#byHandle.get(handle);
+    known?.verify();
+    if (known?.closed === false) return known;
+    return this.context.call((driver) => {
+      const { context, blocking } = driver.describeStream(handle);
+      if (context !== this.context.handle) {
+        throw new TypeError(`Stream 0x${handle.toString(16)} belongs to another GPU or context than this Device`);
+      }
+      return this.#add(handle, { blocking, id: driver.streamId(handle) });
+    });
+  }
+
+  #add(handle: Handle, foreign?: Foreign): GpuStream {
+    const stream = new GpuStream(this, handle, this.#spareSlots.pop() ?? this.#slots++, foreign);
+    this.#byHandle.set(handle, stream);
+    return stream;
+  }
+
+  remove(stream: GpuStream): void {
+    if (this.#byHandle.get(stream.handle) === stream) this.#byHandle.delete(stream.handle);
+    this.#spareSlots.push(stream.slot);
+  }
+
+  closeAll(): void {
+    for (const stream of this.#byHandle.values()) stream.close();
+  }
+}

@@ -1,0 +1,158 @@
+import type { Context } from "./context.ts";
+import type { Handle } from "./driver.ts";
+
+/** A point in a stream's work. */
+export interface Fence {
+  readonly timeline: Timeline;
+  readonly ticket: number;
+}
+
+interface Waiter {
+  ticket: number;
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** Past this many outstanding events, each new mark looks whether old ones can be recycled. */
+const BACKLOG = 32;
+/** Deno's shortest timer takes 2 ms, so short work is polled between turns of the event loop for this long. */
+const EAGER_POLL_MS = 0.25;
+
+/**
+ * One stream's progress, as rising ticket numbers over recycled events. Tickets need no releasing, and stay valid while
+ * the stream is capturing and after it is gone.
+ */
+export class Timeline {
+  readonly #context: Context;
+  readonly #stream: Handle;
+  readonly #verify: (() => void) | undefined;
+  /** The events of the tickets after `#finished`, up to `#issued`. */
+  readonly #events = new Map<number, Handle>();
+  readonly #waiters: Waiter[] = [];
+  #issued = 0;
+  #finished = 0;
+  /** Unless "open", the stream must not be touched, and the last ticket covers all its work. */
+  #state: "open" | "frozen" | "ended" = "open";
+
+  /** `verify` runs before the stream is touched, and may `abandon` the timeline. */
+  constructor(context: Context, stream: Handle, verify?: () => void) {
+    this.#context = context;
+    this.#stream = stream;
+    this.#verify = verify;
+    context.timelines.add(this);
+  }
+
+  get ended(): boolean {
+    return this.#state === "ended";
+  }
+
+  #touchable(): boolean {
+    if (this.#state === "open") this.#verify?.();
+    return this.#state === "open";
+  }
+
+  /** A ticket that is reached when the work queued so far has finished. */
+  mark(): number {
+    if (!this.#touchable()) return this.#issued;
+    while (this.#events.size > BACKLOG && this.reached(this.#finished + 1));
+    this.#events.set(this.#issued + 1, this.#context.record(this.#stream));
+    return ++this.#issued;
+  }
+
+  fence(): Fence {
+    return { timeline: this, ticket: this.mark() };
+  }
+
+  /** Whether all work has finished. A new event would take microseconds to pass, even on an idle stream. */
+  idle(): boolean {
+    if (!this.#touchable()) return this.reached(this.#issued);
+    if (!this.#context.call((driver) => driver.streamIdle(this.#stream))) return false;
+    this.#retire(this.#issued);
+    return true;
+  }
+
+  reached(ticket: number): boolean {
+    if (ticket <= this.#finished) return true;
+    if (!this.#context.call((driver) => driver.eventDone(this.#events.get(ticket)!))) return false;
+    this.#retire(ticket);
+    return true;
+  }
+
+  /** Like `reached`, for memory: a faulted GPU touches nothing any more, and must not hold up a healthy one. */
+  over(ticket: number): boolean {
+    let over = true;
+    this.#context.ignoringFault(() => over = this.reached(ticket));
+    return over;
+  }
+
+  /** Like `wait`, in the sense of `over`. */
+  waitUntilOver(ticket: number): void {
+    this.#context.ignoringFault(() => this.wait(ticket));
+  }
+
+  /** Blocks the caller until the ticket is reached. */
+  wait(ticket: number): void {
+    if (ticket <= this.#finished) return;
+    this.#context.call((driver) => driver.syncEvent(this.#events.get(ticket)!));
+    this.#retire(ticket);
+  }
+
+  /** Makes another stream, of any device, wait for the ticket. */
+  order(ticket: number, context: Context, stream: Handle): void {
+    if (ticket > this.#finished) context.call((driver) => driver.waitEvent(stream, this.#events.get(ticket)!));
+  }
+
+  /** Resolves when the ticket is reached. All waiters share one polling loop. */
+  done(ticket: number): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const at = this.#waiters.findLastIndex((waiter) => waiter.ticket <= ticket) + 1;
+      this.#waiters.splice(at, 0, { ticket, resolve, reject });
+      if (this.#waiters.length === 1) this.#poll(performance.now());
+    });
+  }
+
+  // Polling, because a host callback never fires after a fault and a blocked FFI thread can outlive the process's exit.
+  #poll(since: number): void {
+    const waiters = this.#waiters;
+    try {
+      if (this.#context.fault !== undefined) throw this.#context.fault;
+      while (waiters.length > 0 && this.reached(waiters[0].ticket)) waiters.shift()!.resolve();
+    } catch (error) {
+      for (const waiter of waiters.splice(0)) waiter.reject(error);
+    }
+    if (waiters.length === 0) return;
+    if (performance.now() - since < EAGER_POLL_MS) setImmediate(() => this.#poll(since));
+    else setTimeout(() => this.#poll(since));
+  }
+
+  /** Leaves the stream alone during a capture, where querying it is an error. */
+  freeze(): void {
+    if (!this.idle()) this.mark();
+    if (this.#state === "open") this.#state = "frozen";
+  }
+
+  thaw(): void {
+    if (this.#state === "frozen") this.#state = "open";
+  }
+
+  /** Takes the last ticket, before the stream goes. */
+  end(): void {
+    this.#context.ignoringFault(() => this.freeze());
+    this.#state = "ended";
+    this.#retire(this.#finished);
+  }
+
+  /** Ends the timeline when its work is known to be over. */
+  abandon(): void {
+    this.#state = "ended";
+    this.#retire(this.#issued);
+  }
+
+  #retire(ticket: number): void {
+    while (this.#finished < ticket) {
+      this.#context.recycle(this.#events.get(++this.#finished)!);
+      this.#events.delete(this.#finished);
+    }
+    if (this.#state === "ended" && this.#events.size === 0) this.#context.timelines.delete(this);
+  }
+}
