@@ -1,0 +1,52 @@
+import { C } from "../../ffi/constants.ts";
+import { CudaError } from "../../ffi/errors.ts";
+import type { ParameterType } from "../device/api.ts";
+import { SLOT_BYTES } from "../device/driver.ts";
+
+/** What a kernel's CPU twin sees of its launch. Touching memory that is not allocated faults the device. */
+export interface SimulatedLaunch {
+  /** Blocks in the grid, as [x, y, z]. */
+  readonly grid: readonly [number, number, number];
+  /** Threads in a block, as [x, y, z]. */
+  readonly block: readonly [number, number, number];
+  /** Fills `into` from device memory, and returns it. */
+  read<T extends ArrayBufferView>(address: number, into: T): T;
+  /** Writes to device memory. */
+  write(address: number, data: ArrayBufferView): void;
+}
+
+/** A kernel's CPU twin: called once for the whole grid, with every argument as a number and buffers as addresses. */
+export type SimulatedKernel = (launch: SimulatedLaunch, ...args: number[]) => void;
+
+const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = {
+  buffer: (slots, at) => Number(slots.getBigUint64(at, true)),
+  i8: (slots, at) => slots.getInt8(at),
+  u8: (slots, at) => slots.getUint8(at),
+  i16: (slots, at) => slots.getInt16(at, true),
+  u16: (slots, at) => slots.getUint16(at, true),
+  i32: (slots, at) => slots.getInt32(at, true),
+  u32: (slots, at) => slots.getUint32(at, true),
+  i64: (slots, at) => Number(slots.getBigInt64(at, true)),
+  u64: (slots, at) => Number(slots.getBigUint64(at, true)),
+  f32: (slots, at) => slots.getFloat32(at, true),
+  f64: (slots, at) => slots.getFloat64(at, true),
+};
+
+export function readArguments(slots: DataView, parameters: readonly ParameterType[]): number[] {
+  return parameters.map((type, i) => READERS[type](slots, i * SLOT_BYTES));
+}
+
+/** The kernels that an image declares, with their parameters' sizes. A binary is not looked into. */
+export function declaredKernels(image: Uint8Array): Map<string, number[] | undefined> | undefined {
+  const text = new TextDecoder("latin1").decode(image);
+  if (text.startsWith("\x7fELF") || (image[0] === 0x50 && image[1] === 0xed)) return undefined;
+  if (!/^\s*\.version\s/m.test(text)) {
+    throw new CudaError(C.cudaErrorInvalidKernelImage, "The module image is not PTX, a cubin or a fatbin");
+  }
+  const kernels = new Map<string, number[] | undefined>();
+  for (const [, name, list = ""] of text.matchAll(/\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?/g)) {
+    const sizes = [...list.matchAll(/\.param\s+\.[bsuf](\d+)/g)].map(([, bits]) => Number(bits) / 8);
+    kernels.set(name, list.includes("[") ? undefined : sizes);
+  }
+  return kernels;
+}

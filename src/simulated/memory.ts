@@ -1,0 +1,93 @@
+import { C } from "../../ffi/constants.ts";
+import { CudaError } from "../../ffi/errors.ts";
+import { MiB, roundUp } from "../size.ts";
+import type { Store } from "./store.ts";
+
+export interface Mapping {
+  readonly base: number;
+  readonly bytes: number;
+  readonly store: Store;
+  /** Undefined for pinned host memory, which every GPU reaches. */
+  readonly ordinal: number | undefined;
+  /** False until the stream reaches an asynchronous allocation, or access to a page is granted. */
+  accessible: boolean;
+}
+
+const SPACING = 2 * MiB;
+
+/** The addresses that all simulated GPUs and pinned memory share. */
+export class AddressSpace {
+  /** Sorted by address. */
+  readonly #mappings: Mapping[] = [];
+  // As high as real addresses, and never handed out twice, so that a stale one faults.
+  #next = 0x7f00_0000_0000;
+
+  get size(): number {
+    return this.#mappings.length;
+  }
+
+  /** Fresh addresses, with a gap after them that catches overruns. */
+  reserve(bytes: number, alignment = SPACING): number {
+    const base = roundUp(this.#next, alignment);
+    this.#next = base + roundUp(bytes, SPACING) + SPACING;
+    return base;
+  }
+
+  /** The index of the first mapping that ends after `address`. */
+  #index(address: number): number {
+    let low = 0, high = this.#mappings.length;
+    while (low < high) {
+      const middle = (low + high) >>> 1, { base, bytes } = this.#mappings[middle];
+      if (base + bytes <= address) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  add(mapping: Mapping): void {
+    this.#mappings.splice(this.#index(mapping.base), 0, mapping);
+  }
+
+  remove(mapping: Mapping): void {
+    this.#mappings.splice(this.#index(mapping.base), 1);
+  }
+
+  /** The first mapping that overlaps a range. */
+  find(address: number, bytes = 1): Mapping | undefined {
+    const mapping: Mapping | undefined = this.#mappings[this.#index(address)];
+    return mapping !== undefined && mapping.base < address + bytes ? mapping : undefined;
+  }
+
+  /** Visits a range mapping by mapping, and faults unless GPU `ordinal` may touch all of it. */
+  each(
+    ordinal: number,
+    address: number,
+    bytes: number,
+    visit: (store: Store, offset: number, done: number, length: number) => void,
+  ): void {
+    for (let done = 0; done < bytes;) {
+      const at = address + done, mapping = this.find(at);
+      if (!mapping?.accessible || (mapping.ordinal ?? ordinal) !== ordinal) {
+        const message = `Illegal address: 0x${at.toString(16)} is not allocated on simulated GPU ${ordinal}`;
+        throw new CudaError(C.cudaErrorIllegalAddress, message);
+      }
+      const length = Math.min(bytes - done, mapping.base + mapping.bytes - at);
+      visit(mapping.store, at - mapping.base, done, length);
+      done += length;
+    }
+  }
+
+  read(ordinal: number, address: number, into: Uint8Array): void {
+    this.each(ordinal, address, into.length, (store, at, done, n) => store.read(at, into.subarray(done, done + n)));
+  }
+
+  write(ordinal: number, address: number, data: Uint8Array): void {
+    this.each(ordinal, address, data.length, (store, at, done, n) => store.write(at, data.subarray(done, done + n)));
+  }
+
+  copy(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number): void {
+    this.each(fromOrdinal, from, bytes, (source, start, copied, length) => {
+      this.each(toOrdinal, to + copied, length, (target, at, done, n) => source.copyTo(target, at, start + done, n));
+    });
+  }
+}
