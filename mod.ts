@@ -1,0 +1,33 @@
+/**
+ * A caching GPU memory pool for Deno. Importing it loads no library and needs no permission.
+ *
+ * ```ts ignore
+ * import { MemoryPool, openDevice } from "@gpupool/cuda";
+ *
+ * using device = openDevice(); // needs --allow-ffi
+ * using pool = new MemoryPool(device, { limit: "8GiB" });
+ * using x = pool.allocate(4096);
+ * x.write(new Float32Array(1024).fill(1));
+ * console.log(x.read(new Float32Array(1024)), pool.summary());
+ * ```
+ *
+ * @module
+ */
+
+export { CudaError, CudaUnavailableError } from "./ffi/errors.ts";
+export type { Device, Event, Graph, Kernel, LaunchOptions, Module, ParameterType, Stream } from "./src/device/api.ts";
+export { deviceCount, openDevice } from "./src/device/open.ts";
+export type { PoolStats, SizeClassStats } from "./src/insight/stats.ts";
+export type {
+  AllocateAsyncOptions,
+  CopyOptions,
+  DeviceBuffer,
+  MemoryPoolOptions,
+  PinnedBuffer,
+  PoolOptions,
+  RangeOptions,
+  Scope,
+  TransferOptions,
+} from "./src/pool/api.ts";
+export { OutOfMemoryError } from "./src/pool/out_of_memory.ts";
+export { MemoryPool, PinnedPool } from "./src/pool/pool.ts";

@@ -1,0 +1,23 @@
+import type { DriverReserve, Handle } from "../device/driver.ts";
+
+/** Where a pool's memory comes from. A backend that has none to give throws CUDA's out-of-memory error. */
+export interface Backend {
+  /**
+   * Whether `acquire` and `release` can take a stream, and then happen cheaply in its order. Without a stream, acquired
+   * memory is ready at once, and released memory must be idle.
+   */
+  readonly streamOrdered: boolean;
+  /** Sizes that are no multiple of this waste the rest. */
+  readonly granularity: number;
+  /** Whether `release` may be called during a graph capture. */
+  readonly releasesInCapture: boolean;
+  acquire(bytes: number, stream?: Handle): number;
+  release(address: number, stream?: Handle): void;
+  /** Hands released memory on to the system. */
+  trim?(): void;
+  /** What the driver holds for this backend, where that is more than was acquired and the driver can tell. */
+  reserve?(): DriverReserve | undefined;
+  resetPeak?(): void;
+  /** Everything has been released by now. */
+  close?(): void;
+}

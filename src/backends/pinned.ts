@@ -1,0 +1,14 @@
+import type { Context } from "../device/context.ts";
+import { KiB } from "../size.ts";
+import type { Backend } from "./backend.ts";
+
+/** Page-locked host memory from `cudaHostAlloc`. */
+export function pinnedBackend(context: Context): Backend {
+  return {
+    streamOrdered: false,
+    granularity: 4 * KiB,
+    releasesInCapture: false,
+    acquire: (bytes) => context.call((driver) => driver.hostAlloc(bytes)),
+    release: (address) => context.call((driver) => driver.hostFree(address)),
+  };
+}

@@ -1,0 +1,43 @@
+/** The share of the small buffers (under 1 MiB) or of the large ones. */
+export interface SizeClassStats {
+  /** Live bytes, as asked for. */
+  requestedBytes: number;
+  /** Live bytes, each buffer rounded up to 256. */
+  allocatedBytes: number;
+  /** Bytes that the pool holds for this class. */
+  reservedBytes: number;
+  /** Buffers allocated and not yet freed. */
+  liveBuffers: number;
+}
+
+/** A pool's figures at one moment. Peaks run from its creation, or from `resetPeakStats()`. */
+export interface PoolStats {
+  /** Live bytes, as asked for. */
+  requestedBytes: number;
+  /** The highest `requestedBytes`. */
+  peakRequestedBytes: number;
+  /** Live bytes, each buffer rounded up to 256. */
+  allocatedBytes: number;
+  /** The highest `allocatedBytes`. */
+  peakAllocatedBytes: number;
+  /** Bytes that the pool holds: live, pending and free. `limit` caps this. */
+  reservedBytes: number;
+  /** The highest `reservedBytes`. */
+  peakReservedBytes: number;
+  /** Bytes that are freed, but still in use by another stream or held by a graph. */
+  pendingBytes: number;
+  /** The size of the largest free block, in bytes. */
+  largestFreeBlock: number;
+  /** Buffers allocated and not yet freed. */
+  liveBuffers: number;
+  /** Buffers ever allocated. */
+  allocations: number;
+  /** How often the pool has asked its backend for memory or given some back. */
+  backendCalls: number;
+  /** Buffers under 1 MiB. */
+  small: SizeClassStats;
+  /** Buffers of 1 MiB and more. */
+  large: SizeClassStats;
+  /** What CUDA's own pool holds underneath, and so what the GPU has lost. Only for `mempool` on a real GPU. */
+  driver?: { reservedBytes: number; peakReservedBytes: number };
+}

@@ -1,0 +1,38 @@
+import { formatSize } from "../size.ts";
+import type { PoolStats } from "./stats.ts";
+import { formatCount, formatTable } from "./table.ts";
+
+export interface SummaryInput {
+  deviceName: string;
+  /** The settings in force, already worded. */
+  settings: readonly string[];
+  stats: PoolStats;
+  /** Free bytes that cannot be given back, because live buffers sit beside them. */
+  fragmentedBytes: number;
+}
+
+export function formatSummary({ deviceName, settings, stats, fragmentedBytes }: SummaryInput): string {
+  const { small, large, driver } = stats;
+  const row = (name: string, ...sizes: number[]) => [name, ...sizes.map(formatSize)];
+  const free = stats.reservedBytes - stats.allocatedBytes - stats.pendingBytes;
+  const table = formatTable([
+    ["", "Now", "Peak", "Small", "Large"],
+    row("Requested", stats.requestedBytes, stats.peakRequestedBytes, small.requestedBytes, large.requestedBytes),
+    row("Allocated", stats.allocatedBytes, stats.peakAllocatedBytes, small.allocatedBytes, large.allocatedBytes),
+    row("Reserved", stats.reservedBytes, stats.peakReservedBytes, small.reservedBytes, large.reservedBytes),
+    row("  pending (freed, still in use)", stats.pendingBytes),
+    row("  fragmented (free, beside live data)", fragmentedBytes),
+    row("  idle (free, can be released)", free - fragmentedBytes),
+    ...driver ? [row("Held by the driver", driver.reservedBytes, driver.peakReservedBytes)] : [],
+    row("Largest free block", stats.largestFreeBlock),
+    [
+      "Live buffers",
+      formatCount(stats.liveBuffers),
+      "",
+      formatCount(small.liveBuffers),
+      formatCount(large.liveBuffers),
+    ],
+  ]);
+  const counts = `Allocations: ${formatCount(stats.allocations)}. Backend calls: ${formatCount(stats.backendCalls)}.`;
+  return `gpupool on ${deviceName} (${settings.join(", ")})\n${table}\n${counts}`;
+}

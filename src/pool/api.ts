@@ -1,0 +1,97 @@
+import type { Stream } from "../device/api.ts";
+
+/** Where in a buffer a transfer starts, and on which stream it runs. */
+export interface TransferOptions {
+  /** Bytes into this buffer. Default 0. */
+  offset?: number;
+  /** Default: the buffer's own stream. Another one is treated as by `recordStream`. */
+  stream?: Stream;
+}
+
+/** A transfer whose length is not fixed by a typed array. */
+export interface RangeOptions extends TransferOptions {
+  /** How many bytes. Default: all that there are. */
+  byteLength?: number;
+}
+
+/** Options for {@linkcode DeviceBuffer.copyFrom}. */
+export interface CopyOptions extends RangeOptions {
+  /** Bytes into the source. Default 0. */
+  sourceOffset?: number;
+}
+
+/** GPU memory from a pool, aligned to 256 bytes and not initialised. The garbage collector never frees it. */
+export interface DeviceBuffer extends Disposable {
+  /** The size that was asked for. */
+  readonly byteLength: number;
+  /** The device address; 0 for an empty buffer. */
+  readonly address: number;
+  /** The address for FFI calls, made on first use; `null` for an empty buffer. */
+  readonly pointer: Deno.PointerValue;
+  /** The stream it was allocated on. */
+  readonly stream: Stream;
+  /** Returns the memory to the pool; work already queued on its streams is safe. A second call throws. */
+  free(): void;
+  /**
+   * Declares that another stream uses this buffer. That stream's later work is ordered after the allocation, and after
+   * `free()` the memory is not reused until the stream has done all that it had queued by then.
+   */
+  recordStream(stream: Stream): void;
+  /** Copies from the host, in stream order. `data` may be changed as soon as this returns. */
+  write(data: ArrayBufferView | ArrayBufferLike, options?: TransferOptions): void;
+  /** Waits for the stream and copies to a new array. */
+  read(into?: undefined, options?: RangeOptions): Uint8Array<ArrayBuffer>;
+  /** Waits for the stream and fills `into`, which it returns. */
+  read<T extends ArrayBufferView | ArrayBufferLike>(into: T, options?: RangeOptions): T;
+  /** Like `read()`, without blocking. The copy is queued at once, so the buffer may be freed meanwhile. */
+  readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
+  /** Like `read(into)`, without blocking. The copy is queued at once, so the buffer may be freed meanwhile. */
+  readAsync<T extends ArrayBufferView | ArrayBufferLike>(into: T, options?: RangeOptions): Promise<T>;
+  /** Queues setting every byte to a value from 0 to 255. */
+  fill(byte: number, options?: RangeOptions): void;
+  /** Queues a copy from another buffer: on this GPU, on another, or pinned. */
+  copyFrom(source: DeviceBuffer, options?: CopyOptions): void;
+}
+
+/**
+ * Page-locked host memory, which `copyFrom` moves to and from the GPU without blocking. `read`, `write` and `fill` work
+ * on the host, after waiting for the streams that use the buffer; so does `readAsync`, until which it must stay live.
+ */
+export interface PinnedBuffer extends DeviceBuffer {
+  /** The bytes themselves, not a copy. Freeing the buffer empties every view of it. */
+  view(): Uint8Array<ArrayBuffer>;
+  /** The memory as another kind of typed array, such as `Float32Array`. */
+  view<T extends ArrayBufferView>(type: new (buffer: ArrayBuffer) => T): T;
+}
+
+/** Frees many buffers at once, which is cheaper than a `using` for each. */
+export interface Scope<B extends DeviceBuffer = DeviceBuffer> extends Disposable {
+  /** Allocates from the pool. The buffer may also be freed early. */
+  allocate(bytes: number, stream?: Stream): B;
+  /** Lets a buffer outlive the scope, and returns it. Freeing it is then up to the caller. */
+  keep(buffer: B): B;
+  /** Frees the scope's buffers. */
+  close(): void;
+}
+
+/** Options that every pool takes. A size is bytes, or text such as "512MiB" or "80%" of the GPU's memory. */
+export interface PoolOptions {
+  /** The most that the pool may reserve. Default: no limit. */
+  limit?: number | string;
+  /** Memory to reserve at once, for requests of any size. Default 0. */
+  initialSize?: number | string;
+}
+
+/** Options for a `MemoryPool`. */
+export interface MemoryPoolOptions extends PoolOptions {
+  /** Where memory comes from. Default "mempool". */
+  backend?: "mempool" | "malloc";
+}
+
+/** Options for `allocateAsync`. */
+export interface AllocateAsyncOptions {
+  /** Default: the device's default stream. */
+  stream?: Stream;
+  /** Gives up the wait, rejecting with the signal's reason. */
+  signal?: AbortSignal;
+}

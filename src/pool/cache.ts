@@ -1,0 +1,122 @@
+import type { GpuStream } from "../device/stream.ts";
+import type { Fence } from "../device/timeline.ts";
+import { largestUnits, mergeAcross } from "../heap/bulk.ts";
+import type { FreeList } from "../heap/free_list.ts";
+import { type Block, type Heap, NONE, UNIT } from "../heap/heap.ts";
+import type { PoolCore } from "./core.ts";
+import { Lane } from "./lane.ts";
+import { Pending } from "./pending.ts";
+import { Shelf, SIZE_CLASSES, type SizeClass } from "./shelf.ts";
+
+/** A pool's free memory across all streams, and the ways it changes hands. It never calls the backend. */
+export class Cache {
+  /** Blocks that no queued work touches. */
+  readonly idle: Shelf;
+  readonly pending: Pending;
+  /** By the stream's slot. An entry may be a closed stream's, until a new one takes the slot. */
+  readonly bySlot: (Lane | undefined)[] = [];
+  /** Every lane that may hold free blocks or get allocations. */
+  readonly lanes = new Set<Lane>();
+  readonly #core: PoolCore;
+  readonly #heap: Heap;
+  readonly #ordered: boolean;
+
+  constructor(core: PoolCore, ordered: boolean) {
+    this.#core = core;
+    this.#heap = core.heap;
+    this.#ordered = ordered;
+    this.idle = new Shelf(core.heap);
+    this.pending = new Pending(core.heap);
+  }
+
+  addLane(stream: GpuStream): Lane {
+    for (const lane of this.lanes) if (lane.stream.closed) this.#share(lane);
+    const lane = new Lane(this.#core, stream, this.idle, this.#ordered);
+    while (this.bySlot.length < stream.slot) this.bySlot.push(undefined);
+    this.bySlot[stream.slot] = lane;
+    this.lanes.add(lane);
+    return lane;
+  }
+
+  #share(lane: Lane): void {
+    lane.share();
+    if (lane.stream.closed && !lane.ordered) this.lanes.delete(lane);
+  }
+
+  /** Takes the best block that `lane` may use as things stand. */
+  take(lane: Lane, size: SizeClass, units: number, find = findBest): Block {
+    const heap = this.#heap;
+    let best = NONE, from: FreeList | undefined;
+    for (const shelf of lane.shelves) {
+      const block = shelf[size].empty ? NONE : find(heap, shelf[size], units);
+      if (block !== NONE && (best === NONE || heap.units(block) < heap.units(best))) {
+        [best, from] = [block, shelf[size]];
+      }
+    }
+    return from === undefined ? NONE : heap.carve(from, best, units);
+  }
+
+  /** Brings within `lane`'s reach whatever other streams have finished with. Waits for nothing. */
+  gather(lane: Lane): void {
+    this.pending.poll();
+    for (const other of this.lanes) if (other !== lane) this.#share(other);
+  }
+
+  /** Merges adjacent blocks on different shelves that `lane` may use, looking at up to `most` of its own. */
+  merge(lane: Lane, size: SizeClass, most: number): void {
+    const lists = lane.shelves.map((shelf) => shelf[size]);
+    if (lists.filter((list) => !list.empty).length < 2) return;
+    for (const shelf of lane.ownShelves) mergeAcross(this.#heap, shelf[size], lists, most);
+  }
+
+  /** Takes a block that other work may still be using, and makes `lane`'s stream wait for that work. */
+  borrow(lane: Lane, size: SizeClass, units: number): Block {
+    // The host cannot wait in stream order, and a capture's waits would not cover the rest of the block.
+    if (!lane.ordered || lane.stream.graph !== undefined) return NONE;
+    for (const other of this.lanes) {
+      for (const shelf of other === lane ? [] : other.ownShelves) {
+        const block = this.#heap.find(shelf[size], units);
+        if (block === NONE) continue;
+        lane.stream.follow(other.stream.timeline.fence());
+        return this.#heap.carve(shelf[size], block, units);
+      }
+    }
+    return this.pending.borrow(lane, size, units);
+  }
+
+  /** First half of making every free block idle: returns what to wait for. Pending blocks pass through their lanes. */
+  fenceAll(): Fence[] {
+    this.pending.poll();
+    const lanes = [...this.lanes].filter((lane) => lane.ordered);
+    return [...this.pending.fences(), ...lanes.map((lane) => lane.fence())];
+  }
+
+  /** Second half, once the fences have passed. */
+  collectAll(): void {
+    this.pending.poll();
+    for (const lane of this.lanes) {
+      lane.collect();
+      this.#share(lane);
+    }
+  }
+
+  /** Blocks until every free block is idle, but for those that open graphs hold. */
+  drain(): void {
+    for (const { timeline, ticket } of this.pending.fences()) timeline.waitUntilOver(ticket);
+    for (const { timeline, ticket } of this.fenceAll()) timeline.waitUntilOver(ticket);
+    this.collectAll();
+  }
+
+  get shelves(): Shelf[] {
+    return [this.idle, ...[...this.lanes].flatMap((lane) => lane.ownShelves)];
+  }
+
+  largestFreeBytes(): number {
+    const lists = this.shelves.flatMap((shelf) => SIZE_CLASSES.map((size) => shelf[size]));
+    return lists.reduce((most, list) => Math.max(most, largestUnits(this.#heap, list)), 0) * UNIT;
+  }
+}
+
+function findBest(heap: Heap, list: FreeList, units: number): Block {
+  return heap.find(list, units);
+}

@@ -1,0 +1,96 @@
+import type { GpuStream } from "../device/stream.ts";
+import type { Fence } from "../device/timeline.ts";
+import { type Block, type Heap, NONE, unitsFor } from "../heap/heap.ts";
+import type { PoolCore } from "./core.ts";
+import { Shelf } from "./shelf.ts";
+import { SMALL_BYTES, type Usage } from "./usage.ts";
+
+/**
+ * One stream's part of a pool. A freed block moves from `recent` to `fenced` when another stream runs short and an
+ * event is recorded, and on to the pool's `idle` shelf when that event has passed. This stream may use all three.
+ */
+export class Lane {
+  readonly core: PoolCore;
+  readonly stream: GpuStream;
+  readonly heap: Heap;
+  /** False whenever anything needs a closer look than the fast paths take: a capture, a waiter, a closed pool. */
+  plain = false;
+  recent: Shelf;
+  readonly #usage: Usage;
+  readonly #idle: Shelf;
+  #fenced: Shelf;
+  #ticket = 0;
+
+  /** A lane that is not `ordered` is for memory that the host writes to, which needs idle blocks. */
+  constructor(core: PoolCore, stream: GpuStream, idle: Shelf, ordered: boolean) {
+    this.core = core;
+    this.stream = stream;
+    this.heap = core.heap;
+    this.#usage = core.usage;
+    this.#idle = idle;
+    this.recent = ordered ? new Shelf(core.heap) : idle;
+    this.#fenced = ordered ? new Shelf(core.heap) : idle;
+  }
+
+  /** The cache hit: a block for a valid size, counted as live, or NONE. */
+  take(bytes: number): Block {
+    const units = unitsFor(bytes) | 0;
+    const block = this.heap.take(bytes < SMALL_BYTES ? this.recent.small : this.recent.large, units);
+    if (block !== NONE) this.#usage.add(bytes, units);
+    return block;
+  }
+
+  /** The plain free. */
+  put(block: Block, bytes: number): void {
+    this.#usage.remove(bytes, this.heap.units(block));
+    this.heap.put(bytes < SMALL_BYTES ? this.recent.small : this.recent.large, block);
+  }
+
+  /** Whether its free blocks are still tied to its stream. */
+  get ordered(): boolean {
+    return this.recent !== this.#idle;
+  }
+
+  /** The shelves that this stream may take from. */
+  get shelves(): Shelf[] {
+    return this.ordered ? [this.recent, this.#fenced, this.#idle] : [this.#idle];
+  }
+
+  /** The shelves that only this stream may take from. */
+  get ownShelves(): Shelf[] {
+    return this.ordered ? [this.recent, this.#fenced] : [];
+  }
+
+  /** Offers other streams what has finished, without waiting, and starts the clock on the rest. */
+  share(): void {
+    const { timeline, closed } = this.stream;
+    if (!this.ordered || (this.recent.empty && this.#fenced.empty && !closed)) return;
+    if (timeline.idle()) return this.#shareAll();
+    this.collect();
+    if (this.#fenced.empty && !this.recent.empty) this.fence();
+  }
+
+  #shareAll(): void {
+    for (const shelf of this.ownShelves) shelf.moveTo(this.#idle);
+    if (!this.stream.closed) return;
+    // Nothing more can run on it, so its remaining buffers are idle the moment they are freed.
+    for (const shelf of this.ownShelves) shelf.destroy();
+    this.recent = this.#fenced = this.#idle;
+  }
+
+  /** Puts all its free blocks behind one event. */
+  fence(): Fence {
+    const fence = this.stream.timeline.fence();
+    this.#ticket = fence.ticket;
+    if (this.#fenced.empty) [this.recent, this.#fenced] = [this.#fenced, this.recent];
+    else if (this.ordered) this.recent.moveTo(this.#fenced);
+    return fence;
+  }
+
+  /** Shares the fenced blocks if their event has passed. */
+  collect(): void {
+    if (this.ordered && !this.#fenced.empty && this.stream.timeline.reached(this.#ticket)) {
+      this.#fenced.moveTo(this.#idle);
+    }
+  }
+}

@@ -1,0 +1,101 @@
+import { formatSize, GiB, MiB } from "../size.ts";
+
+/** A pool could not serve a request, even after waiting for pending frees and releasing idle memory. */
+export class OutOfMemoryError extends Error {
+  /** Always `"OutOfMemoryError"`. */
+  override readonly name = "OutOfMemoryError";
+  /** What stood in the way. `"other-process"` covers all GPU memory that is not this pool's. */
+  readonly reason: "limit" | "fragmentation" | "live-data" | "other-process";
+  /** The size of the failed request. */
+  readonly requestedBytes: number;
+  /** The pool's live bytes. */
+  readonly liveBytes: number;
+  /** Freed bytes that open graphs hold. */
+  readonly pendingBytes: number;
+  /** The bytes that the pool holds. */
+  readonly reservedBytes: number;
+  /** The pool's largest free block, in bytes. */
+  readonly largestFreeBlock: number;
+  /** The GPU's free memory. */
+  readonly deviceFreeBytes: number;
+  /** The pool's limit, or `Infinity`. */
+  readonly limit: number;
+
+  /** Makes an error from its figures. */
+  constructor(message: string, figures: Omit<OutOfMemoryError, keyof Error>) {
+    super(message);
+    this.reason = figures.reason;
+    this.requestedBytes = figures.requestedBytes;
+    this.liveBytes = figures.liveBytes;
+    this.pendingBytes = figures.pendingBytes;
+    this.reservedBytes = figures.reservedBytes;
+    this.largestFreeBlock = figures.largestFreeBlock;
+    this.deviceFreeBytes = figures.deviceFreeBytes;
+    this.limit = figures.limit;
+  }
+}
+
+export interface Shortage extends Omit<OutOfMemoryError, keyof Error | "reason"> {
+  /** The request, rounded as the pool would. */
+  roundedBytes: number;
+  deviceTotalBytes: number;
+  /** What the GPU has lost to this pool, the driver's own slack included. */
+  footprintBytes: number;
+  backend: string;
+  simulated: boolean;
+  capturing: boolean;
+}
+
+/** Real CUDA grows a pool in steps, and refuses the last few free MiB. */
+const DRIVER_SLACK = 64 * MiB;
+/** CUDA's context takes up to this much, which is no sign of another process. */
+const CONTEXT_BYTES = GiB;
+
+const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
+
+function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
+  const held = s.liveBytes + s.pendingBytes, need = held + s.roundedBytes, free = s.reservedBytes - held;
+  const host = s.backend === "pinned", total = host ? Infinity : s.deviceTotalBytes;
+  if (need > total && (s.limit >= total || s.roundedBytes > total)) {
+    const what = s.roundedBytes > total ? "the request alone is" : "live data and the request together are";
+    return ["live-data", `live data: ${what} more than the GPU has. ${USE_LESS}`];
+  }
+  if (need > s.limit) {
+    const raise = need > total ? "" : `Raise it to at least ${formatSize(need)} (${need} bytes), or use less: `;
+    return [
+      "limit",
+      `the limit, which live data and the request exceed. ${raise}${raise ? USE_LESS.replace("F", "f") : USE_LESS}`,
+    ];
+  }
+  const reachable = host ? 0 : Math.max(0, s.deviceFreeBytes - (s.simulated ? 0 : DRIVER_SLACK));
+  const trapped = free + s.footprintBytes - s.reservedBytes;
+  if (s.reservedBytes + s.roundedBytes > s.limit && free > 0 || trapped > 0 && trapped + reachable >= s.roundedBytes) {
+    const advice = "Allocate long-lived buffers first, or give them a pool of their own.";
+    return [
+      "fragmentation",
+      `fragmentation: ${formatSize(trapped)} is free, but in pieces between live buffers. ${advice}`,
+    ];
+  }
+  if (host) return ["live-data", "live data: the system would not lock more host memory. Free some pinned buffers."];
+  const others = total - s.deviceFreeBytes - s.footprintBytes, own = s.simulated ? 0 : CONTEXT_BYTES;
+  if (others > own && need <= total - own) {
+    const advice = "Find it with nvidia-smi and stop it, or empty the caches of this program's other pools.";
+    return ["other-process", `another process, pool or library, which holds ${formatSize(others)}. ${advice}`];
+  }
+  return ["live-data", `live data, which fills the GPU. ${USE_LESS}`];
+}
+
+export function outOfMemory(s: Shortage): OutOfMemoryError {
+  const [reason, explanation] = diagnose(s);
+  const limit = s.limit === Infinity ? "" : ` of a ${formatSize(s.limit)} limit`;
+  const lines = [
+    `Out of memory: cannot allocate ${formatSize(s.requestedBytes)} (${s.requestedBytes} bytes).`,
+    `The pool has ${formatSize(s.liveBytes)} live and ${formatSize(s.reservedBytes)} reserved${limit}; its largest ` +
+    `free block is ${formatSize(s.largestFreeBlock)}. The ${s.simulated ? "simulated " : ""}GPU has ` +
+    `${formatSize(s.deviceFreeBytes)} free of ${formatSize(s.deviceTotalBytes)}.`,
+    `The cause is ${explanation}`,
+  ];
+  if (s.pendingBytes > 0) lines.push(`Open graphs hold ${formatSize(s.pendingBytes)} more, until they are closed.`);
+  if (s.capturing) lines.push("During a capture this backend cannot release memory: call emptyCache() before it.");
+  return new OutOfMemoryError(lines.join("\n"), { ...s, reason });
+}

@@ -1,0 +1,138 @@
+import { checkOptions, show } from "../check.ts";
+import type { Device, Stream } from "../device/api.ts";
+import { GpuDevice } from "../device/device.ts";
+import { type Block, NONE } from "../heap/heap.ts";
+import type { PoolStats } from "../insight/stats.ts";
+import type { AllocateAsyncOptions, DeviceBuffer, MemoryPoolOptions, PinnedBuffer, PoolOptions, Scope } from "./api.ts";
+import { MAX_BYTES, PoolCore } from "./core.ts";
+import { GpuBuffer } from "./device_buffer.ts";
+import { BufferHandle } from "./handle.ts";
+import { readStats, resetPeaks, summarize } from "./inspect.ts";
+import type { Lane } from "./lane.ts";
+import { HostBuffer } from "./pinned_buffer.ts";
+import { BufferScope } from "./scope.ts";
+import { deviceSettings, pinnedSettings } from "./settings.ts";
+import { emptyStaging } from "./staging.ts";
+
+/**
+ * A caching, stream-ordered pool of GPU memory.
+ *
+ * ```ts
+ * import { MemoryPool } from "@gpupool/cuda";
+ * import { createSimulatedDevice } from "@gpupool/cuda/testing";
+ *
+ * using device = createSimulatedDevice(); // or openDevice()
+ * using pool = new MemoryPool(device, { limit: "8GiB" });
+ * using x = pool.allocate(4096);
+ * x.write(new Float32Array(1024).fill(1));
+ * console.log(x.read(new Float32Array(1024)), pool.summary());
+ * ```
+ */
+export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Disposable {
+  readonly #core: PoolCore;
+  readonly #home: Lane;
+  readonly #onHost: boolean;
+
+  /** Makes an empty pool, or one that holds `initialSize`. */
+  constructor(device: Device, options: MemoryPoolOptions = {}) {
+    const gpu = GpuDevice.from(device);
+    this.#onHost = this instanceof PinnedPool;
+    const settings = this.#onHost ? pinnedSettings(options) : deviceSettings(gpu, options);
+    this.#core = new PoolCore(gpu, settings);
+    this.#home = this.#core.home;
+  }
+
+  /**
+   * Allocates a buffer for work on `stream`, by default the device's default stream.
+   *
+   * @throws {OutOfMemoryError} If there is no room even after recovery. The pool works afterwards.
+   */
+  allocate(bytes: number, stream?: Stream): B {
+    const lane = stream === undefined ? this.#home : this.#core.laneFor(stream);
+    if (lane.plain && Number.isInteger(bytes) && bytes > 0 && bytes <= MAX_BYTES) {
+      const block = lane.take(bytes);
+      if (block !== NONE) return this.#wrap(lane, block, bytes);
+    }
+    return this.#deliver(lane, this.#core.take(lane, bytes), bytes);
+  }
+
+  #wrap(lane: Lane, block: Block, bytes: number): B {
+    const buffer: DeviceBuffer = this.#onHost ? new HostBuffer(lane, block, bytes) : new GpuBuffer(lane, block, bytes);
+    return buffer as B;
+  }
+
+  #deliver(lane: Lane, block: Block, bytes: number): B {
+    const buffer = this.#wrap(lane, block, bytes);
+    if (lane.stream.graph !== undefined) BufferHandle.adopt(buffer as unknown as BufferHandle, lane.stream.graph);
+    return buffer;
+  }
+
+  /**
+   * Allocates a buffer, waiting in turn until other tasks have freed enough. Rejects at once with `OutOfMemoryError` if
+   * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit.
+   */
+  async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
+    checkOptions("allocateAsync()", options, ["stream", "signal"]);
+    const core = this.#core, { stream, signal } = options;
+    if (signal !== undefined && !(signal instanceof AbortSignal)) {
+      throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
+    }
+    signal?.throwIfAborted();
+    const lane = stream === undefined ? this.#home : core.laneFor(stream);
+    core.checkRequest(lane, bytes);
+    const attempt = (): B | undefined => {
+      lane.stream.checkOpen();
+      const block = core.tryTake(lane, bytes);
+      return block === undefined ? undefined : this.#deliver(lane, block, bytes);
+    };
+    return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(bytes, attempt, signal);
+  }
+
+  /** Opens a scope, whose buffers are freed together when it closes. */
+  scope(): Scope<B> {
+    this.#core.checkOpen();
+    return new BufferScope(this);
+  }
+
+  /** Waits for the pool's streams, then gives back all the memory that it can without moving live buffers. */
+  emptyCache(): void {
+    this.#core.emptyCache();
+    emptyStaging(this.#core);
+  }
+
+  /** The pool's figures. Also works once it is closed. */
+  stats(): PoolStats {
+    return readStats(this.#core);
+  }
+
+  /** Sets every peak to its current value. */
+  resetPeakStats(): void {
+    resetPeaks(this.#core);
+  }
+
+  /** A table of allocated, reserved and fragmented memory, for people to read. */
+  summary(): string {
+    return summarize(this.#core);
+  }
+
+  /** Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed. */
+  close(): void {
+    this.#core.close();
+  }
+
+  /** Closes the pool. */
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+/**
+ * The same pool over page-locked host memory. A new buffer is ready for the host at once: a freed block is reused only
+ * after every stream that used it has finished. A buffer's stream is only the default for its copies.
+ */
+export class PinnedPool extends MemoryPool<PinnedBuffer> {
+  /** Makes an empty pool, or one that holds `initialSize`. Sizes cannot be percentages here. */
+  constructor(device: Device, options: PoolOptions = {}) {
+    super(device, options);
+  }
+}

@@ -1,0 +1,107 @@
+import { UNIT } from "../heap/heap.ts";
+import type { PoolCore } from "./core.ts";
+
+interface Waiter {
+  readonly bytes: number;
+  /** Settles the promise and returns true if there is room. Never blocks. */
+  attempt(): boolean;
+  reject(error: unknown): void;
+}
+
+/** The queue behind `allocateAsync`: first come, first served. */
+export class Waiters {
+  readonly #core: PoolCore;
+  readonly #queue = new Set<Waiter>();
+  #scheduled = false;
+  /** Counts wakings, so that a wait for the GPU that has been overtaken is ignored. */
+  #round = 0;
+
+  constructor(core: PoolCore) {
+    this.#core = core;
+  }
+
+  get any(): boolean {
+    return this.#queue.size > 0;
+  }
+
+  /** Resolves with the first result of `attempt`, which is tried in its turn whenever memory is freed. */
+  join<T>(bytes: number, attempt: () => T | undefined, signal?: AbortSignal): Promise<T> {
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    const leave = () => {
+      signal?.removeEventListener("abort", abort);
+      this.#queue.delete(waiter);
+      if (!this.any) this.#core.refresh();
+    };
+    const waiter: Waiter = {
+      bytes,
+      attempt() {
+        const result = attempt();
+        if (result === undefined) return false;
+        leave();
+        resolve(result);
+        return true;
+      },
+      reject(error) {
+        leave();
+        reject(error);
+      },
+    };
+    const abort = () => {
+      waiter.reject(signal!.reason);
+      this.wake();
+    };
+    signal?.addEventListener("abort", abort);
+    this.#queue.add(waiter);
+    if (this.#queue.size === 1) {
+      this.#core.refresh();
+      this.wake();
+    }
+    return promise;
+  }
+
+  /** Serves the queue soon, but not inside the caller's `free()`. */
+  wake(): void {
+    if (this.#scheduled || !this.any) return;
+    this.#scheduled = true;
+    queueMicrotask(() => {
+      this.#scheduled = false;
+      this.#serve(false);
+    });
+  }
+
+  /** `settled` says that all freed memory has just become idle, so that only another free can help. */
+  #serve(settled: boolean): void {
+    const { usage, reserve, cache } = this.#core, round = ++this.#round;
+    for (const waiter of this.#queue) {
+      try {
+        if (settled) cache.collectAll();
+        if (waiter.attempt()) continue;
+        if (usage.units * UNIT + waiter.bytes > reserve.limit) return;
+        if (!settled) return void this.#settle(round);
+        if (usage.units > 0 || cache.pending.bytes > 0) return;
+        // No other task holds anything that it could free.
+        waiter.reject(this.#core.outOfMemory(waiter.bytes));
+      } catch (error) {
+        waiter.reject(error);
+      }
+    }
+  }
+
+  async #settle(round: number): Promise<void> {
+    const { cache, context } = this.#core;
+    try {
+      // Twice, because pending blocks come back to their own streams first.
+      for (let pass = 0; pass < 2 && round === this.#round && this.any; pass++) {
+        await Promise.allSettled(cache.fenceAll().map(({ timeline, ticket }) => timeline.done(ticket)));
+        if (this.any) context.checkHealthy();
+      }
+      if (round === this.#round) this.#serve(true);
+    } catch (error) {
+      this.rejectAll(error);
+    }
+  }
+
+  rejectAll(error: unknown): void {
+    for (const waiter of this.#queue) waiter.reject(error);
+  }
+}
