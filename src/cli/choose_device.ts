@@ -1,0 +1,32 @@
+import { CudaUnavailableError } from "../../ffi/errors.ts";
+import { GpuDevice } from "../device/device.ts";
+import { openDevice } from "../device/open.ts";
+import { createSimulatedDevice, type SimulatedDeviceOptions } from "../simulated/device.ts";
+
+export const DEVICE_CHOICES = ["auto", "cuda", "simulated"] as const;
+
+export interface ChosenDevice {
+  readonly device: GpuDevice;
+  readonly kind: "cuda" | "simulated";
+  /** Why it is simulated, if it is. */
+  readonly simulatedBecause?: string;
+}
+
+export function chooseDevice(
+  choice: typeof DEVICE_CHOICES[number] = "auto",
+  options: SimulatedDeviceOptions = {},
+): ChosenDevice {
+  let simulatedBecause = "--device simulated was given.";
+  try {
+    if (choice !== "simulated") return { device: GpuDevice.from(openDevice()), kind: "cuda" };
+  } catch (error) {
+    if (choice === "cuda" || !(error instanceof CudaUnavailableError)) throw error;
+    simulatedBecause = error.message.split("\n")[0];
+  }
+  return { device: GpuDevice.from(createSimulatedDevice(options)), kind: "simulated", simulatedBecause };
+}
+
+export function describeDevice({ device, simulatedBecause }: ChosenDevice): string {
+  if (simulatedBecause === undefined) return `Device: ${device.name}`;
+  return `Device: SIMULATED on the CPU, so the times below say nothing about a GPU.\nWhy: ${simulatedBecause}`;
+}

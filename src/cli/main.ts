@@ -1,0 +1,42 @@
+/**
+ * gpupool's command line. Run it with `--help` for the commands.
+ *
+ * ```sh
+ * deno run --allow-ffi jsr:@gpupool/cuda/cli churn
+ * ```
+ *
+ * @module
+ */
+
+import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
+import { show } from "../check.ts";
+import { OutOfMemoryError } from "../pool/out_of_memory.ts";
+import { churn } from "./churn/command.ts";
+import { type Command, Failure, UsageError } from "./flags.ts";
+
+const COMMANDS: Record<string, Command> = { churn };
+
+const HELP = `Usage: gpupool COMMAND [FLAGS]
+
+${Object.entries(COMMANDS).map(([name, { summary }]) => `  ${name.padEnd(8)} ${summary}`).join("\n")}
+
+Each command takes --help.`;
+
+async function main([name, ...args]: string[]): Promise<number> {
+  const command = Object.hasOwn(COMMANDS, name) ? COMMANDS[name] : undefined;
+  try {
+    if (name === undefined || [name, ...args].some((arg) => arg === "--help" || arg === "-h")) {
+      console.log(command?.help ?? HELP);
+    } else if (command === undefined) throw new UsageError(`Unknown command ${show(name)}`);
+    // `deno task churn -- --json` passes the dashes on.
+    else await command.run(args[0] === "--" ? args.slice(1) : args);
+    return 0;
+  } catch (error) {
+    const expected = [UsageError, Failure, CudaError, CudaUnavailableError, OutOfMemoryError, Deno.errors.NotCapable];
+    if (!expected.some((kind) => error instanceof kind)) throw error;
+    console.error(`error: ${(error as Error).message}${error instanceof UsageError ? "\nSee --help." : ""}`);
+    return error instanceof UsageError ? 2 : 1;
+  }
+}
+
+if (import.meta.main) Deno.exitCode = await main(Deno.args);
