@@ -1,0 +1,75 @@
+import assert from "node:assert/strict";
+import { fileURLToPath } from "node:url";
+import { fingerprint, outputOf, SOURCES } from "../kernels/build.ts";
+import { MemoryPool, openDevice } from "../mod.ts";
+import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "./support/contract.ts";
+import { PTX } from "./support/probe.ptx.ts";
+import { ECHO } from "./support/probes.ts";
+import { hasProgram } from "./support/toolkits.ts";
+
+const VALUES = [-128, 255, -32768, 65535, -(2 ** 31), 2 ** 32 - 1, -(2 ** 40) - 1, 2n ** 63n, 1.5, Math.PI];
+
+function assertEchoes(device, image) {
+  using pool = new MemoryPool(device);
+  using module = device.loadModule(image);
+  const out = pool.allocate(13 * 8);
+  module.kernel("echo", ECHO).launch({ grid: [1, 3], block: [1, 1, 2], sharedMemory: 64 * 1024 }, out, ...VALUES, null);
+  assert.deepEqual([...out.read(new Float64Array(13))], [...VALUES.map(Number), 1, 3, 2]);
+}
+
+contractOnce("Every type of argument reaches a kernel, from PTX as text or bytes", ({ device }) => {
+  assertEchoes(device, PTX);
+  assertEchoes(device, new TextEncoder().encode(PTX));
+});
+
+function compile(format) {
+  using dir = tempDir();
+  const args = [format, NO_GPU ? "-arch=sm_90" : "-arch=native", "-o", `${dir.path}/out`, fileURLToPath(SOURCES[1])];
+  assert.ok(new Deno.Command("nvcc", { args: [...args, "-std=c++17"] }).outputSync().success);
+  return Deno.readFileSync(`${dir.path}/out`);
+}
+
+testUnless(!hasProgram("nvcc") && "no nvcc", "A cubin and a fatbin load, unless cut off", () => {
+  using device = NO_GPU ? simulated() : openDevice();
+  for (const image of ["--cubin", "--fatbin"].map(compile)) {
+    assert.throws(() => device.loadModule(image.subarray(0, 200)), { name: "RangeError", message: /cut off/ });
+    assertEchoes(device, image);
+  }
+});
+
+contractOnce("Bad modules, signatures and launches are refused, and the device works on", ({ device, newPool }) => {
+  const module = device.loadModule(PTX), stamp = module.kernel("stamp", ["buffer", "u32", "u32", "u32"]);
+  const x = newPool().allocate(4), one = { grid: 1, block: 1 };
+  for (
+    const [use, name, message] of [
+      [() => device.loadModule("not code"), "CudaError", /./],
+      [() => device.loadModule(7), "TypeError", /not 7/],
+      [() => module.kernel("absent", []), "CudaError", /no kernel "absent"/],
+      [() => module.kernel("spin", ["int"]), "RangeError", /not "int"/],
+      [() => module.kernel("spin", ["u64"]), "TypeError", /takes parameters of \[4\] bytes/],
+      [() => stamp.launch(one, x, 1, 2), "TypeError", /takes 4 arguments, not 3/],
+      [
+        () => stamp.launch(one, x.address, 1, 2, 0),
+        "TypeError",
+        /Argument 1 of kernel "stamp" must be a pool's buffer/,
+      ],
+      [() => stamp.launch(one, x, -1, 2, 0), "RangeError", /Argument 2.*not -1/],
+      [() => stamp.launch(one, x, 1, 0.5, 0), "RangeError", /Argument 3.*not 0.5/],
+      [() => stamp.launch({ grid: 0, block: 1 }, x, 1, 2, 0), "RangeError", /grid.*not 0/],
+      [() => stamp.launch({ grid: 1, block: [64, 64] }, x, 1, 2, 0), "RangeError", /threads.*not 4096/],
+      [() => stamp.launch({ ...one, steam: 1 }, x, 1, 2, 0), "TypeError", /"steam"/],
+    ]
+  ) assert.throws(use, { name, message });
+  stamp.launch(one, x, 1, 42, 1000);
+  module.close();
+  assert.throws(() => stamp.launch(one, x, 1, 2, 0), /module is closed/);
+  assert.deepEqual(x.read(new Uint32Array(1)), Uint32Array.of(42));
+});
+
+Deno.test("The generated PTX is fresh, and old enough for every CUDA 12 driver", () => {
+  for (const source of SOURCES) {
+    const text = Deno.readTextFileSync(outputOf(source));
+    assert.ok(text.includes(fingerprint(source)), `${source} has changed: run deno task build:kernels`);
+    assert.match(text, /`\.version 8\.0\s/);
+  }
+});

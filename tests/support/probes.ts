@@ -1,0 +1,31 @@
+import { PTX } from "./probe.ptx.ts";
+
+export const PROBE_TWINS = {
+  spin() {},
+  stamp(gpu, words, count, tag) {
+    gpu.write(words, new Uint32Array(count).map((_, i) => tag + i));
+  },
+  verify(gpu, words, count, tag, _delay, tally) {
+    const [wrong, checks] = gpu.read(tally, new Uint32Array(2));
+    const bad = gpu.read(words, new Uint32Array(count)).some((word, i) => word !== (tag + i) >>> 0);
+    gpu.write(tally, Uint32Array.of(wrong | Number(bad), checks + 1));
+  },
+  echo(gpu, out, ...args) {
+    gpu.write(out, Float64Array.of(...args.slice(0, 10), Number(args[10] === 0), gpu.grid[1], gpu.block[2]));
+  },
+};
+
+export const ECHO = ["buffer", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "buffer"];
+
+export function loadProbes(device) {
+  const module = device.loadModule(PTX), spin = module.kernel("spin", ["u32"]);
+  return {
+    module,
+    /** Keeps a stream busy: on a GPU for this long, and in simulation until someone waits for it. */
+    busy: (stream, milliseconds = 150) => spin.launch({ grid: 1, block: 1, stream }, milliseconds * 1000),
+    stamp: module.kernel("stamp", ["buffer", "u32", "u32", "u32"]),
+    verify: module.kernel("verify", ["buffer", "u32", "u32", "u32", "u64"]),
+    /** Takes a bare address, as another library's kernel would. */
+    stampAt: module.kernel("stamp", ["u64", "u32", "u32", "u32"]),
+  };
+}
