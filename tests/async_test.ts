@@ -1,0 +1,118 @@
+import assert from "node:assert/strict";
+import process from "node:process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { serveScaling } from "../examples/server.ts";
+import { scaleTwin } from "../examples/scale.ts";
+import { openDevice } from "../mod.ts";
+import { contract, contractOnce, MiB, NO_GPU, simulated, testUnless } from "./support/contract.ts";
+import { loadProbes } from "./support/probes.ts";
+
+contractOnce("done() and readAsync() return before the work is done, and settle after it", async (env) => {
+  const stream = env.device.createStream(), pool = env.newPool(), x = pool.allocate(8, stream);
+  await x.readAsync();
+  env.probes.busy(stream);
+  x.fill(1);
+  const event = stream.record(), reading = x.readAsync(new Uint16Array(2), { offset: 4 }), done = stream.done();
+  x.free();
+  pool.allocate(8, stream).fill(2);
+  assert.equal(event.query(), false);
+  await done;
+  assert.equal(event.query(), true);
+  assert.deepEqual(await reading, Uint16Array.of(257, 257));
+  await event.done();
+});
+
+testUnless(NO_GPU, "Two hundred waiters poll the GPU a few times a millisecond at most", async () => {
+  using device = openDevice();
+  const stream = device.createStream(), { driver } = device.context;
+  loadProbes(device).busy(stream, 300);
+  let polls = 0;
+  driver.eventDone = (event) => (polls++, Object.getPrototypeOf(driver).eventDone.call(driver, event));
+  const start = performance.now(), cpu = process.cpuUsage();
+  await Promise.all(Array.from({ length: 200 }, () => stream.done())).finally(() => delete driver.eventDone);
+  const { user, system } = process.cpuUsage(cpu), elapsed = performance.now() - start;
+  console.log(`${polls} polls and ${(user + system) / 1000} ms of CPU in ${elapsed} ms`);
+  assert.ok(polls < 1000 + elapsed);
+});
+
+contract("allocateAsync() serves in turn, and lets no small request overtake", async ({ newPool }) => {
+  const pool = newPool({ limit: "64MiB" }), held = [pool.allocate(32 * MiB), pool.allocate(32 * MiB)], served = [];
+  const waiting = [64, 8, 8].map((size, i) => pool.allocateAsync(size * MiB).then((b) => (served.push(i), b)));
+  held[0].free();
+  await sleep(10);
+  assert.deepEqual(served, []);
+  held[1].free();
+  (await waiting[0]).free();
+  await Promise.all(waiting);
+  assert.deepEqual(served, [0, 1, 2]);
+});
+
+contract("allocateAsync() waits for busy streams without blocking", async ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "64MiB" }), streams = [device.createStream(), device.createStream()];
+  const events = streams.map((stream) => {
+    using half = pool.allocate(32 * MiB, stream);
+    probes.busy(stream);
+    half.fill(1);
+    half.recordStream(device.defaultStream);
+    return stream.record();
+  });
+  const whole = pool.allocateAsync(64 * MiB);
+  assert.equal(events[0].query(), false);
+  assert.equal((await whole).byteLength, 64 * MiB);
+});
+
+contractOnce("allocateAsync() honours its signal, and the next in line moves up", async ({ newPool }) => {
+  const pool = newPool({ limit: "64MiB" }), controller = new AbortController(), { signal } = controller;
+  pool.allocate(32 * MiB);
+  const first = pool.allocateAsync(64 * MiB, { signal }), second = pool.allocateAsync(8 * MiB);
+  controller.abort(new Error("gave up"));
+  await assert.rejects(first, /gave up/);
+  assert.equal((await second).byteLength, 8 * MiB);
+  await assert.rejects(pool.allocateAsync(1, { signal }), /gave up/);
+  assert.equal(pool.stats().liveBuffers, 2);
+});
+
+contractOnce("allocateAsync() rejects what can never be served", async ({ device, newPool, raw }) => {
+  const pool = newPool({ limit: "64MiB" }), stream = device.createStream();
+  pool.allocate(64 * MiB);
+  const [onStream, atClose] = [pool.allocateAsync(1, { stream }), pool.allocateAsync(1)];
+  await assert.rejects(pool.allocateAsync(65 * MiB), { name: "OutOfMemoryError", reason: "limit" });
+  await assert.rejects(pool.allocateAsync(-1), RangeError);
+  await assert.rejects(pool.allocateAsync(1, stream), /options.*not a Stream/);
+  await assert.rejects(pool.allocateAsync(1, { signal: {} }), /AbortSignal/);
+  stream.close();
+  await assert.rejects(onStream, /stream is closed/);
+  pool.close();
+  await assert.rejects(atClose, /pool was closed/);
+
+  const ballast = raw((driver) => driver.malloc(device.memoryInfo().free - 1024 * MiB));
+  await assert.rejects(newPool().allocateAsync(2048 * MiB), { name: "OutOfMemoryError", reason: "other-process" });
+  raw((driver) => driver.free(ballast));
+});
+
+contractOnce("allocateAsync() is served when a graph lets go", async ({ device, newPool }) => {
+  const pool = newPool({ limit: "64MiB" }), stream = device.createStream();
+  const graph = stream.capture(() => pool.allocate(64 * MiB, stream).free()), waiting = pool.allocateAsync(MiB);
+  await sleep(10);
+  graph.close();
+  assert.equal((await waiting).byteLength, MiB);
+});
+
+for (const [skip, open] of [[false, () => simulated({ kernels: { scale: scaleTwin } })], [NO_GPU, openDevice]]) {
+  const kind = open === openDevice ? "cuda" : "simulated";
+  testUnless(skip, `A server answers 200 requests at once under a limit that holds 8 [${kind}]`, async () => {
+    using device = open();
+    const floats = 65536;
+    await using server = serveScaling(device, { limit: 8 * 4 * floats });
+    await Promise.all(Array.from({ length: 200 }, async (_, id) => {
+      const body = new Float32Array(floats).fill(id);
+      const response = await fetch(`${server.url}?factor=3`, { method: "POST", body });
+      assert.equal(response.status, 200);
+      assert.ok(new Float32Array(await response.arrayBuffer()).filter((value) => value === 3 * id).length === floats);
+    }));
+    const { peakReservedBytes, allocations, liveBuffers } = server.pool.stats();
+    assert.deepEqual([allocations, liveBuffers, peakReservedBytes <= 8 * 4 * floats], [200, 0, true]);
+    const tooLarge = await fetch(server.url, { method: "POST", body: new Float32Array(9 * floats) });
+    assert.match(`${tooLarge.status} ${await tooLarge.text()}`, /^413 Out of memory/);
+  });
+}

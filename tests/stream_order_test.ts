@@ -1,0 +1,136 @@
+// Random programs on the simulated driver, which runs their work as late and as shuffled as CUDA allows.
+import assert from "node:assert/strict";
+import fc from "fast-check";
+import { MemoryPool, OutOfMemoryError } from "../mod.ts";
+import { assertNoLeaks, DEVICE_BACKENDS, KiB, MiB, simulated } from "./support/contract.ts";
+import { checkPools } from "./support/invariants.ts";
+import { MUTANTS } from "./support/mutants.ts";
+
+const WEIGHTS = {
+  allocate: 8,
+  free: 7,
+  write: 2,
+  copy: 2,
+  read: 3,
+  wait: 1,
+  sync: 1,
+  empty: 0.3,
+  reopen: 0.4,
+  graph: 1,
+};
+const kind = fc.oneof(
+  ...Object.entries(WEIGHTS).map(([name, w]) => ({ arbitrary: fc.constant(name), weight: w * 10 })),
+);
+const programs = fc.record({
+  seed: fc.nat(),
+  streams: fc.integer({ min: 1, max: 8 }),
+  limit: fc.constantFrom(undefined, 16 * MiB, 32 * MiB),
+  steps: fc.array(fc.tuple(kind, fc.nat(999), fc.nat(999), fc.nat(999)), {
+    minLength: 40,
+    maxLength: 150,
+    size: "max",
+  }),
+});
+const SIZES = [256, 64 * KiB, 512 * KiB, MiB, MiB, 2 * MiB, 3 * MiB, 4 * MiB, 8 * MiB];
+
+/** Runs a program that is correct by CUDA's rules, and throws if any buffer ever holds bytes that are not its own. */
+function run(backend, { seed, streams: count, limit, steps }, { checkEachStep }) {
+  const device = simulated({ seed }), { driver } = device.context, pool = new MemoryPool(device, { backend, limit });
+  const streams = [device.defaultStream, ...Array.from({ length: count - 1 }, () => device.createStream())];
+  const live = [], graphs = [], wrong = [];
+  let tags = 0;
+
+  /** Queues a check as another library would: by bare address. */
+  function verify({ buffer: { address, byteLength }, tag }, stream) {
+    device.context.call(() =>
+      driver.machine.submit(stream.handle, () => {
+        for (let at = byteLength - 1, byte = new Uint8Array(1); at >= 0; at -= 256 * KiB) {
+          driver.machine.space.read(0, address + at, byte);
+          if (byte[0] !== tag) wrong.push(`0x${(address + at).toString(16)} is ${byte[0]}, not ${tag}`);
+        }
+      })
+    );
+  }
+
+  function allocate(bytes, stream) {
+    try {
+      const item = { buffer: pool.allocate(bytes, stream), uses: [] };
+      return write(item, stream);
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError)) throw error;
+    }
+  }
+
+  function write(item, stream, source) {
+    for (const event of [...item.uses, ...source?.uses.slice(0, 1) ?? []]) stream.wait(event);
+    if (source === undefined) item.buffer.fill(item.tag = ++tags % 200, { stream });
+    else {
+      item.buffer.copyFrom(source.buffer, { stream, byteLength: item.buffer.byteLength });
+      item.tag = source.tag;
+      source.uses.push(stream.record());
+    }
+    item.uses = [stream.record()];
+    verify(item, stream);
+    item.uses.push(stream.record());
+    return item;
+  }
+
+  for (const [action, a, b, c] of steps) {
+    const stream = streams[a % count], item = live[b % live.length], other = live[c % live.length];
+    if (action === "allocate") live.push(...[allocate(SIZES[b % SIZES.length], stream) ?? []].flat());
+    else if (action === "wait") stream.wait(streams[b % count].record());
+    else if (action === "sync") stream.synchronize();
+    else if (action === "empty") pool.emptyCache();
+    else if (action === "reopen") {
+      stream.close();
+      if (a % count > 0) streams[a % count] = device.createStream();
+    } else if (action === "graph") {
+      if (b % 4 === 0) graphs.shift()?.close();
+      else if (b % 4 > 1) graphs[c % graphs.length]?.launch(stream);
+      else if (a % count > 0) {
+        graphs.push(stream.capture(() => [b, c].forEach((n) => allocate(SIZES[n % 6], stream)?.buffer.free())));
+        graphs.at(-1).launch(streams[c % count]);
+      }
+    } else if (item === undefined) continue;
+    else if (action === "free") live.splice(b % live.length, 1)[0].buffer.free();
+    else if (action === "write") write(item, stream);
+    else if (action === "copy") {
+      if (other !== item && other.buffer.byteLength >= item.buffer.byteLength) write(item, stream, other);
+    } else {
+      stream.wait(item.uses[0]);
+      verify(item, stream);
+      item.buffer.recordStream(stream);
+      item.uses.push(stream.record());
+    }
+    if (checkEachStep) checkPools(device);
+  }
+  device.synchronize();
+  assert.deepEqual(wrong, [], "early reuse");
+  for (const resource of [...live.map(({ buffer }) => buffer), ...graphs]) resource[Symbol.dispose]();
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 0);
+  device.close();
+  assertNoLeaks(driver);
+}
+
+const numRuns = Number(Deno.env.get("GPUPOOL_TEST_RUNS") ?? 60);
+
+for (const backend of DEVICE_BACKENDS) {
+  Deno.test(`Random programs on up to 8 streams find no early reuse [simulated, ${backend}]`, () => {
+    fc.assert(fc.property(programs, (p) => run(backend, p, { checkEachStep: p.seed % 4 === 0 })), { seed: 3, numRuns });
+  });
+}
+
+for (const [fault, mutate] of Object.entries(MUTANTS)) {
+  Deno.test(`Random programs catch the corruption when ${fault}`, () => {
+    using _ = mutate();
+    const corrupts = (program) => {
+      try {
+        run("mempool", program, { checkEachStep: false });
+      } catch (error) {
+        return /early reuse/.test(error.message);
+      }
+    };
+    assert.ok(fc.sample(programs, { seed: 3, numRuns: 60 }).some(corrupts));
+  });
+}

@@ -1,0 +1,197 @@
+import assert from "node:assert/strict";
+import { assertFilled, contract, contractOnce, driverCalls, extent, GiB, MiB, overlaps } from "./support/contract.ts";
+
+const HEAD = { byteLength: 4096 };
+
+contract("A block is reused at once on its own stream, with no driver call", ({ device, newPool, probes }) => {
+  const pool = newPool(), stream = device.createStream(), first = pool.allocate(8 * MiB, stream), was = extent(first);
+  probes.busy(stream, 20);
+  assert.deepEqual(driverCalls(device, () => first.free()), []);
+  assert.deepEqual(driverCalls(device, () => assert.equal(pool.allocate(8 * MiB, stream).address, was.address)), []);
+});
+
+contract(
+  "A busy stream's memory is left alone, and moves once its work has finished",
+  ({ device, newPool, probes }) => {
+    const pool = newPool(), a = device.createStream(), b = device.createStream();
+    const first = pool.allocate(64 * MiB, a), was = extent(first);
+    probes.busy(a);
+    first.free();
+    const calls = driverCalls(device, () => assert.ok(!overlaps(pool.allocate(64 * MiB, b), was)));
+    assert.ok(!calls.includes("waitEvent") && !calls.includes("syncEvent"), "no one waits while there is room");
+    a.synchronize();
+    // Later work on the first stream does not hold up what was fenced before it.
+    probes.busy(a);
+    assert.equal(pool.allocate(64 * MiB, b).address, was.address);
+  },
+);
+
+contract("At the limit, one stream waits for another and the host for neither", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "64MiB" }), a = device.createStream(), b = device.createStream();
+  const first = pool.allocate(64 * MiB, a);
+  probes.busy(a);
+  first.fill(1);
+  const written = a.record();
+  first.free();
+  const second = pool.allocate(64 * MiB, b);
+  second.fill(2);
+  assert.equal(written.query(), false);
+  b.synchronize();
+  assert.equal(written.query(), true);
+  assertFilled(second, 2, HEAD);
+});
+
+contract("Streams that take turns fit the limit that one needs", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "128MiB" }), streams = [device.createStream(), device.createStream()];
+  for (let turn = 0; turn < 8; turn++) {
+    using scope = pool.scope();
+    const stream = streams[turn % 2], sizes = turn % 3 ? [64, 32, 0.5, 16] : [120];
+    probes.busy(stream, 2);
+    for (const size of sizes) scope.allocate(size * MiB, stream).fill(turn);
+  }
+  assert.equal(pool.stats().liveBuffers, 0);
+});
+
+for (const how of ["recordStream", "copyFrom"]) {
+  contract(`After ${how}, a slow reader on another stream gets the old bytes`, ({ device, newPool, probes, raw }) => {
+    const pool = newPool(), a = device.createStream(), b = device.createStream();
+    const source = pool.allocate(MiB, a), target = pool.allocate(MiB, b), was = extent(source);
+    source.fill(1);
+    b.wait(a.record());
+    probes.busy(b);
+    if (how === "copyFrom") target.copyFrom(source);
+    else {
+      raw((driver) => driver.copy(target.address, source.address, MiB, b.handle));
+      source.recordStream(b);
+    }
+    source.free();
+    assert.equal(pool.stats().pendingBytes, MiB);
+    const next = pool.allocate(MiB, a);
+    next.fill(2);
+    a.synchronize();
+    assert.ok(!overlaps(next, was));
+    assertFilled(target, 1);
+    device.synchronize();
+    assert.equal(pool.stats().pendingBytes, 0);
+  });
+}
+
+contract("A first use on another stream is ordered after the block's last owner", ({ device, newPool, probes }) => {
+  const pool = newPool(), a = device.createStream(), b = device.createStream(), old = pool.allocate(MiB, a);
+  probes.busy(a, 30);
+  old.fill(1);
+  old.free();
+  const fresh = pool.allocate(MiB, a);
+  fresh.fill(2, { stream: b });
+  b.synchronize();
+  device.synchronize();
+  assertFilled(fresh, 2);
+});
+
+contractOnce("No wait is added where the program has ordered the streams itself", ({ device, newPool }) => {
+  const a = device.createStream(), b = device.createStream(), x = newPool().allocate(256, a);
+  b.wait(a.record());
+  assert.deepEqual(driverCalls(device, () => x.fill(1, { stream: b })), ["fill"]);
+});
+
+contract("A pending free is waited for rather than failing", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "1GiB" }), other = device.createStream();
+  pool.allocate(100 * MiB);
+  const big = pool.allocate(900 * MiB);
+  probes.busy(other, 50);
+  big.fill(1, { stream: other });
+  big.free();
+  const again = pool.allocate(900 * MiB);
+  again.fill(2);
+  again.stream.synchronize();
+  device.synchronize();
+  assertFilled(again, 2, HEAD);
+});
+
+contract("Deferred frees do not pile up past the limit", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "1GiB" }), a = device.createStream(), b = device.createStream();
+  for (let i = 0; i < 100; i++) {
+    using buffer = pool.allocate(256 * MiB, a);
+    probes.busy(b, 1);
+    buffer.recordStream(b);
+  }
+  assert.ok(pool.stats().peakReservedBytes <= GiB);
+});
+
+contract("A closed stream's cache is reused, and so are the buffers that outlive it", ({ device, newPool }) => {
+  const pool = newPool(), stream = device.createStream();
+  const [freed, survivor] = [pool.allocate(512 * MiB, stream), pool.allocate(64 * MiB, stream)];
+  freed.free();
+  survivor.fill(1);
+  stream.synchronize();
+  stream.close();
+  const reserved = pool.stats().reservedBytes;
+  pool.allocate(512 * MiB, device.createStream());
+  assert.throws(() => pool.allocate(1, stream), /stream is closed/);
+  assert.throws(() => survivor.fill(1), /stream is closed; pass an open one/);
+  assertFilled(survivor, 1, { ...HEAD, stream: device.defaultStream });
+  survivor.free();
+  device.synchronize();
+  pool.allocate(64 * MiB);
+  assert.equal(pool.stats().reservedBytes, reserved);
+});
+
+/** Leaves a slow write on a stream that is then replaced by one that may get its handle. */
+function assertOrderedAfterRecycling({ device, newPool, probes }, open, retire) {
+  const pool = newPool({ limit: "64MiB" }), old = open(), first = pool.allocate(64 * MiB, old);
+  probes.busy(old, 50);
+  first.fill(1);
+  first.free();
+  retire(old);
+  const fresh = open(), second = pool.allocate(64 * MiB, fresh);
+  if (device.simulated) assert.equal(fresh.handle, old.handle);
+  second.fill(2);
+  fresh.synchronize();
+  device.synchronize();
+  assertFilled(second, 2, HEAD);
+  return fresh;
+}
+
+contract("A stream with a recycled handle is ordered after the old one's work", (env) => {
+  assertOrderedAfterRecycling(env, () => env.device.createStream(), (stream) => stream.close());
+});
+
+for (const closeFirst of [true, false]) {
+  contract(`A wrapped stream may be destroyed ${closeFirst ? "after" : "without"} closing`, (env) => {
+    const { device, raw } = env;
+    const open = () => device.wrapStream(Deno.UnsafePointer.create(raw((driver) => driver.createStream())));
+    const destroy = (stream) => raw((driver) => driver.destroyStream(stream.handle));
+    const fresh = assertOrderedAfterRecycling(env, open, (stream) => {
+      if (closeFirst) stream.close();
+      destroy(stream);
+    });
+    fresh.close();
+    destroy(fresh);
+  });
+}
+
+contractOnce("wrapStream gives one Stream for each handle", ({ device }) => {
+  const stream = device.createStream();
+  assert.equal(device.wrapStream(stream.pointer), stream);
+  assert.equal(device.wrapStream(null), device.defaultStream);
+  assert.equal(device.wrapStream(Deno.UnsafePointer.create(1n)), device.defaultStream);
+  assert.equal(device.defaultStream.pointer, null);
+  for (const bad of [5n, 5, undefined, stream]) {
+    assert.throws(() => device.wrapStream(bad), /takes a Deno.PointerValue/);
+  }
+  assert.throws(() => stream.wait(stream), /Expected an Event, not a Stream/);
+});
+
+contractOnce("Thousands of short-lived streams and events leave nothing behind", ({ device, newPool }) => {
+  const pool = newPool(), shared = pool.allocate(256);
+  for (let i = 0; i < 2000; i++) {
+    using stream = device.createStream();
+    using buffer = pool.allocate(MiB, stream);
+    buffer.copyFrom(shared);
+    device.defaultStream.record();
+    stream.synchronize();
+  }
+  assert.ok(device.context.timelines.size < 10);
+  assert.ok(pool.stats().reservedBytes <= 16 * MiB);
+  if (device.simulated) assert.ok(device.context.driver.census().events < 100);
+});
