@@ -13,8 +13,9 @@ import { show } from "../check.ts";
 import { OutOfMemoryError } from "../pool/out_of_memory.ts";
 import { churn } from "./churn/command.ts";
 import { type Command, Failure, UsageError } from "./flags.ts";
+import { replay } from "./replay.ts";
 
-const COMMANDS: Record<string, Command> = { churn };
+const COMMANDS: Record<string, Command> = { churn, replay };
 
 const HELP = `Usage: gpupool COMMAND [FLAGS]
 

@@ -4,7 +4,7 @@ import { formatTable } from "../../insight/table.ts";
 import { formatSize } from "../../size.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "../choose_device.ts";
 import { type Command, Failure, Flags, UsageError } from "../flags.ts";
-import { formatTime } from "../timing.ts";
+import { formatTime } from "../../timing.ts";
 import { compare, type Comparison, type ComparisonOptions } from "./compare.ts";
 import { LAYERS } from "./network.ts";
 

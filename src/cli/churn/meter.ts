@@ -1,4 +1,4 @@
-import { clockCost } from "../timing.ts";
+import { clockCost } from "../../timing.ts";
 import type { Allocator, Tensor } from "./allocators.ts";
 
 /** Times an allocator's calls, and counts the bytes asked of it. */

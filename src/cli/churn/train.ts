@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { bytesOf } from "../../bytes.ts";
 import type { Module, Stream } from "../../device/api.ts";
 import { seededRandom } from "../../random.ts";
-import { median } from "../timing.ts";
+import { median } from "../../timing.ts";
 import type { Allocator } from "./allocators.ts";
 import { Meter } from "./meter.ts";
 import { Network, type NetworkOptions } from "./network.ts";

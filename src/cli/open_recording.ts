@@ -1,0 +1,25 @@
+import { resolve } from "node:path";
+import { formatSize } from "../size.ts";
+import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
+import { type Recording, RecordingError } from "../trace/recording.ts";
+import { Failure } from "./flags.ts";
+
+/** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
+export function userPath(path: string): string {
+  const granted = Deno.permissions.querySync({ name: "env", variable: "INIT_CWD" }).state === "granted";
+  const typedIn = granted ? Deno.env.get("INIT_CWD") : undefined;
+  return typedIn === undefined ? path : resolve(typedIn, path);
+}
+
+export function openRecording(path: string): Recording {
+  try {
+    const { size, isDirectory } = Deno.statSync(userPath(path));
+    if (isDirectory) throw new RecordingError("It is a folder");
+    if (size > MAX_FILE_BYTES) throw new RecordingError(`It is larger than ${formatSize(MAX_FILE_BYTES)}`);
+    return readRecording(Deno.readFileSync(userPath(path)));
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) throw new Failure(`Cannot read ${path}: there is no such file`);
+    if (!(error instanceof RecordingError) && !(error instanceof Error && "code" in error)) throw error;
+    throw new Failure(`Cannot read ${path}. ${error.message}`);
+  }
+}

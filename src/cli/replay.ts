@@ -1,0 +1,118 @@
+import { DEVICE_BACKENDS } from "../backends/open.ts";
+import { formatCount, formatTable } from "../insight/table.ts";
+import { MemoryPool } from "../pool/pool.ts";
+import { formatSize, parseSize } from "../size.ts";
+import { formatTime } from "../timing.ts";
+import { leastLimit, measure, type Measurement } from "../trace/measure.ts";
+import type { Recording } from "../trace/recording.ts";
+import { Replay } from "../trace/replay.ts";
+import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "./choose_device.ts";
+import { type Command, Failure, Flags } from "./flags.ts";
+import { openRecording } from "./open_recording.ts";
+
+const HELP = `Usage: replay FILE [FLAGS]
+
+Runs the allocations and frees of an RMM-format CSV log, plain or gzipped, through a pool: once cold, then seven more
+times. No kernels run. If the log runs out of memory, it says at which operation and why, and exits with 1.
+
+  --backend NAME    ${DEVICE_BACKENDS.join(", ")} (default mempool)
+  --limit SIZE      the pool's limit, such as 8GiB or 80%
+  --device DEVICE   auto (default), cuda or simulated
+  --memory SIZE     the simulated device's capacity (default 1TiB)
+  --fit             also search for the least limit under which the log completes
+  --json            print one JSON object`;
+
+interface Result extends Measurement {
+  readonly file: string;
+  readonly chosen: ChosenDevice;
+  readonly backend: string;
+  readonly recording: Recording;
+  readonly replay: Replay;
+  /** null if the log does not fit the device at all. */
+  readonly fit?: number | null;
+}
+
+function run(args: string[]): void {
+  const flags = new Flags(args, {
+    values: ["backend", "limit", "device", "memory"],
+    switches: ["fit", "json"],
+    positionals: ["FILE"],
+  });
+  const [file] = flags.positionals, backend = flags.choice("backend", DEVICE_BACKENDS) ?? "mempool";
+  const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), {
+    memory: flags.get("memory", parseSize) ?? "1TiB",
+  });
+  using device = chosen.device;
+  const limit = flags.get("limit", (what, text) => parseSize(what, text, device.memoryInfo().total));
+  const recording = openRecording(file);
+  using replay = new Replay(device, recording);
+  if (replay.operations === 0) throw new Failure([`${file} holds no allocations.`, ...recording.notes].join(" "));
+  using pool = new MemoryPool(device, { backend, limit });
+  const measurement = measure(device, pool, replay);
+  pool.close();
+  const fit = flags.on("fit") ? leastLimit(device, { backend }, replay) ?? null : undefined;
+  const result = { ...measurement, file, chosen, backend, recording, replay, fit };
+  console.log(flags.on("json") ? toJson(result) : toText(result));
+  if (result.shortfall !== undefined) throw new Failure(describeShortfall(result));
+}
+
+function describeShortfall({ shortfall, replay, recording }: Result): string {
+  const { operation, position, pass, error } = shortfall!;
+  const where = position === 0 ? "live before the recording began" : `${recording.positionName} ${position}`;
+  const again = pass > 1 ? `, in pass ${pass} over the same pool` : "";
+  return `Stopped at operation ${operation} of ${replay.operations} (${where})${again}.\n${error.message}`;
+}
+
+function toText({ file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit }: Result): string {
+  const overLive = (
+    name: string,
+    bytes: number,
+  ) => [
+    name,
+    formatSize(bytes),
+    cold.peakRequestedBytes > 0 ? `${(bytes / cold.peakRequestedBytes).toFixed(3)} × live` : "",
+  ];
+  const rows = [
+    ["Peak live", formatSize(cold.peakRequestedBytes)],
+    overLive("Peak reserved by the pool", cold.peakReservedBytes),
+    cold.driver && overLive("Peak held by the driver", cold.driver.peakReservedBytes),
+    ["First pass", formatTime(firstPassMs)],
+    warm && ["Warm, per operation", formatTime(warm.nsPerOp / 1e6)],
+    warm && ["Warm backend calls, per pass", formatCount(Math.round(warm.backendCallsPerPass))],
+    fit === null && ["Least limit", "none fits"],
+    typeof fit === "number" &&
+    ["Least limit", formatSize(fit), `${(fit / (replay.peakRequestedBytes || 1)).toFixed(3)} × live`],
+  ].filter((row) => Array.isArray(row));
+  const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
+  const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
+  return [describeDevice(chosen), title, ...recording.notes, "", formatTable(rows)].join("\n");
+}
+
+function toJson({ chosen, backend, recording, replay, cold, firstPassMs, warm, shortfall, fit }: Result): string {
+  return JSON.stringify({
+    device: chosen.kind,
+    deviceName: chosen.device.name,
+    backend,
+    operations: replay.operations,
+    streams: recording.streams.length,
+    completed: shortfall === undefined,
+    peakRequestedBytes: cold.peakRequestedBytes,
+    peakReservedBytes: cold.peakReservedBytes,
+    driverPeakReservedBytes: cold.driver?.peakReservedBytes,
+    firstPassMs,
+    warmNsPerOp: warm?.nsPerOp,
+    warmBackendCallsPerPass: warm?.backendCallsPerPass,
+    leastLimitBytes: fit,
+    outOfMemory: shortfall && {
+      operation: shortfall.operation,
+      [recording.positionName]: shortfall.position,
+      pass: shortfall.pass,
+      reason: shortfall.error.reason,
+      requestedBytes: shortfall.error.requestedBytes,
+      message: shortfall.error.message,
+    },
+    notes: recording.notes,
+  });
+}
+
+export const replay: Command = { summary: "run a recording of allocations through a pool", help: HELP, run };

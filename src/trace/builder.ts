@@ -1,0 +1,163 @@
+import { formatCount } from "../insight/table.ts";
+import { formatSize } from "../size.ts";
+import {
+  Action,
+  type Columns,
+  MAX_EVENTS,
+  type RecordedEvent,
+  type Recording,
+  RecordingError,
+  type Site,
+} from "./recording.ts";
+
+function columns(length: number): Columns {
+  return {
+    action: new Uint8Array(length),
+    address: new Float64Array(length),
+    bytes: new Float64Array(length),
+    stream: new Int32Array(length),
+    site: new Int32Array(length),
+    time: new Float64Array(length),
+    position: new Int32Array(length),
+  };
+}
+
+const FIELDS = Object.keys(columns(0)) as (keyof Columns)[];
+const MAX_STREAMS = 4096;
+
+class Events {
+  length = 0;
+  columns = columns(1024);
+
+  push(event: RecordedEvent): number {
+    if (this.length === this.columns.action.length) {
+      const larger = columns(2 * this.length);
+      for (const field of FIELDS) larger[field].set(this.columns[field]);
+      this.columns = larger;
+    }
+    const c = this.columns, i = this.length++;
+    c.action[i] = event.action;
+    c.address[i] = event.address;
+    c.bytes[i] = event.bytes;
+    c.stream[i] = event.stream;
+    c.site[i] = event.site;
+    c.time[i] = event.time;
+    c.position[i] = event.position;
+    return i;
+  }
+}
+
+const FREED = -1;
+
+/** Makes a consistent recording from events as files have them: starting mid-run, or with frees missing. */
+export class RecordingBuilder {
+  readonly notes: string[] = [];
+  readonly #positionName: Recording["positionName"];
+  /** What was there before the first event. It is found late, and goes first. */
+  readonly #before = new Events();
+  readonly #events = new Events();
+  /** For each address ever seen, the event that allocated it, or FREED. A Map holds at most 2^24 keys, so there are two. */
+  readonly #seen = [new Map<number, number>(), new Map<number, number>()];
+  readonly #streams = new Map<string, number>();
+  readonly #siteIds = new Map<string, number>([["\n", 0]]);
+  readonly #sites: Site[] = [{ label: "", frames: [] }];
+  #repeatedFrees = 0;
+  #missingFrees = 0;
+
+  constructor(positionName: Recording["positionName"]) {
+    this.#positionName = positionName;
+  }
+
+  get streamNames(): string[] {
+    return [...this.#streams.keys()];
+  }
+
+  stream(name: string): number {
+    let id = this.#streams.get(name);
+    if (id === undefined) this.#streams.set(name, id = this.#streams.size);
+    if (id >= MAX_STREAMS) throw new RecordingError(`It has more than ${formatCount(MAX_STREAMS)} streams`);
+    return id;
+  }
+
+  site(site: Site): number {
+    const key = `${site.label}\n${site.frames.join("\n")}`;
+    let id = this.#siteIds.get(key);
+    if (id === undefined) this.#siteIds.set(key, id = this.#sites.push(site) - 1);
+    return id;
+  }
+
+  #mapFor(address: number): Map<number, number> {
+    const [first, second] = this.#seen;
+    return first.size < 2 ** 24 - 1 || first.has(address) ? first : second;
+  }
+
+  hasSeen(address: number): boolean {
+    return this.#mapFor(address).has(address);
+  }
+
+  /** Notes a buffer or a segment that was there before the first event. */
+  addExisting(event: RecordedEvent): void {
+    this.#before.push({ ...event, time: NaN, position: 0 });
+  }
+
+  add(event: RecordedEvent): void {
+    if (this.#events.length + this.#before.length >= MAX_EVENTS) {
+      throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
+    }
+    if (event.action !== Action.allocate && event.action !== Action.free) return void this.#events.push(event);
+    // Empty buffers all have the null address, and take no memory.
+    if (event.address === 0) return;
+    const seen = this.#mapFor(event.address),
+      last = seen.get(event.address),
+      live = last !== undefined && last !== FREED;
+    const { bytes, site } = this.#events.columns;
+    if (event.action === Action.allocate) {
+      if (live) {
+        this.#missingFrees++;
+        this.#events.push({ ...event, action: Action.free, bytes: bytes[last], site: site[last] });
+      }
+      seen.set(event.address, this.#events.push(event));
+    } else if (last === FREED) this.#repeatedFrees++;
+    else {
+      if (!live) this.addExisting({ ...event, action: Action.allocate });
+      this.#events.push(live ? { ...event, bytes: bytes[last], site: site[last] } : event);
+      seen.set(event.address, FREED);
+    }
+  }
+
+  finish(): Recording {
+    const before = this.#before, events = this.#events, length = before.length + events.length, all = columns(length);
+    for (const field of FIELDS) {
+      all[field].set(before.columns[field].subarray(0, before.length));
+      all[field].set(events.columns[field].subarray(0, events.length), before.length);
+    }
+    for (const map of this.#seen) map.clear();
+    const slot = new Int32Array(length), spare: number[] = [];
+    let slots = 0, existing = 0, existingBytes = 0;
+    for (let i = 0; i < length; i++) {
+      const address = all.address[i], map = this.#mapFor(address);
+      if (all.action[i] === Action.free) spare.push(slot[i] = map.get(address)!);
+      else if (all.action[i] === Action.allocate) {
+        map.set(address, slot[i] = spare.pop() ?? slots++);
+        if (i < before.length) [existing, existingBytes] = [existing + 1, existingBytes + all.bytes[i]];
+      }
+    }
+    const notes = [
+      ...this.notes,
+      existing &&
+      `It starts mid-run. Counted as live from the start: ${formatCount(existing)} (${formatSize(existingBytes)}).`,
+      this.#missingFrees && `Allocations at an address that was still live, taken to free it: ${this.#missingFrees}.`,
+      this.#repeatedFrees && `Frees of an address that was already free, left out: ${this.#repeatedFrees}.`,
+    ].filter((note) => typeof note === "string");
+    return {
+      ...all,
+      length,
+      slot,
+      slots,
+      streams: this.streamNames,
+      sites: this.#sites,
+      positionName: this.#positionName,
+      notes,
+    };
+  }
+}

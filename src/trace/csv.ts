@@ -1,0 +1,74 @@
+// Text as loggers and spreadsheets write it: encodings, line ends, quotes and the spellings of a number.
+import { show } from "../check.ts";
+import { RecordingError } from "./recording.ts";
+
+const MAX_LINE = 1_000_000;
+const CHUNK = 2 ** 20;
+
+export function encodingOf(bytes: Uint8Array): string {
+  if ((bytes[0] === 0xff && bytes[1] === 0xfe) || (bytes[0] > 0 && bytes[1] === 0 && bytes[3] === 0)) return "utf-16le";
+  return (bytes[0] === 0xfe && bytes[1] === 0xff) || (bytes[0] === 0 && bytes[1] > 0 && bytes[2] === 0)
+    ? "utf-16be"
+    : "utf-8";
+}
+
+/** Calls back with each line, its number, and whether a line end follows it. A log may be too long for one string. */
+export function eachLine(bytes: Uint8Array, visit: (line: string, number: number, ended: boolean) => void): void {
+  const decoder = new TextDecoder(encodingOf(bytes));
+  let rest = "", number = 0;
+  for (let at = 0; at < bytes.length; at += CHUNK) {
+    const more = at + CHUNK < bytes.length,
+      text = rest + decoder.decode(bytes.subarray(at, at + CHUNK), { stream: more });
+    // A CR at a chunk's end may be half of a CRLF.
+    const held = more && text.endsWith("\r") ? "\r" : "";
+    const lines = (held ? text.slice(0, -1) : text).split(text.includes("\r") ? /\r?\n|\r/ : "\n");
+    rest = lines.pop()! + held;
+    for (const line of lines) visit(line, ++number, true);
+    if (rest.length > MAX_LINE) throw new RecordingError(`Line ${number + 1} is longer than ${MAX_LINE} characters`);
+  }
+  if (rest !== "") visit(rest, ++number, false);
+}
+
+/** A line's fields, not trimmed. The delimiter " " stands for any run of white space. */
+export function splitFields(line: string, delimiter: string): string[] {
+  if (delimiter === " ") return line.trim().replace(/allocate\s+failure/i, "allocate_failure").split(/\s+/);
+  if (!line.includes('"')) return line.split(delimiter);
+  const fields = [""];
+  let quoted = false;
+  for (const char of line) {
+    if (char === '"') quoted = !quoted;
+    else if (char === delimiter && !quoted) fields.push("");
+    else fields[fields.length - 1] += char;
+  }
+  return fields;
+}
+
+/** A whole number, however a spreadsheet spells it. Throws if digits were lost or the spelling is ambiguous. */
+export function parseWholeNumber(what: string, text: string): number {
+  const value = /^\d+$/.test(text) ? Number(text) : parseFormatted(what, text);
+  if (Number.isSafeInteger(value)) return value;
+  throw new RecordingError(`${what} ${show(text)} is too large; the most is 2^53 - 1`);
+}
+
+function parseFormatted(what: string, text: string): number {
+  const fix = "Use the original log, or save the column as whole numbers.";
+  const [, whole, fraction = "", exponent] = /^(\d+)(?:[.,](\d+))?e\+?(\d+)$/i.exec(text) ?? [];
+  if (whole !== undefined) {
+    if (fraction.length < Number(exponent)) {
+      throw new RecordingError(
+        `${what} ${show(text)} was rounded, as by a spreadsheet, and its digits are lost. ${fix}`,
+      );
+    }
+    const value = Number(`${whole}.${fraction}e${exponent}`);
+    if (Number.isInteger(value)) return value;
+  }
+  if (/^\d{1,3}[.,]000$/.test(text)) {
+    throw new RecordingError(
+      `${what} ${show(text)} is ambiguous: its separator may mark thousands or decimals. ${fix}`,
+    );
+  }
+  const grouped = /^[1-9]\d{0,2}(?:([,.\s'’_])\d{3})(?:\1\d{3})*(?=(?:[.,]0{1,2})?$)/.exec(text);
+  const digits = grouped?.[0].replace(/\D/g, "") ?? /^\+?(\d+)(?:[.,]0*)?$/.exec(text)?.[1];
+  if (digits === undefined) throw new RecordingError(`${what} ${show(text)} is not a whole number of bytes`);
+  return Number(digits);
+}

@@ -1,0 +1,90 @@
+import type { Device, Stream } from "../device/api.ts";
+import type { DeviceBuffer } from "../pool/api.ts";
+import { OutOfMemoryError } from "../pool/out_of_memory.ts";
+import type { MemoryPool } from "../pool/pool.ts";
+import { Action, type Recording } from "./recording.ts";
+
+/** Where a pass ran out of memory. */
+export interface Shortfall {
+  /** Counts allocations and frees from 1. */
+  readonly operation: number;
+  /** As `Recording.position`. */
+  readonly position: number;
+  readonly error: OutOfMemoryError;
+}
+
+const FREE = -1;
+/** A free that the recording has on another stream than the allocation. */
+const FREE_ELSEWHERE = -2;
+
+/** Runs a recording's allocations and frees through a pool's public API, with a stream for each of its streams. */
+export class Replay implements Disposable {
+  /** The recording's allocations and frees, and a free for each buffer that it leaves live. */
+  readonly operations: number;
+  readonly peakRequestedBytes: number;
+  readonly #sizes: Float64Array;
+  readonly #slots: Int32Array;
+  readonly #streamIds: Uint16Array;
+  readonly #positions: Int32Array;
+  readonly #streams: Stream[];
+  readonly #buffers: (DeviceBuffer | undefined)[];
+  #next = 0;
+
+  constructor(device: Device, recording: Recording) {
+    const most = recording.length + recording.slots, { action, bytes, slot, stream, position } = recording;
+    this.#sizes = new Float64Array(most).fill(FREE);
+    this.#slots = new Int32Array(most);
+    this.#streamIds = new Uint16Array(most);
+    this.#positions = new Int32Array(most);
+    const streamOf = new Int32Array(recording.slots).fill(-1);
+    let count = 0, live = 0, peak = 0;
+    for (let i = 0; i < recording.length; i++) {
+      if (action[i] !== Action.allocate && action[i] !== Action.free) continue;
+      const allocates = action[i] === Action.allocate;
+      this.#sizes[count] = allocates ? bytes[i] : streamOf[slot[i]] === stream[i] ? FREE : FREE_ELSEWHERE;
+      this.#slots[count] = slot[i];
+      this.#streamIds[count] = stream[i];
+      this.#positions[count++] = position[i];
+      streamOf[slot[i]] = allocates ? stream[i] : -1;
+      peak = Math.max(peak, live += allocates ? bytes[i] : -bytes[i]);
+    }
+    streamOf.forEach((id, leftOver) => id >= 0 && (this.#slots[count++] = leftOver));
+    this.operations = count;
+    this.peakRequestedBytes = peak;
+    this.#buffers = Array.from({ length: recording.slots });
+    this.#streams = recording.streams.map(() => device.createStream());
+  }
+
+  /** Runs every operation once. Whatever happens, no buffer stays live. */
+  pass(pool: MemoryPool): Shortfall | undefined {
+    try {
+      // In pieces, so that V8 compiles the loop as a whole function rather than replacing it while it runs.
+      for (this.#next = 0; this.#next < this.operations;) this.#run(pool, Math.min(this.operations, this.#next + 256));
+    } catch (error) {
+      for (const buffer of this.#buffers) buffer?.[Symbol.dispose]();
+      if (!(error instanceof OutOfMemoryError)) throw error;
+      return { operation: this.#next + 1, position: this.#positions[this.#next], error };
+    }
+  }
+
+  #run(pool: MemoryPool, end: number): void {
+    const sizes = this.#sizes,
+      slots = this.#slots,
+      ids = this.#streamIds,
+      streams = this.#streams,
+      buffers = this.#buffers;
+    for (let i = this.#next; i < end; this.#next = ++i) {
+      const size = sizes[i];
+      if (size >= 0) buffers[slots[i]] = pool.allocate(size, streams[ids[i]]);
+      else {
+        const buffer = buffers[slots[i]]!;
+        if (size === FREE_ELSEWHERE) buffer.recordStream(streams[ids[i]]);
+        buffer.free();
+      }
+    }
+  }
+
+  [Symbol.dispose](): void {
+    for (const stream of this.#streams) stream.close();
+  }
+}
