@@ -9,7 +9,7 @@ const BASE = 0x7fff_0000_0000;
 
 function heapOf(units, leastRequest = 0) {
   const heap = new Heap(), list = heap.createList();
-  heap.put(list, heap.addRegion({ base: BASE, units, leastRequest }));
+  heap.put(list, heap.addRegion({ base: BASE, units, leastRequest, leastOpener: 0 }));
   return { heap, list };
 }
 

@@ -7,7 +7,7 @@ export interface Backend {
    * memory is ready at once, and released memory must be idle.
    */
   readonly streamOrdered: boolean;
-  /** Sizes that are no multiple of this waste the rest. */
+  /** The step in which the driver takes memory from the system. */
   readonly granularity: number;
   /** Whether `release` may be called during a graph capture. */
   readonly releasesInCapture: boolean;

@@ -2,12 +2,13 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
 import type { DriverReserve, Handle } from "../device/driver.ts";
+import { MiB } from "../size.ts";
 import type { Backend } from "./backend.ts";
 
 /** A `cudaMemPool` of its own. The driver keeps released segments, and can piece them together for larger ones. */
 export class MempoolBackend implements Backend {
   readonly streamOrdered = true;
-  readonly granularity = 512;
+  readonly granularity = 32 * MiB;
   readonly releasesInCapture = true;
   readonly #context: Context;
   readonly #pool: Handle;

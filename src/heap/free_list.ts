@@ -9,7 +9,7 @@ export function binOf(units: number): number {
 }
 
 function lowestBit(bits: number): number {
-  return 31 - Math.clz32(bits & -bits);
+  return 31 - Math.clz32(bits & (0 - bits | 0));
 }
 
 /** A set of free blocks, binned by size. Only blocks of the same list merge. `Heap` links the blocks. */

@@ -32,6 +32,8 @@ export interface Region {
   readonly units: number;
   /** Smaller requests are kept out, so that none of them pins the whole region. */
   readonly leastRequest: number;
+  /** While the heap is `picky`, smaller requests are kept out of the region as long as all of it is free. */
+  readonly leastOpener: number;
 }
 
 export function unitsFor(bytes: number): number {
@@ -40,6 +42,9 @@ export function unitsFor(bytes: number): number {
 
 /** Placement: best fit with splitting and merging, each in constant time. It deals in numbers only. */
 export class Heap<R extends Region = Region> {
+  /** Whether `leastOpener` applies. */
+  picky = false;
+
   // Block NONE is a sentinel that reads as taken, and absorbs writes to a missing neighbour.
   #table = new Int32Array(256 * FIELDS);
   #tableEnd = FIELDS;
@@ -47,6 +52,7 @@ export class Heap<R extends Region = Region> {
 
   readonly #regions: (R | undefined)[] = [];
   readonly #bases: number[] = [];
+  readonly #leastOpeners: number[] = [];
   readonly #leastRequests: number[] = [];
   readonly #firstBlocks: Block[] = [];
   readonly #spareRegions: number[] = [];
@@ -67,6 +73,7 @@ export class Heap<R extends Region = Region> {
     const id = this.#spareRegions.pop() ?? this.#regions.length, block = this.#newBlock(), table = this.#table;
     this.#regions[id] = region;
     this.#bases[id] = region.base;
+    this.#leastOpeners[id] = Math.max(region.leastRequest, region.leastOpener) | 0;
     this.#leastRequests[id] = region.leastRequest | 0;
     this.#firstBlocks[id] = block;
     table.fill(0, block, block + FIELDS);
@@ -87,19 +94,21 @@ export class Heap<R extends Region = Region> {
   find(list: FreeList, units: number): Block {
     const table = this.#table;
     let bin = binOf(units);
+    // The request's own bin may hold blocks that are too small. In any higher one, the first will do.
     do {
-      let best = NONE, bestSize = MAX_UNITS, block = list.heads[bin];
-      for (let probes = PROBES; block !== NONE && probes > 0; probes--, block = table[block + BIN_NEXT]) {
-        const size = table[block + SIZE];
-        if (size < units || size > bestSize || this.#leastRequests[table[block + REGION]] > units) continue;
-        if (size === units) return block;
-        if (size < bestSize || best === NONE) best = block;
-        bestSize = size;
+      for (let block = list.heads[bin], probes = PROBES; block !== NONE && probes > 0; probes--) {
+        if (table[block + SIZE] >= units && this.#admits(block, units)) return block;
+        block = table[block + BIN_NEXT];
       }
-      if (best !== NONE) return best;
       bin = list.above(bin);
     } while (bin !== 0);
     return NONE;
+  }
+
+  #admits(block: Block, units: number): boolean {
+    const region = this.#table[block + REGION];
+    return units >= this.#leastOpeners[region] ||
+      (units >= this.#leastRequests[region] && !(this.picky && this.fillsRegion(block)));
   }
 
   /** Takes the best block for a request, or returns NONE. */

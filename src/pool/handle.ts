@@ -10,7 +10,10 @@ import { Users } from "./users.ts";
 
 const FREED: Block = -1;
 
-/** A buffer's identity and lifetime: which block it has, who uses it, and freeing it. */
+/**
+ * A buffer's identity and lifetime: which block it has, who uses it, and freeing it. It has no #private methods, since
+ * they would add a field to every handle.
+ */
 export class BufferHandle implements Operand {
   readonly #lane: Lane;
   readonly #bytes: number;
@@ -37,12 +40,12 @@ export class BufferHandle implements Operand {
   }
 
   get address(): number {
-    if (this.#block <= NONE || !this.#lane.plain) this.#expose();
+    if (this.#block <= NONE || !this.#lane.plain) this.expose();
     return this.rawAddress();
   }
 
   get pointer(): Deno.PointerValue {
-    if (this.#block <= NONE || !this.#lane.plain) this.#expose();
+    if (this.#block <= NONE || !this.#lane.plain) this.expose();
     return this.#pointer ??= Deno.UnsafePointer.create(BigInt(this.rawAddress()));
   }
 
@@ -51,25 +54,25 @@ export class BufferHandle implements Operand {
   }
 
   /** An address read during a capture is likely to end up in the graph, through another library. */
-  #expose(): void {
+  private expose(): void {
     this.checkLive();
     const { capture } = this.core.context;
-    if (capture !== undefined) this.#holdFor(capture);
+    if (capture !== undefined) this.holdFor(capture);
   }
 
   free(): void {
     const block = this.#block, lane = this.#lane;
-    if (block <= NONE || !lane.plain || this.#users !== null) return this.#freeCarefully();
+    if (block <= NONE || !lane.plain || this.#users !== null) return this.freeCarefully();
     this.#block = FREED;
     lane.put(block, this.#bytes);
   }
 
-  #freeCarefully(): void {
+  private freeCarefully(): void {
     const block = this.#block, lane = this.#lane, core = lane.core;
     if (block === FREED) throw new TypeError(`Double free: this buffer of ${this.#bytes} bytes was freed before`);
     // Closing the pool took the memory already.
     if (core.closed) return void (this.#block = FREED);
-    if (lane.stream.graph !== undefined) this.#holdFor(lane.stream.graph);
+    if (lane.stream.graph !== undefined) this.holdFor(lane.stream.graph);
     // The driver calls come first, so that if one fails the buffer is still whole.
     if (core.cache.pending.backlogged) core.cache.pending.poll();
     const fences = this.userFences();
@@ -111,7 +114,7 @@ export class BufferHandle implements Operand {
     if (this.#block === NONE) return 0;
     const known = stream.graph === undefined && this.#users?.streams.includes(stream);
     if (!this.onHost && !known) stream.catchUp(own, this.#born);
-    if (stream.graph !== undefined) this.#holdFor(stream.graph);
+    if (stream.graph !== undefined) this.holdFor(stream.graph);
     else if (stream !== own || this.onHost) this.ensureUsers().addStream(stream);
     if (stream !== own) this.#users!.scratchOf = undefined;
     if (stream.context !== own.context && !core.visitors.has(stream)) {
@@ -121,7 +124,7 @@ export class BufferHandle implements Operand {
     return this.rawAddress();
   }
 
-  #holdFor(graph: GpuGraph): Users {
+  private holdFor(graph: GpuGraph): Users {
     const users = this.ensureUsers();
     users.addGraph(graph);
     this.core.graphs.track(graph);
@@ -130,7 +133,7 @@ export class BufferHandle implements Operand {
 
   /** Ties a buffer that was just allocated in a capture to its graph. */
   static adopt(buffer: BufferHandle, graph: GpuGraph): void {
-    buffer.#holdFor(graph).scratchOf = buffer.onHost ? undefined : graph;
+    buffer.holdFor(graph).scratchOf = buffer.onHost ? undefined : graph;
   }
 
   protected ensureUsers(): Users {

@@ -32,6 +32,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   readonly #core: PoolCore;
   readonly #home: Lane;
   readonly #onHost: boolean;
+  #lastLane: Lane;
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
@@ -39,7 +40,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     this.#onHost = this instanceof PinnedPool;
     const settings = this.#onHost ? pinnedSettings(options) : deviceSettings(gpu, options);
     this.#core = new PoolCore(gpu, settings);
-    this.#home = this.#core.home;
+    this.#home = this.#lastLane = this.#core.home;
   }
 
   /**
@@ -48,7 +49,8 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
    * @throws {OutOfMemoryError} If there is no room even after recovery. The pool works afterwards.
    */
   allocate(bytes: number, stream?: Stream): B {
-    const lane = stream === undefined ? this.#home : this.#core.laneFor(stream);
+    let lane = stream === undefined ? this.#home : this.#lastLane;
+    if (stream !== undefined && stream !== lane.stream) lane = this.#lastLane = this.#core.laneFor(stream);
     if (lane.plain && Number.isInteger(bytes) && bytes > 0 && bytes <= MAX_BYTES) {
       const block = lane.take(bytes);
       if (block !== NONE) return this.#wrap(lane, block, bytes);

@@ -2,31 +2,30 @@ import type { Backend } from "../backends/backend.ts";
 import type { Handle } from "../device/driver.ts";
 import type { FreeList } from "../heap/free_list.ts";
 import { type Block, MAX_UNITS, NONE, UNIT } from "../heap/heap.ts";
-import { MiB, roundUp } from "../size.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
+import { admission, SegmentPolicy } from "./segment_policy.ts";
 import type { PoolRegion, Supply } from "./supply.ts";
 
-/** A segment over this size takes no request under 1/PROTECTION of it, so that no small survivor pins it. */
-const PROTECTED_BYTES = 64 * MiB;
-const PROTECTION = 32;
 /** How many of the largest free blocks an ordinary miss looks through for idle segments. */
 const SCAN = 128;
 
-/** A supply of separate allocations, each as large as the request that it was made for. */
+/** A supply of separate allocations, each made for one request and split for later ones. */
 export class Segments implements Supply {
   readonly #core: PoolCore;
   readonly #backend: Backend;
+  readonly #policy: SegmentPolicy;
   #initialBytes = 0;
 
   constructor(core: PoolCore, backend: Backend) {
     this.#core = core;
     this.#backend = backend;
+    this.#policy = new SegmentPolicy(backend.granularity, core.reserve.limit);
   }
 
   preallocate(units: number): boolean {
     for (let left = units; left > 0; left -= MAX_UNITS) {
-      const block = this.#acquire(Math.min(left, MAX_UNITS), undefined, true);
+      const block = this.#acquire(Math.min(left, MAX_UNITS), undefined, 0);
       if (block === NONE) return false;
       this.#core.heap.put(this.#core.cache.idle.large, block);
     }
@@ -51,21 +50,18 @@ export class Segments implements Supply {
   }
 
   grow(lane: Lane, units: number): Block {
-    if (this.#backend.streamOrdered) this.#shed(lane, units * UNIT);
-    const rounded = Math.min(MAX_UNITS, roundUp(units, this.#backend.granularity / UNIT));
-    // Near a limit, rounding up would spend room that a later request needs.
-    return this.#serve(lane, units, (rounded - units) * UNIT * 1024 < this.#core.reserve.limit ? rounded : units);
-  }
-
-  /** Lets the driver reuse idle segments for a new one, as far as holding them would exceed the most ever live. */
-  #shed(lane: Lane, bytes: number): void {
-    const { heap, reserve, usage } = this.#core;
-    const budget = Math.max(usage.highWaterBytes, usage.units * UNIT + bytes, this.#initialBytes);
-    if (reserve.bytes + bytes <= budget) return;
-    for (const { list, block } of this.#idleSegments(lane, SCAN)) {
-      if (!heap.region(block).initial) this.#release(list, block, this.#order(lane));
-      if (reserve.bytes + bytes <= budget) return;
-    }
+    const { heap, reserve, usage } = this.#core, wasPicky = heap.picky;
+    const bytes = this.#policy.size(units * UNIT, reserve.bytes);
+    const highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
+    // Holding idle segments is free up to the most ever live. Past that, the driver gets to reuse them for the new one.
+    const shed = this.#backend.streamOrdered && reserve.bytes + bytes > Math.max(highWater, this.#initialBytes)
+      ? this.#idleSegments(lane, SCAN).filter(({ block }) => !heap.region(block).initial)
+      : [];
+    heap.picky = false;
+    const refused = wasPicky && lane.shelves.some((shelf) => heap.find(shelf.large, units) !== NONE);
+    heap.picky = this.#policy.picky({ highWater, refused, shed: shed.length > 0 });
+    for (const { list, block } of shed) this.#release(list, block, this.#order(lane));
+    return this.#serve(lane, units, bytes / UNIT);
   }
 
   squeeze(lane: Lane, units: number): Block {
@@ -87,16 +83,16 @@ export class Segments implements Supply {
   }
 
   #serve(lane: Lane, units: number, segmentUnits: number): Block {
-    const { heap } = this.#core, block = this.#acquire(segmentUnits, this.#order(lane), false);
+    const { heap } = this.#core, block = this.#acquire(segmentUnits, this.#order(lane), units);
     if (block !== NONE && segmentUnits > units) heap.put(lane.recent.large, heap.split(block, units));
     return block;
   }
 
-  #acquire(units: number, stream: Handle | undefined, initial: boolean): Block {
+  /** `request` is what the segment is made for; 0 for `initialSize`, which admits all. */
+  #acquire(units: number, stream: Handle | undefined, request: number): Block {
     const bytes = units * UNIT, base = this.#core.reserve.acquire(bytes, () => this.#backend.acquire(bytes, stream));
     if (base === undefined) return NONE;
-    const leastRequest = initial || bytes <= PROTECTED_BYTES ? 0 : Math.floor(units / PROTECTION);
-    return this.#core.heap.addRegion({ base, units, leastRequest, initial });
+    return this.#core.heap.addRegion({ base, units, ...admission(request), initial: request === 0 });
   }
 
   #release(list: FreeList, block: Block, stream?: Handle): void {

@@ -24,7 +24,7 @@ export class Slabs {
   /** Makes a taken large block a slab, takes the request from it, and shelves the rest. */
   open(parent: Block, request: number, shelf: Shelf): Block {
     const heap = this.#heap, units = heap.units(parent);
-    const block = heap.addRegion({ base: heap.address(parent), units, leastRequest: 0, parent });
+    const block = heap.addRegion({ base: heap.address(parent), units, leastRequest: 0, leastOpener: 0, parent });
     this.bytes += units * UNIT;
     if (units > request) heap.put(shelf.small, heap.split(block, request));
     return block;

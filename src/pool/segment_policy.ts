@@ -1,0 +1,58 @@
+// How large segments are and whom they admit. docs/architecture.md gives the reasoning.
+import { MAX_UNITS, type Region, UNIT } from "../heap/heap.ts";
+import { MiB, roundUp } from "../size.ts";
+
+/** A segment made for more than this takes no request under 1/PROTECTION of that, so no small survivor pins it. */
+const PROTECTED_BYTES = 64 * MiB;
+const PROTECTION = 256;
+/** While the pool is picky, an idle segment made for more than this opens only for two thirds of that or more. */
+const PICKY_BYTES = 32 * MiB;
+/** How many requests may be turned away from idle segments after each rise of the peak. */
+const PATIENCE = 64;
+/** How many equal requests one segment may be made for. */
+const MOST_REPEATS = 8;
+
+export function admission(requestUnits: number): Pick<Region, "leastRequest" | "leastOpener"> {
+  const bytes = requestUnits * UNIT;
+  return {
+    leastRequest: bytes > PROTECTED_BYTES ? Math.floor(requestUnits / PROTECTION) : 0,
+    leastOpener: bytes > PICKY_BYTES ? Math.floor(requestUnits * 2 / 3) : 0,
+  };
+}
+
+export class SegmentPolicy {
+  readonly #step: number;
+  readonly #limit: number;
+  #lastRequest = 0;
+  #highWater = 0;
+  #patience = 0;
+
+  constructor(step: number, limit: number) {
+    this.#step = step;
+    this.#limit = limit;
+  }
+
+  /** A segment's size: whole steps of the driver's where that is affordable, since the GPU loses those anyway. */
+  size(bytes: number, reserved: number): number {
+    const step = this.#step, repeated = bytes === this.#lastRequest;
+    this.#lastRequest = bytes;
+    if (reserved + bytes < 8 * step || 256 * step > this.#limit || 2 * (reserved + bytes) > this.#limit) return bytes;
+    const waste = (size: number) => size % bytes / size;
+    let best = roundUp(bytes, step);
+    // Equal requests cannot use each other's remainders, so a run of them shares a segment that they fill.
+    for (let n = 2; repeated && waste(best) > 1 / 16 && n <= MOST_REPEATS && n * bytes < reserved / 8; n++) {
+      if (waste(roundUp(n * bytes, step)) < waste(best)) best = roundUp(n * bytes, step);
+    }
+    return Math.min(best, MAX_UNITS * UNIT);
+  }
+
+  /**
+   * Notes a miss, and says whether to be picky from now on. Splitting an idle segment pins it, so that it cannot be
+   * traded for a larger one; refusing costs driver calls. So refuse only while the peak is rising and sizes are changing.
+   */
+  picky(miss: { highWater: number; refused: boolean; shed: boolean }): boolean {
+    if (miss.refused) this.#patience--;
+    if (miss.shed && miss.highWater > this.#highWater) [this.#highWater, this.#patience] = [miss.highWater, PATIENCE];
+    return this.#patience > 0;
+  }
+}
