@@ -216,6 +216,15 @@ export class Heap<R extends Region = Region> {
     return this.#regions[this.#table[block + REGION]]!;
   }
 
+  /** A number that a taken block's owner may keep with it. */
+  note(block: Block): number {
+    return this.#table[block + BIN_NEXT];
+  }
+
+  setNote(block: Block, note: number): void {
+    this.#table[block + BIN_NEXT] = note;
+  }
+
   left(block: Block): Block {
     return this.#table[block + LEFT];
   }

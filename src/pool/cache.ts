@@ -59,6 +59,7 @@ export class Cache {
   /** Brings within `lane`'s reach whatever other streams have finished with. Waits for nothing. */
   gather(lane: Lane): void {
     this.pending.poll();
+    lane.flush();
     for (const other of this.lanes) if (other !== lane) this.#share(other);
   }
 
@@ -107,12 +108,14 @@ export class Cache {
     this.collectAll();
   }
 
-  get shelves(): Shelf[] {
+  /** Every shelf, with all free blocks on them. */
+  shelves(): Shelf[] {
+    for (const lane of this.lanes) lane.flush();
     return [this.idle, ...[...this.lanes].flatMap((lane) => lane.ownShelves)];
   }
 
   largestFreeBytes(): number {
-    const lists = this.shelves.flatMap((shelf) => SIZE_CLASSES.map((size) => shelf[size]));
+    const lists = this.shelves().flatMap((shelf) => SIZE_CLASSES.map((size) => shelf[size]));
     return lists.reduce((most, list) => Math.max(most, largestUnits(this.#heap, list)), 0) * UNIT;
   }
 }

@@ -1,34 +1,38 @@
 import type { Stream } from "../device/api.ts";
-import type { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/kernel.ts";
-import { GpuStream } from "../device/stream.ts";
-import type { Fence } from "../device/timeline.ts";
+import type { GpuStream } from "../device/stream.ts";
 import { type Block, NONE } from "../heap/heap.ts";
-import type { PoolCore } from "./core.ts";
+import { FREED } from "./allocation.ts";
+import type { CopyOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
+import { FULL } from "./buffer.ts";
+import { GpuBuffer } from "./device_buffer.ts";
 import type { Lane } from "./lane.ts";
-import { Users } from "./users.ts";
-
-const FREED: Block = -1;
+import type { HostData } from "./ranges.ts";
 
 /**
- * A buffer's identity and lifetime: which block it has, who uses it, and freeing it. It has no #private methods, since
- * they would add a field to every handle.
+ * What `allocate()` returns on a cache hit. It serves the plain cases itself, and on any other use makes a `GpuBuffer`
+ * and hands its block over to that. It stands alone because V8 takes three times as long to construct a subclass.
  */
-export class BufferHandle implements Operand {
+export class BufferHandle implements DeviceBuffer, Operand {
   readonly #lane: Lane;
   readonly #bytes: number;
-  /** Its stream's clock when it was allocated. */
   readonly #born: number;
-  /** NONE for an empty buffer. */
+  /** FREED also once `#full` has taken over, so that one comparison guards each fast path. */
   #block: Block;
-  #users: Users | null = null;
   #pointer: Deno.PointerValue = null;
+  #full: GpuBuffer | null = null;
 
   constructor(lane: Lane, block: Block, bytes: number) {
     this.#lane = lane;
     this.#bytes = bytes;
     this.#born = lane.stream.clock;
     this.#block = block;
+  }
+
+  [FULL](): GpuBuffer {
+    this.#full ??= new GpuBuffer(this.#lane, this.#block, this.#bytes, this.#born);
+    this.#block = FREED;
+    return this.#full;
   }
 
   get byteLength(): number {
@@ -40,134 +44,66 @@ export class BufferHandle implements Operand {
   }
 
   get address(): number {
-    if (this.#block <= NONE || !this.#lane.plain) this.expose();
-    return this.rawAddress();
+    return this.#block > NONE && this.#lane.plain ? this.#lane.heap.address(this.#block) : this[FULL]().address;
   }
 
   get pointer(): Deno.PointerValue {
-    if (this.#block <= NONE || !this.#lane.plain) this.expose();
-    return this.#pointer ??= Deno.UnsafePointer.create(BigInt(this.rawAddress()));
-  }
-
-  protected rawAddress(): number {
-    return this.#block === NONE ? 0 : this.#lane.heap.address(this.#block);
-  }
-
-  /** An address read during a capture is likely to end up in the graph, through another library. */
-  private expose(): void {
-    this.checkLive();
-    const { capture } = this.core.context;
-    if (capture !== undefined) this.holdFor(capture);
+    const address = this.address;
+    return this.#pointer ??= Deno.UnsafePointer.create(BigInt(address));
   }
 
   free(): void {
     const block = this.#block, lane = this.#lane;
-    if (block <= NONE || !lane.plain || this.#users !== null) return this.freeCarefully();
+    if (block <= NONE || !lane.plain) return this[FULL]().free();
     this.#block = FREED;
     lane.put(block, this.#bytes);
   }
 
-  private freeCarefully(): void {
-    const block = this.#block, lane = this.#lane, core = lane.core;
-    if (block === FREED) throw new TypeError(`Double free: this buffer of ${this.#bytes} bytes was freed before`);
-    // Closing the pool took the memory already.
-    if (core.closed) return void (this.#block = FREED);
-    if (lane.stream.graph !== undefined) this.holdFor(lane.stream.graph);
-    // The driver calls come first, so that if one fails the buffer is still whole.
-    if (core.cache.pending.backlogged) core.cache.pending.poll();
-    const fences = this.userFences();
-    this.#block = FREED;
-    core.put(lane, this.beforeFree(block), this.#bytes, this.#users, fences);
-    this.#users = null;
-  }
-
   [Symbol.dispose](): void {
     if (this.#block !== FREED) this.free();
-  }
-
-  recordStream(stream: Stream): void {
-    this.checkLive();
-    // Another GPU's stream may use pinned memory, or copy from this one.
-    const table = stream instanceof GpuStream && this.onHost ? stream.table : this.core.device.streams;
-    this.share(table.check(stream));
+    else this.#full?.[Symbol.dispose]();
   }
 
   [USE_ON](stream: GpuStream): number {
-    const lane = this.#lane;
-    if (this.#block > NONE && lane.plain && stream === lane.stream && lane.ordered) {
-      return lane.heap.address(this.#block);
-    }
-    this.checkLive();
-    if (stream.context !== lane.stream.context && !this.onHost) {
-      const [ours, theirs] = [lane.stream.context.ordinal, stream.context.ordinal];
-      throw new TypeError(`The buffer belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
-    }
-    return this.share(stream);
+    const block = this.#block, lane = this.#lane;
+    return block > NONE && lane.plain && stream === lane.stream
+      ? lane.heap.address(block)
+      : this[FULL]()[USE_ON](stream);
   }
 
-  /** Notes a use on an open stream of any device, and returns the address. */
-  protected share(stream: GpuStream): number {
-    const own = this.#lane.stream, core = this.core;
-    if (stream.context.driver !== own.context.driver) {
-      throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
-    }
-    if (this.#block === NONE) return 0;
-    const known = stream.graph === undefined && this.#users?.streams.includes(stream);
-    if (!this.onHost && !known) stream.catchUp(own, this.#born);
-    if (stream.graph !== undefined) this.holdFor(stream.graph);
-    else if (stream !== own || this.onHost) this.ensureUsers().addStream(stream);
-    if (stream !== own) this.#users!.scratchOf = undefined;
-    if (stream.context !== own.context && !core.visitors.has(stream)) {
-      for (const old of core.visitors) if (old.closed && old.timeline.idle()) core.visitors.delete(old);
-      core.visitors.add(stream);
-    }
-    return this.rawAddress();
+  recordStream(stream: Stream): void {
+    this[FULL]().recordStream(stream);
   }
 
-  private holdFor(graph: GpuGraph): Users {
-    const users = this.ensureUsers();
-    users.addGraph(graph);
-    this.core.graphs.track(graph);
-    return users;
+  write(data: HostData, options?: TransferOptions): void {
+    this[FULL]().write(data, options);
   }
 
-  /** Ties a buffer that was just allocated in a capture to its graph. */
-  static adopt(buffer: BufferHandle, graph: GpuGraph): void {
-    buffer.holdFor(graph).scratchOf = buffer.onHost ? undefined : graph;
+  read(into?: undefined, options?: RangeOptions): Uint8Array<ArrayBuffer>;
+  read<T extends HostData>(into: T, options?: RangeOptions): T;
+  read(into?: HostData, options?: RangeOptions): HostData {
+    return this[FULL]().read(into!, options);
   }
 
-  protected ensureUsers(): Users {
-    return this.#users ??= new Users();
+  readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
+  readAsync<T extends HostData>(into: T, options?: RangeOptions): Promise<T>;
+  readAsync(into?: HostData, options?: RangeOptions): Promise<HostData> {
+    return this[FULL]().readAsync(into!, options);
   }
 
-  protected userFences(): Fence[] {
-    return this.#users?.fences() ?? [];
+  fill(byte: number, options?: RangeOptions): void {
+    this[FULL]().fill(byte, options);
   }
 
-  /** A subclass's last word on a free. It returns the block to give back, or NONE to keep it for good. */
-  protected beforeFree(block: Block): Block {
-    return block;
-  }
-
-  protected get core(): PoolCore {
-    return this.#lane.core;
-  }
-
-  protected get onHost(): boolean {
-    return this.core.settings.backend === "pinned";
-  }
-
-  protected checkLive(): void {
-    if (this.#block === FREED) throw new TypeError(`Use after free: this buffer of ${this.#bytes} bytes was freed`);
-    if (this.core.closed) throw new TypeError(`The pool of this buffer of ${this.#bytes} bytes is closed`);
+  copyFrom(source: DeviceBuffer, options?: CopyOptions): void {
+    this[FULL]().copyFrom(source, options);
   }
 
   get [Symbol.toStringTag](): string {
-    return this.onHost ? "PinnedBuffer" : "DeviceBuffer";
+    return "DeviceBuffer";
   }
 
   [Symbol.for("Deno.customInspect")](): string {
-    const where = this.#block === FREED || this.core.closed ? "freed" : `at 0x${this.rawAddress().toString(16)}`;
-    return `${this[Symbol.toStringTag]} { ${this.#bytes} bytes, ${where} }`;
+    return Deno.inspect(this[FULL]());
   }
 }

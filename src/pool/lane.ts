@@ -1,6 +1,7 @@
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
 import { type Block, type Heap, NONE, unitsFor } from "../heap/heap.ts";
+import { QuickList } from "../heap/quick_list.ts";
 import type { PoolCore } from "./core.ts";
 import { Shelf } from "./shelf.ts";
 import { SMALL_BYTES, type Usage } from "./usage.ts";
@@ -17,6 +18,7 @@ export class Lane {
   plain = false;
   recent: Shelf;
   readonly #usage: Usage;
+  readonly #quick: QuickList;
   readonly #idle: Shelf;
   #fenced: Shelf;
   #ticket = 0;
@@ -27,6 +29,7 @@ export class Lane {
     this.stream = stream;
     this.heap = core.heap;
     this.#usage = core.usage;
+    this.#quick = new QuickList(core.heap);
     this.#idle = idle;
     this.recent = ordered ? new Shelf(core.heap) : idle;
     this.#fenced = ordered ? new Shelf(core.heap) : idle;
@@ -35,15 +38,24 @@ export class Lane {
   /** The cache hit: a block for a valid size, counted as live, or NONE. */
   take(bytes: number): Block {
     const units = unitsFor(bytes) | 0;
-    const block = this.heap.take(bytes < SMALL_BYTES ? this.recent.small : this.recent.large, units);
+    const block = bytes < SMALL_BYTES
+      ? this.#quick.pop(units) || this.heap.take(this.recent.small, units)
+      : this.heap.take(this.recent.large, units);
     if (block !== NONE) this.#usage.add(bytes, units);
     return block;
   }
 
-  /** The plain free. */
+  /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block, bytes: number): void {
-    this.#usage.remove(bytes, this.heap.units(block));
-    this.heap.put(bytes < SMALL_BYTES ? this.recent.small : this.recent.large, block);
+    const units = this.heap.units(block);
+    this.#usage.remove(bytes, units);
+    if (bytes >= SMALL_BYTES) this.heap.put(this.recent.large, block);
+    else if (!this.#quick.push(block, units)) this.heap.put(this.recent.small, block);
+  }
+
+  /** Shelves the small blocks that were set aside unmerged. */
+  flush(): void {
+    this.#quick.flush(this.recent.small);
   }
 
   /** Whether its free blocks are still tied to its stream. */
@@ -64,6 +76,7 @@ export class Lane {
   /** Offers other streams what has finished, without waiting, and starts the clock on the rest. */
   share(): void {
     const { timeline, closed } = this.stream;
+    this.flush();
     if (!this.ordered || (this.recent.empty && this.#fenced.empty && !closed)) return;
     if (timeline.idle()) return this.#shareAll();
     this.collect();
@@ -82,6 +95,7 @@ export class Lane {
   fence(): Fence {
     const fence = this.stream.timeline.fence();
     this.#ticket = fence.ticket;
+    this.flush();
     if (this.#fenced.empty) [this.recent, this.#fenced] = [this.#fenced, this.recent];
     else if (this.ordered) this.recent.moveTo(this.#fenced);
     return fence;

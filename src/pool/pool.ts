@@ -4,8 +4,8 @@ import { GpuDevice } from "../device/device.ts";
 import { type Block, NONE } from "../heap/heap.ts";
 import type { PoolStats } from "../insight/stats.ts";
 import type { AllocateAsyncOptions, DeviceBuffer, MemoryPoolOptions, PinnedBuffer, PoolOptions, Scope } from "./api.ts";
+import { FULL } from "./buffer.ts";
 import { MAX_BYTES, PoolCore } from "./core.ts";
-import { GpuBuffer } from "./device_buffer.ts";
 import { BufferHandle } from "./handle.ts";
 import { readStats, resetPeaks, summarize } from "./inspect.ts";
 import type { Lane } from "./lane.ts";
@@ -59,13 +59,15 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   }
 
   #wrap(lane: Lane, block: Block, bytes: number): B {
-    const buffer: DeviceBuffer = this.#onHost ? new HostBuffer(lane, block, bytes) : new GpuBuffer(lane, block, bytes);
+    const buffer: DeviceBuffer = this.#onHost
+      ? new HostBuffer(lane, block, bytes)
+      : new BufferHandle(lane, block, bytes);
     return buffer as B;
   }
 
   #deliver(lane: Lane, block: Block, bytes: number): B {
-    const buffer = this.#wrap(lane, block, bytes);
-    if (lane.stream.graph !== undefined) BufferHandle.adopt(buffer as unknown as BufferHandle, lane.stream.graph);
+    const buffer = this.#wrap(lane, block, bytes), { graph } = lane.stream;
+    if (graph !== undefined) (buffer as DeviceBuffer as BufferHandle | HostBuffer)[FULL]().adopt(graph);
     return buffer;
   }
 

@@ -42,13 +42,13 @@ export function coresOf(device) {
 export function checkPools(device) {
   for (const core of coresOf(device)) {
     const { heap, cache, reserve, usage } = core;
-    const lists = cache.shelves.flatMap((shelf) => [shelf.small, shelf.large]);
+    const lists = cache.shelves().flatMap((shelf) => [shelf.small, shelf.large]);
     const blocks = checkHeap(heap, lists);
     const sum = (some) => some.reduce((bytes, block) => bytes + heap.units(block) * UNIT, 0);
     const parents = heap.firstBlocks().flatMap((block) => heap.region(block).parent ?? []);
     const free = lists.flatMap((list) => heap.blocksIn(list)), pending = cache.pending.blocks();
     assert.ok([...parents, ...pending].every((block) => !heap.isFree(block)));
-    for (const shelf of cache.shelves) {
+    for (const shelf of cache.shelves()) {
       assert.ok(heap.blocksIn(shelf.small).every((block) => heap.region(block).parent !== undefined));
       assert.ok(heap.blocksIn(shelf.large).every((block) => heap.region(block).parent === undefined));
     }
