@@ -47,7 +47,8 @@ export class Lane {
 
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block, bytes: number): void {
-    const units = this.heap.units(block);
+    // Not read from the block, which after a long life is a cache miss away.
+    const units = unitsFor(bytes) | 0;
     this.#usage.remove(bytes, units);
     if (bytes >= SMALL_BYTES) this.heap.put(this.recent.large, block);
     else if (!this.#quick.push(block, units)) this.heap.put(this.recent.small, block);
