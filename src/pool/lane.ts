@@ -40,9 +40,16 @@ export class Lane {
     const units = unitsFor(bytes) | 0;
     const block = bytes < SMALL_BYTES
       ? this.#quick.pop(units) || this.heap.take(this.recent.small, units)
-      : this.heap.take(this.recent.large, units);
+      : this.#takeLarge(units);
     if (block !== NONE) this.#usage.add(bytes, units);
     return block;
+  }
+
+  #takeLarge(units: number): Block {
+    const heap = this.heap, own = this.recent.large, idle = this.#idle.large, block = heap.find(own, units);
+    const other = idle.empty ? NONE : heap.find(idle, units);
+    const better = other !== NONE && (block === NONE || heap.units(other) < heap.units(block));
+    return better || block !== NONE ? heap.carve(better ? idle : own, better ? other : block, units) : NONE;
   }
 
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */

@@ -8,9 +8,9 @@ const PROTECTION = 256;
 /** While the pool is picky, an idle segment made for more than this opens only for two thirds of that or more. */
 const PICKY_BYTES = 32 * MiB;
 /** How many requests may be turned away from idle segments after each rise of the peak. */
-const PATIENCE = 64;
-/** How many equal requests one segment may be made for. */
-const MOST_REPEATS = 8;
+const PATIENCE = 128;
+/** After this many equal requests in a row, one segment may be made for up to this many. */
+const REPEATS = 8;
 
 export function admission(requestUnits: number): Pick<Region, "leastRequest" | "leastOpener"> {
   const bytes = requestUnits * UNIT;
@@ -24,6 +24,7 @@ export class SegmentPolicy {
   readonly #step: number;
   readonly #limit: number;
   #lastRequest = 0;
+  #run = 0;
   #highWater = 0;
   #patience = 0;
 
@@ -34,13 +35,14 @@ export class SegmentPolicy {
 
   /** A segment's size: whole steps of the driver's where that is affordable, since the GPU loses those anyway. */
   size(bytes: number, reserved: number): number {
-    const step = this.#step, repeated = bytes === this.#lastRequest;
+    const step = this.#step, total = reserved + bytes;
+    this.#run = bytes === this.#lastRequest ? this.#run + 1 : 1;
     this.#lastRequest = bytes;
-    if (reserved + bytes < 8 * step || 256 * step > this.#limit || 2 * (reserved + bytes) > this.#limit) return bytes;
+    if (total <= step || 256 * step > this.#limit || 2 * total > this.#limit) return bytes;
     const waste = (size: number) => size % bytes / size;
     let best = roundUp(bytes, step);
-    // Equal requests cannot use each other's remainders, so a run of them shares a segment that they fill.
-    for (let n = 2; repeated && waste(best) > 1 / 16 && n <= MOST_REPEATS && n * bytes < reserved / 8; n++) {
+    // Equal requests cannot use each other's remainders, so a long run of them shares a segment that they fill.
+    for (let n = 2; this.#run > REPEATS && n <= REPEATS && waste(best) > 1 / 16 && n * bytes < reserved / 4; n++) {
       if (waste(roundUp(n * bytes, step)) < waste(best)) best = roundUp(n * bytes, step);
     }
     return Math.min(best, MAX_UNITS * UNIT);

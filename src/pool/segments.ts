@@ -60,6 +60,7 @@ export class Segments implements Supply {
     heap.picky = false;
     const refused = wasPicky && lane.shelves.some((shelf) => heap.find(shelf.large, units) !== NONE);
     heap.picky = this.#policy.picky({ highWater, refused, shed: shed.length > 0 });
+    if (refused && !heap.picky) return this.#core.cache.take(lane, "large", units);
     for (const { list, block } of shed) this.#release(list, block, this.#order(lane));
     return this.#serve(lane, units, bytes / UNIT);
   }
