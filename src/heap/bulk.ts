@@ -1,45 +1,42 @@
 // Operations over whole free lists, for the paths that follow a miss.
+import type { Block } from "./block.ts";
 import type { FreeList } from "./free_list.ts";
-import { type Block, type Heap, NONE } from "./heap.ts";
+import type { Heap } from "./heap.ts";
 
 export function moveAll(heap: Heap, from: FreeList, to: FreeList): void {
-  if (from.empty) return;
-  for (const block of heap.blocksIn(from)) {
-    heap.claim(from, block);
+  for (const block of from.blocks()) {
+    from.remove(block);
     heap.put(to, block);
   }
 }
 
 /** Merges up to `most` blocks of `from` with their free neighbours in any of `lists`, into the first of those. */
 export function mergeAcross(heap: Heap, from: FreeList, lists: readonly FreeList[], most: number): void {
-  const listOf = (block: Block) => lists.find((list) => heap.isIn(list, block));
-  for (let block of heap.blocksIn(from, most)) {
+  const mergeable = (block: Block | null): block is Block => block !== null && lists.includes(block.list!);
+  for (let block of from.blocks(most)) {
     // An earlier merge may have swallowed it.
-    if (!heap.isIn(from, block) || !(listOf(heap.left(block)) ?? listOf(heap.right(block)))) continue;
-    heap.claim(from, block);
-    for (let list; (list = listOf(heap.right(block)));) {
-      heap.claim(list, heap.right(block));
-      heap.join(block, heap.right(block));
+    if (block.list !== from || !(mergeable(block.left) || mergeable(block.right))) continue;
+    while (mergeable(block.left)) block = block.left;
+    block.list!.remove(block);
+    while (mergeable(block.right)) {
+      block.right.list!.remove(block.right);
+      heap.join(block, block.right);
     }
-    for (let list; (list = listOf(heap.left(block)));) {
-      const left = heap.left(block);
-      heap.claim(list, left);
-      heap.join(left, block);
-      block = left;
-    }
-    heap.put(lists[0], block);
+    lists[0].add(block);
   }
 }
 
-/** The smallest block that holds a request, looking at every block and ignoring `leastRequest`. */
-export function findAny(heap: Heap, list: FreeList, units: number): Block {
-  let best = NONE;
-  for (const block of heap.blocksIn(list)) {
-    if (heap.units(block) >= units && (best === NONE || heap.units(block) < heap.units(best))) best = block;
-  }
-  return best;
+/** The smaller of two blocks, or the first if they are equal. */
+export function smaller(a: Block | null, b: Block | null): Block | null {
+  return a === null || (b !== null && b.units < a.units) ? b : a;
 }
 
-export function largestUnits(heap: Heap, list: FreeList): number {
-  return heap.blocksIn(list, 64).reduce((most, block) => Math.max(most, heap.units(block)), 0);
+/** The smallest block that holds a request, looking at every block and ignoring what its region admits. */
+export function findAny(list: FreeList, units: number): Block | null {
+  return list.blocks().filter((block) => block.units >= units).reduce(smaller, null);
+}
+
+/** The blocks from this one to the end of its region. */
+export function* fromHere(block: Block | null): Generator<Block> {
+  for (; block !== null; block = block.right) yield block;
 }

@@ -3,12 +3,10 @@ import type { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/kernel.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { type Block, NONE } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
 import { Users } from "./users.ts";
-
-export const FREED: Block = -1;
 
 /** A buffer's identity and lifetime: which block it has, who uses it, and freeing it. */
 export class Allocation implements Operand {
@@ -16,16 +14,18 @@ export class Allocation implements Operand {
   readonly #bytes: number;
   /** Its stream's clock when it was allocated. */
   readonly #born: number;
-  /** NONE for an empty buffer. */
-  #block: Block;
+  /** Null for an empty buffer, and once freed. */
+  #block: Block | null;
+  #freed: boolean;
   #users: Users | null = null;
   #pointer: Deno.PointerValue = null;
 
-  constructor(lane: Lane, block: Block, bytes: number, born = lane.stream.clock) {
+  constructor(lane: Lane, block: Block | null, bytes: number, born = lane.stream.clock) {
     this.#lane = lane;
     this.#bytes = bytes;
     this.#born = born;
     this.#block = block;
+    this.#freed = block === null && bytes > 0;
   }
 
   get byteLength(): number {
@@ -37,17 +37,17 @@ export class Allocation implements Operand {
   }
 
   get address(): number {
-    if (this.#block <= NONE || !this.#lane.plain) this.#expose();
+    if (this.#block === null || !this.#lane.plain) this.#expose();
     return this.rawAddress();
   }
 
   get pointer(): Deno.PointerValue {
-    if (this.#block <= NONE || !this.#lane.plain) this.#expose();
+    if (this.#block === null || !this.#lane.plain) this.#expose();
     return this.#pointer ??= Deno.UnsafePointer.create(BigInt(this.rawAddress()));
   }
 
   protected rawAddress(): number {
-    return this.#block === NONE ? 0 : this.#lane.heap.address(this.#block);
+    return this.#block === null ? 0 : this.#block.address;
   }
 
   /** An address read during a capture is likely to end up in the graph, through another library. */
@@ -59,27 +59,32 @@ export class Allocation implements Operand {
 
   free(): void {
     const block = this.#block, lane = this.#lane;
-    if (block <= NONE || !lane.plain || this.#users !== null) return this.#freeCarefully();
-    this.#block = FREED;
+    if (block === null || !lane.plain || this.#users !== null) return this.#freeCarefully();
+    this.#forget();
     lane.put(block, this.#bytes);
   }
 
   #freeCarefully(): void {
     const block = this.#block, lane = this.#lane, core = lane.core;
-    if (block === FREED) throw new TypeError(`Double free: this buffer of ${this.#bytes} bytes was freed before`);
+    if (this.#freed) throw new TypeError(`Double free: this buffer of ${this.#bytes} bytes was freed before`);
     // Closing the pool took the memory already.
-    if (core.closed) return void (this.#block = FREED);
+    if (core.closed) return this.#forget();
     if (lane.stream.graph !== undefined) this.#holdFor(lane.stream.graph);
     // The driver calls come first, so that if one fails the buffer is still whole.
     if (core.cache.pending.backlogged) core.cache.pending.poll();
     const fences = this.userFences();
-    this.#block = FREED;
+    this.#forget();
     core.put(lane, this.beforeFree(block), this.#bytes, this.#users, fences);
     this.#users = null;
   }
 
+  #forget(): void {
+    this.#block = null;
+    this.#freed = true;
+  }
+
   [Symbol.dispose](): void {
-    if (this.#block !== FREED) this.free();
+    if (!this.#freed) this.free();
   }
 
   recordStream(stream: Stream): void {
@@ -91,8 +96,8 @@ export class Allocation implements Operand {
 
   [USE_ON](stream: GpuStream): number {
     const lane = this.#lane;
-    if (this.#block > NONE && lane.plain && stream === lane.stream && lane.ordered) {
-      return lane.heap.address(this.#block);
+    if (this.#block !== null && lane.plain && stream === lane.stream && lane.ordered) {
+      return this.#block.address;
     }
     this.checkLive();
     if (stream.context !== lane.stream.context && !this.onHost) {
@@ -108,7 +113,7 @@ export class Allocation implements Operand {
     if (stream.context.driver !== own.context.driver) {
       throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
     }
-    if (this.#block === NONE) return 0;
+    if (this.#block === null) return 0;
     const known = stream.graph === undefined && this.#users?.streams.includes(stream);
     if (!this.onHost && !known) stream.catchUp(own, this.#born);
     if (stream.graph !== undefined) this.#holdFor(stream.graph);
@@ -141,8 +146,8 @@ export class Allocation implements Operand {
     return this.#users?.fences() ?? [];
   }
 
-  /** A subclass's last word on a free. It returns the block to give back, or NONE to keep it for good. */
-  protected beforeFree(block: Block): Block {
+  /** A subclass's last word on a free. It returns the block to give back, or null to keep it for good. */
+  protected beforeFree(block: Block | null): Block | null {
     return block;
   }
 
@@ -155,7 +160,7 @@ export class Allocation implements Operand {
   }
 
   protected checkLive(): void {
-    if (this.#block === FREED) throw new TypeError(`Use after free: this buffer of ${this.#bytes} bytes was freed`);
+    if (this.#freed) throw new TypeError(`Use after free: this buffer of ${this.#bytes} bytes was freed`);
     if (this.core.closed) throw new TypeError(`The pool of this buffer of ${this.#bytes} bytes is closed`);
   }
 
@@ -164,7 +169,7 @@ export class Allocation implements Operand {
   }
 
   [Symbol.for("Deno.customInspect")](): string {
-    const where = this.#block === FREED || this.core.closed ? "freed" : `at 0x${this.rawAddress().toString(16)}`;
+    const where = this.#freed || this.core.closed ? "freed" : `at 0x${this.rawAddress().toString(16)}`;
     return `${this[Symbol.toStringTag]} { ${this.#bytes} bytes, ${where} }`;
   }
 }

@@ -1,8 +1,9 @@
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { largestUnits, mergeAcross } from "../heap/bulk.ts";
+import { mergeAcross, smaller } from "../heap/bulk.ts";
 import type { FreeList } from "../heap/free_list.ts";
-import { type Block, type Heap, NONE, UNIT } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
+import type { Heap } from "../heap/heap.ts";
 import type { PoolCore } from "./core.ts";
 import { Lane } from "./lane.ts";
 import { Pending } from "./pending.ts";
@@ -11,7 +12,7 @@ import { Shelf, SIZE_CLASSES, type SizeClass } from "./shelf.ts";
 /** A pool's free memory across all streams, and the ways it changes hands. It never calls the backend. */
 export class Cache {
   /** Blocks that no queued work touches. */
-  readonly idle: Shelf;
+  readonly idle = new Shelf();
   readonly pending: Pending;
   /** By the stream's slot. An entry may be a closed stream's, until a new one takes the slot. */
   readonly bySlot: (Lane | undefined)[] = [];
@@ -25,7 +26,6 @@ export class Cache {
     this.#core = core;
     this.#heap = core.heap;
     this.#ordered = ordered;
-    this.idle = new Shelf(core.heap);
     this.pending = new Pending(core.heap);
   }
 
@@ -44,16 +44,14 @@ export class Cache {
   }
 
   /** Takes the best block that `lane` may use as things stand. */
-  take(lane: Lane, size: SizeClass, units: number, find = findBest): Block {
-    const heap = this.#heap;
-    let best = NONE, from: FreeList | undefined;
-    for (const shelf of lane.shelves) {
-      const block = shelf[size].empty ? NONE : find(heap, shelf[size], units);
-      if (block !== NONE && (best === NONE || heap.units(block) < heap.units(best))) {
-        [best, from] = [block, shelf[size]];
-      }
-    }
-    return from === undefined ? NONE : heap.carve(from, best, units);
+  take(
+    lane: Lane,
+    size: SizeClass,
+    units: number,
+    find = (list: FreeList, n: number) => list.find(n, this.#heap.picky),
+  ): Block | null {
+    const best = lane.shelves.map((shelf) => find(shelf[size], units)).reduce(smaller);
+    return best && this.#heap.carve(best, units);
   }
 
   /** Brings within `lane`'s reach whatever other streams have finished with. Waits for nothing. */
@@ -71,15 +69,15 @@ export class Cache {
   }
 
   /** Takes a block that other work may still be using, and makes `lane`'s stream wait for that work. */
-  borrow(lane: Lane, size: SizeClass, units: number): Block {
+  borrow(lane: Lane, size: SizeClass, units: number): Block | null {
     // The host cannot wait in stream order, and a capture's waits would not cover the rest of the block.
-    if (!lane.ordered || lane.stream.graph !== undefined) return NONE;
+    if (!lane.ordered || lane.stream.graph !== undefined) return null;
     for (const other of this.lanes) {
       for (const shelf of other === lane ? [] : other.ownShelves) {
-        const block = this.#heap.find(shelf[size], units);
-        if (block === NONE) continue;
+        const block = shelf[size].find(units, false);
+        if (block === null) continue;
         lane.stream.follow(other.stream.timeline.fence());
-        return this.#heap.carve(shelf[size], block, units);
+        return this.#heap.carve(block, units);
       }
     }
     return this.pending.borrow(lane, size, units);
@@ -116,10 +114,6 @@ export class Cache {
 
   largestFreeBytes(): number {
     const lists = this.shelves().flatMap((shelf) => SIZE_CLASSES.map((size) => shelf[size]));
-    return lists.reduce((most, list) => Math.max(most, largestUnits(this.#heap, list)), 0) * UNIT;
+    return lists.flatMap((list) => list.blocks(64)).reduce((most, block) => Math.max(most, block.bytes), 0);
   }
-}
-
-function findBest(heap: Heap, list: FreeList, units: number): Block {
-  return heap.find(list, units);
 }

@@ -5,7 +5,8 @@ import type { Context, Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { type Block, Heap, MAX_UNITS, NONE, UNIT, unitsFor } from "../heap/heap.ts";
+import { type Block, MAX_UNITS, totalBytes, UNIT, unitsFor } from "../heap/block.ts";
+import { Heap } from "../heap/heap.ts";
 import { Cache } from "./cache.ts";
 import { GraphMemory } from "./graph_memory.ts";
 import type { Lane } from "./lane.ts";
@@ -15,12 +16,12 @@ import { place } from "./placement.ts";
 import { Segments } from "./segments.ts";
 import { sizeClassOf } from "./shelf.ts";
 import { Slabs } from "./slabs.ts";
-import { type PoolRegion, Reserve, type Supply } from "./supply.ts";
+import { Reserve, type Supply } from "./supply.ts";
 import { Usage } from "./usage.ts";
 import type { Users } from "./users.ts";
 import { Waiters } from "./waiters.ts";
 
-export const MAX_BYTES = MAX_UNITS * UNIT;
+const MAX_BYTES = MAX_UNITS * UNIT;
 
 /** A pool in terms of blocks: its parts, its life cycle, and every allocation and free that is not a plain one. */
 export class PoolCore implements Resource {
@@ -28,7 +29,7 @@ export class PoolCore implements Resource {
   readonly context: Context;
   readonly settings: Settings;
   readonly backend: Backend;
-  readonly heap = new Heap<PoolRegion>();
+  readonly heap = new Heap();
   readonly usage = new Usage();
   readonly reserve: Reserve;
   readonly cache: Cache;
@@ -110,20 +111,20 @@ export class PoolCore implements Resource {
     checkInteger("The size of one buffer", bytes, 0, MAX_BYTES);
   }
 
-  /** A live block for a checked request (NONE for an empty one), or undefined. Never blocks. */
-  tryTake(lane: Lane, bytes: number): Block | undefined {
+  /** A live block for a checked request (null for an empty one), or undefined. Never blocks. */
+  tryTake(lane: Lane, bytes: number): Block | null | undefined {
     const units = unitsFor(bytes);
-    let block = NONE;
+    let block: Block | null = null;
     if (units > 0) {
       if (lane.stream.graph !== undefined) block = this.heap.take(this.graphs.scratch(lane)[sizeClassOf(bytes)], units);
-      if (block === NONE && (this.usage.units + units) * UNIT <= this.#capacity) block = place(lane, bytes);
-      if (block === NONE) return undefined;
+      if (block === null && (this.usage.units + units) * UNIT <= this.#capacity) block = place(lane, bytes);
+      if (block === null) return undefined;
     }
     this.usage.add(bytes, units);
     return block;
   }
 
-  take(lane: Lane, bytes: number): Block {
+  take(lane: Lane, bytes: number): Block | null {
     this.checkRequest(lane, bytes);
     let block = this.tryTake(lane, bytes);
     if (block !== undefined) return block;
@@ -136,11 +137,11 @@ export class PoolCore implements Resource {
   }
 
   /** Frees a block, at once or when its users are done. `fences` are the users', taken by the caller. */
-  put(lane: Lane, block: Block, bytes: number, users: Users | null, fences: readonly Fence[]): void {
+  put(lane: Lane, block: Block | null, bytes: number, users: Users | null, fences: readonly Fence[]): void {
     const size = sizeClassOf(bytes);
     this.usage.remove(bytes, unitsFor(bytes));
     this.waiters.wake();
-    if (block === NONE) return;
+    if (block === null) return;
     if (users === null) this.heap.put(lane.recent[size], block);
     else if (users.scratchOf !== undefined && users.scratchOf === lane.stream.graph) {
       this.heap.put(this.graphs.scratch(lane)[size], block);
@@ -156,8 +157,8 @@ export class PoolCore implements Resource {
   }
 
   outOfMemory(bytes: number): OutOfMemoryError {
-    const { free, total } = this.device.memoryInfo(), { reserve, heap } = this;
-    const scratch = this.graphs.blocks().reduce((sum, block) => sum + heap.units(block) * UNIT, 0);
+    const { free, total } = this.device.memoryInfo(), { reserve } = this;
+    const scratch = totalBytes(this.graphs.blocks());
     return outOfMemory({
       requestedBytes: bytes,
       roundedBytes: unitsFor(bytes) * UNIT,

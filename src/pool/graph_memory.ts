@@ -1,5 +1,5 @@
 import type { GpuGraph } from "../device/graph.ts";
-import type { Block } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
 import { Shelf, SIZE_CLASSES } from "./shelf.ts";
@@ -27,29 +27,26 @@ export class GraphMemory {
   scratch(lane: Lane): Shelf {
     let found = this.#scratch.get(lane);
     if (found === undefined) {
-      this.#scratch.set(lane, found = { graph: lane.stream.graph!, shelf: new Shelf(this.#core.heap) });
+      this.#scratch.set(lane, found = { graph: lane.stream.graph!, shelf: new Shelf() });
     }
     return found.shelf;
   }
 
   /** The scratch blocks of the current capture. */
   blocks(): Block[] {
-    return [...this.#scratch.values()].flatMap(({ shelf }) =>
-      SIZE_CLASSES.flatMap((size) => this.#core.heap.blocksIn(shelf[size]))
-    );
+    return [...this.#scratch.values()].flatMap(({ shelf }) => SIZE_CLASSES.flatMap((size) => shelf[size].blocks()));
   }
 
   /** Hands a finished capture's scratch blocks to its graph, to hold until it is closed. */
   seal(): void {
-    const { heap, cache } = this.#core;
+    const { cache } = this.#core;
     for (const [lane, { graph, shelf }] of this.#scratch) {
       for (const size of SIZE_CLASSES) {
-        for (const block of heap.blocksIn(shelf[size])) {
-          heap.claim(shelf[size], block);
+        for (const block of shelf[size].blocks()) {
+          shelf[size].remove(block);
           cache.pending.add(block, size, lane, [], [graph]);
         }
       }
-      shelf.destroy();
     }
     this.#scratch.clear();
   }

@@ -1,8 +1,7 @@
 import type { Stream } from "../device/api.ts";
 import { type Operand, USE_ON } from "../device/kernel.ts";
 import type { GpuStream } from "../device/stream.ts";
-import { type Block, NONE } from "../heap/heap.ts";
-import { FREED } from "./allocation.ts";
+import type { Block } from "../heap/block.ts";
 import type { CopyOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
 import { FULL } from "./buffer.ts";
 import { GpuBuffer } from "./device_buffer.ts";
@@ -10,15 +9,15 @@ import type { Lane } from "./lane.ts";
 import type { HostData } from "./ranges.ts";
 
 /**
- * What `allocate()` returns on a cache hit. It serves the plain cases itself, and on any other use makes a `GpuBuffer`
+ * What `allocate()` returns for all but an empty buffer. It serves the plain cases itself, and on any other use makes a `GpuBuffer`
  * and hands its block over to that. It stands alone because V8 takes three times as long to construct a subclass.
  */
 export class BufferHandle implements DeviceBuffer, Operand {
   readonly #lane: Lane;
   readonly #bytes: number;
   readonly #born: number;
-  /** FREED also once `#full` has taken over, so that one comparison guards each fast path. */
-  #block: Block;
+  /** Null once freed, and also once `#full` has taken over, so that one comparison guards each fast path. */
+  #block: Block | null;
   #pointer: Deno.PointerValue = null;
   #full: GpuBuffer | null = null;
 
@@ -31,7 +30,7 @@ export class BufferHandle implements DeviceBuffer, Operand {
 
   [FULL](): GpuBuffer {
     this.#full ??= new GpuBuffer(this.#lane, this.#block, this.#bytes, this.#born);
-    this.#block = FREED;
+    this.#block = null;
     return this.#full;
   }
 
@@ -44,7 +43,7 @@ export class BufferHandle implements DeviceBuffer, Operand {
   }
 
   get address(): number {
-    return this.#block > NONE && this.#lane.plain ? this.#lane.heap.address(this.#block) : this[FULL]().address;
+    return this.#block !== null && this.#lane.plain ? this.#block.address : this[FULL]().address;
   }
 
   get pointer(): Deno.PointerValue {
@@ -54,21 +53,19 @@ export class BufferHandle implements DeviceBuffer, Operand {
 
   free(): void {
     const block = this.#block, lane = this.#lane;
-    if (block <= NONE || !lane.plain) return this[FULL]().free();
-    this.#block = FREED;
+    if (block === null || !lane.plain) return this[FULL]().free();
+    this.#block = null;
     lane.put(block, this.#bytes);
   }
 
   [Symbol.dispose](): void {
-    if (this.#block !== FREED) this.free();
+    if (this.#block !== null) this.free();
     else this.#full?.[Symbol.dispose]();
   }
 
   [USE_ON](stream: GpuStream): number {
     const block = this.#block, lane = this.#lane;
-    return block > NONE && lane.plain && stream === lane.stream
-      ? lane.heap.address(block)
-      : this[FULL]()[USE_ON](stream);
+    return block !== null && lane.plain && stream === lane.stream ? block.address : this[FULL]()[USE_ON](stream);
   }
 
   recordStream(stream: Stream): void {

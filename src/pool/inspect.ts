@@ -1,5 +1,6 @@
 // Reads a pool's state out as plain data.
-import { type Block, NONE, UNIT } from "../heap/heap.ts";
+import { type Block, UNIT } from "../heap/block.ts";
+import { fromHere } from "../heap/bulk.ts";
 import type { PoolStats } from "../insight/stats.ts";
 import { formatSummary } from "../insight/summary.ts";
 import type { PoolCore } from "./core.ts";
@@ -38,22 +39,17 @@ export function resetPeaks(core: PoolCore): void {
 
 /** What `emptyCache()` would give back. */
 function releasableBytes({ heap, supply }: PoolCore): number {
-  const firsts = heap.firstBlocks(), emptySlabs = new Set<Block | undefined>();
-  const isFree = (block: Block) => block !== NONE && (heap.isFree(block) || emptySlabs.has(block));
-  const endOfRun = (block: Block): Block => {
-    while (isFree(block)) block = heap.right(block);
-    return block;
-  };
-  for (const first of firsts) if (endOfRun(first) === NONE) emptySlabs.add(heap.region(first).parent);
-
+  const regions = [...heap.regions], isFree = (block: Block) => block.list !== null;
+  const emptySlabs = new Set(regions.filter(({ first }) => [...fromHere(first)].every(isFree)).map((r) => r.parent));
   let bytes = 0;
-  for (const first of firsts) {
-    const region = heap.region(first);
-    for (let block = region.parent === undefined ? first : NONE; block !== NONE;) {
-      const end = endOfRun(block), from = heap.address(block);
-      const to = end === NONE ? region.base + region.units * UNIT : heap.address(end);
-      if (to > from) bytes += supply.releasableBytes(region, from, to - from);
-      block = end && heap.right(end);
+  for (const region of regions.filter(({ parent }) => parent === null)) {
+    let run = 0;
+    for (const block of fromHere(region.first)) {
+      const free = isFree(block) || emptySlabs.has(block);
+      if (free) run += block.bytes;
+      if (run === 0 || (free && block.right !== null)) continue;
+      bytes += supply.releasableBytes(region, block.address + (free ? block.bytes : 0) - run, run);
+      run = 0;
     }
   }
   return bytes;

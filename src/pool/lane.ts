@@ -1,6 +1,9 @@
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { type Block, type Heap, NONE, unitsFor } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
+import type { Heap } from "../heap/heap.ts";
+import { smaller } from "../heap/bulk.ts";
+import type { FreeList } from "../heap/free_list.ts";
 import { QuickList } from "../heap/quick_list.ts";
 import type { PoolCore } from "./core.ts";
 import { Shelf } from "./shelf.ts";
@@ -18,7 +21,7 @@ export class Lane {
   plain = false;
   recent: Shelf;
   readonly #usage: Usage;
-  readonly #quick: QuickList;
+  readonly #quick = new QuickList();
   readonly #idle: Shelf;
   #fenced: Shelf;
   #ticket = 0;
@@ -29,41 +32,39 @@ export class Lane {
     this.stream = stream;
     this.heap = core.heap;
     this.#usage = core.usage;
-    this.#quick = new QuickList(core.heap);
     this.#idle = idle;
-    this.recent = ordered ? new Shelf(core.heap) : idle;
-    this.#fenced = ordered ? new Shelf(core.heap) : idle;
+    this.recent = ordered ? new Shelf() : idle;
+    this.#fenced = ordered ? new Shelf() : idle;
   }
 
-  /** The cache hit: a block for a valid size, counted as live, or NONE. */
-  take(bytes: number): Block {
-    const units = unitsFor(bytes) | 0;
+  /** The cache hit: a block, counted as live, for a whole number of bytes from 1 to 2^31 - 1. */
+  take(bytes: number): Block | null {
+    const units = (bytes - 1 >> 8) + 1;
     const block = bytes < SMALL_BYTES
-      ? this.#quick.pop(units) || this.heap.take(this.recent.small, units)
-      : this.#takeLarge(units);
-    if (block !== NONE) this.#usage.add(bytes, units);
+      ? this.#quick.pop(units) ?? this.#search(this.recent.small, this.#idle.small, units)
+      : this.#search(this.recent.large, this.#idle.large, units);
+    if (block !== null) this.#usage.add(bytes, units);
     return block;
   }
 
-  #takeLarge(units: number): Block {
-    const heap = this.heap, own = this.recent.large, idle = this.#idle.large, block = heap.find(own, units);
-    const other = idle.empty ? NONE : heap.find(idle, units);
-    const better = other !== NONE && (block === NONE || heap.units(other) < heap.units(block));
-    return better || block !== NONE ? heap.carve(better ? idle : own, better ? other : block, units) : NONE;
+  #search(own: FreeList, idle: FreeList, units: number): Block | null {
+    const { heap } = this;
+    let block = own.find(units, heap.picky);
+    if (!idle.empty) block = smaller(block, idle.find(units, heap.picky));
+    return block === null ? null : heap.carve(block, units);
   }
 
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block, bytes: number): void {
-    // Not read from the block, which after a long life is a cache miss away.
-    const units = unitsFor(bytes) | 0;
+    const { units } = block;
     this.#usage.remove(bytes, units);
     if (bytes >= SMALL_BYTES) this.heap.put(this.recent.large, block);
-    else if (!this.#quick.push(block, units)) this.heap.put(this.recent.small, block);
+    else if (this.#quick.push(block, units)) this.flush();
   }
 
   /** Shelves the small blocks that were set aside unmerged. */
   flush(): void {
-    this.#quick.flush(this.recent.small);
+    this.#quick.flush(this.heap, this.recent.small);
   }
 
   /** Whether its free blocks are still tied to its stream. */
@@ -92,10 +93,9 @@ export class Lane {
   }
 
   #shareAll(): void {
-    for (const shelf of this.ownShelves) shelf.moveTo(this.#idle);
+    for (const shelf of this.ownShelves) shelf.moveTo(this.heap, this.#idle);
     if (!this.stream.closed) return;
     // Nothing more can run on it, so its remaining buffers are idle the moment they are freed.
-    for (const shelf of this.ownShelves) shelf.destroy();
     this.recent = this.#fenced = this.#idle;
   }
 
@@ -105,14 +105,14 @@ export class Lane {
     this.#ticket = fence.ticket;
     this.flush();
     if (this.#fenced.empty) [this.recent, this.#fenced] = [this.#fenced, this.recent];
-    else if (this.ordered) this.recent.moveTo(this.#fenced);
+    else if (this.ordered) this.recent.moveTo(this.heap, this.#fenced);
     return fence;
   }
 
   /** Shares the fenced blocks if their event has passed. */
   collect(): void {
     if (this.ordered && !this.#fenced.empty && this.stream.timeline.reached(this.#ticket)) {
-      this.#fenced.moveTo(this.#idle);
+      this.#fenced.moveTo(this.heap, this.#idle);
     }
   }
 }

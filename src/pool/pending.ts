@@ -1,6 +1,7 @@
 import type { GpuGraph } from "../device/graph.ts";
 import type { Fence, Timeline } from "../device/timeline.ts";
-import { type Block, type Heap, NONE, UNIT } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
+import type { Heap } from "../heap/heap.ts";
 import type { Lane } from "./lane.ts";
 import type { SizeClass } from "./shelf.ts";
 
@@ -37,7 +38,7 @@ export class Pending {
     const open = graphs.filter((graph) => !graph.closed);
     const entry: Entry = { block, size, lane, fences: [], openGraphs: open.length, outstanding: 0 };
     this.#entries.add(entry);
-    this.bytes += this.#heap.units(block) * UNIT;
+    this.bytes += block.bytes;
     for (const fence of fences) this.#waitFor(entry, fence);
     for (const graph of open) {
       graph.onClose(() => {
@@ -64,7 +65,7 @@ export class Pending {
 
   #remove(entry: Entry): boolean {
     if (!this.#entries.delete(entry)) return false;
-    this.bytes -= this.#heap.units(entry.block) * UNIT;
+    this.bytes -= entry.block.bytes;
     return true;
   }
 
@@ -88,20 +89,19 @@ export class Pending {
   }
 
   /** Takes the smallest block that holds a request, by making `lane`'s stream wait for its users. */
-  borrow(lane: Lane, size: SizeClass, units: number): Block {
+  borrow(lane: Lane, size: SizeClass, units: number): Block | null {
     const heap = this.#heap;
     let best: Entry | undefined;
     for (const entry of this.#entries) {
-      const has = heap.units(entry.block);
+      const has = entry.block.units;
       if (entry.size !== size || entry.openGraphs > 0 || has < units) continue;
-      if (heap.region(entry.block).leastRequest <= units && (!best || has < heap.units(best.block))) best = entry;
+      if (entry.block.region.leastRequest <= units && (!best || has < best.block.units)) best = entry;
     }
-    if (best === undefined) return NONE;
+    if (best === undefined) return null;
     for (const fence of best.fences) lane.stream.follow(fence);
     if (best.lane !== lane) lane.stream.follow(best.lane.stream.timeline.fence());
     this.#remove(best);
-    const list = lane.recent[size];
-    return heap.carve(list, heap.put(list, best.block), units);
+    return heap.carve(heap.put(lane.recent[size], best.block), units);
   }
 
   blocks(): Block[] {

@@ -1,6 +1,6 @@
 import { show } from "../check.ts";
 import type { GpuStream } from "../device/stream.ts";
-import { type Block, NONE } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
 import type { PinnedBuffer } from "./api.ts";
 import { PoolBuffer } from "./buffer.ts";
 
@@ -63,8 +63,8 @@ export class HostBuffer extends PoolBuffer implements PinnedBuffer {
     return { memory, drop };
   }
 
-  protected override beforeFree(block: Block): Block {
-    return this.#view?.drop() === false ? NONE : block;
+  protected override beforeFree(block: Block | null): Block | null {
+    return this.#view?.drop() === false ? null : block;
   }
 
   /** Its bytes, once the GPU has done with them. */

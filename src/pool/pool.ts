@@ -1,11 +1,12 @@
 import { checkOptions, show } from "../check.ts";
 import type { Device, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
-import { type Block, NONE } from "../heap/heap.ts";
+import type { Block } from "../heap/block.ts";
 import type { PoolStats } from "../insight/stats.ts";
 import type { AllocateAsyncOptions, DeviceBuffer, MemoryPoolOptions, PinnedBuffer, PoolOptions, Scope } from "./api.ts";
 import { FULL } from "./buffer.ts";
-import { MAX_BYTES, PoolCore } from "./core.ts";
+import { PoolCore } from "./core.ts";
+import { GpuBuffer } from "./device_buffer.ts";
 import { BufferHandle } from "./handle.ts";
 import { readStats, resetPeaks, summarize } from "./inspect.ts";
 import type { Lane } from "./lane.ts";
@@ -51,24 +52,24 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   allocate(bytes: number, stream?: Stream): B {
     let lane = stream === undefined ? this.#home : this.#lastLane;
     if (stream !== undefined && stream !== lane.stream) lane = this.#lastLane = this.#core.laneFor(stream);
-    if (lane.plain && Number.isInteger(bytes) && bytes > 0 && bytes <= MAX_BYTES) {
+    // From 2 GiB up, sizes are no small integers, and take the general path.
+    if (lane.plain && typeof bytes === "number" && (bytes | 0) === bytes && bytes > 0) {
       const block = lane.take(bytes);
-      if (block !== NONE) return this.#wrap(lane, block, bytes);
+      if (block !== null) {
+        return (this.#onHost ? this.#deliver(lane, block, bytes) : new BufferHandle(lane, block, bytes)) as B;
+      }
     }
     return this.#deliver(lane, this.#core.take(lane, bytes), bytes);
   }
 
-  #wrap(lane: Lane, block: Block, bytes: number): B {
-    const buffer: DeviceBuffer = this.#onHost
+  #deliver(lane: Lane, block: Block | null, bytes: number): B {
+    const buffer = this.#onHost
       ? new HostBuffer(lane, block, bytes)
+      : block === null
+      ? new GpuBuffer(lane, block, bytes)
       : new BufferHandle(lane, block, bytes);
-    return buffer as B;
-  }
-
-  #deliver(lane: Lane, block: Block, bytes: number): B {
-    const buffer = this.#wrap(lane, block, bytes), { graph } = lane.stream;
-    if (graph !== undefined) (buffer as DeviceBuffer as BufferHandle | HostBuffer)[FULL]().adopt(graph);
-    return buffer;
+    if (lane.stream.graph !== undefined) buffer[FULL]().adopt(lane.stream.graph);
+    return buffer as DeviceBuffer as B;
   }
 
   /**

@@ -1,5 +1,5 @@
 // How large segments are and whom they admit. docs/architecture.md gives the reasoning.
-import { MAX_UNITS, type Region, UNIT } from "../heap/heap.ts";
+import { MAX_UNITS, type Region, UNIT } from "../heap/block.ts";
 import { MiB, roundUp } from "../size.ts";
 
 /** A segment made for more than this takes no request under 1/PROTECTION of that, so no small survivor pins it. */
@@ -12,12 +12,10 @@ const PATIENCE = 128;
 /** After this many equal requests in a row, one segment may be made for up to this many. */
 const REPEATS = 8;
 
-export function admission(requestUnits: number): Pick<Region, "leastRequest" | "leastOpener"> {
-  const bytes = requestUnits * UNIT;
-  return {
-    leastRequest: bytes > PROTECTED_BYTES ? Math.floor(requestUnits / PROTECTION) : 0,
-    leastOpener: bytes > PICKY_BYTES ? Math.floor(requestUnits * 2 / 3) : 0,
-  };
+/** Sets whom a segment that was made for this request admits. */
+export function restrict(segment: Region, requestUnits: number): void {
+  if (requestUnits * UNIT > PROTECTED_BYTES) segment.leastRequest = requestUnits / PROTECTION | 0;
+  if (requestUnits * UNIT > PICKY_BYTES) segment.leastOpener = requestUnits * 2 / 3 | 0;
 }
 
 export class SegmentPolicy {

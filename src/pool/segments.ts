@@ -1,11 +1,10 @@
 import type { Backend } from "../backends/backend.ts";
 import type { Handle } from "../device/driver.ts";
-import type { FreeList } from "../heap/free_list.ts";
-import { type Block, MAX_UNITS, NONE, UNIT } from "../heap/heap.ts";
+import { type Block, MAX_UNITS, Region, UNIT } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
-import { admission, SegmentPolicy } from "./segment_policy.ts";
-import type { PoolRegion, Supply } from "./supply.ts";
+import { restrict, SegmentPolicy } from "./segment_policy.ts";
+import type { Supply } from "./supply.ts";
 
 /** How many of the largest free blocks an ordinary miss looks through for idle segments. */
 const SCAN = 128;
@@ -26,7 +25,7 @@ export class Segments implements Supply {
   preallocate(units: number): boolean {
     for (let left = units; left > 0; left -= MAX_UNITS) {
       const block = this.#acquire(Math.min(left, MAX_UNITS), undefined, 0);
-      if (block === NONE) return false;
+      if (block === null) return false;
       this.#core.heap.put(this.#core.cache.idle.large, block);
     }
     this.#initialBytes = units * UNIT;
@@ -39,91 +38,89 @@ export class Segments implements Supply {
   }
 
   /** The idle segments that can be released on a lane's behalf without waiting, largest first. */
-  #idleSegments(lane: Lane, most: number): { list: FreeList; block: Block }[] {
-    const { heap, cache, context } = this.#core;
+  #idleSegments(lane: Lane, most: number): Region[] {
+    const { cache, context } = this.#core;
     if (context.capture !== undefined && !this.#backend.releasesInCapture) return [];
     return (this.#order(lane) === undefined ? [cache.idle] : lane.shelves)
-      .flatMap(({ large: list }) =>
-        heap.blocksIn(list, most).filter((b) => heap.fillsRegion(b)).map((block) => ({ list, block }))
-      )
-      .sort((a, b) => heap.units(b.block) - heap.units(a.block));
+      .flatMap((shelf) => shelf.large.blocks(most))
+      .flatMap((block) => block.fillsRegion ? block.region : [])
+      .sort((a, b) => b.units - a.units);
   }
 
-  grow(lane: Lane, units: number): Block {
-    const { heap, reserve, usage } = this.#core, wasPicky = heap.picky;
+  grow(lane: Lane, units: number): Block | null {
+    const { heap, reserve, usage } = this.#core;
     const bytes = this.#policy.size(units * UNIT, reserve.bytes);
     const highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
     // Holding idle segments is free up to the most ever live. Past that, the driver gets to reuse them for the new one.
     const shed = this.#backend.streamOrdered && reserve.bytes + bytes > Math.max(highWater, this.#initialBytes)
-      ? this.#idleSegments(lane, SCAN).filter(({ block }) => !heap.region(block).initial)
+      ? this.#idleSegments(lane, SCAN).filter((segment) => !segment.initial)
       : [];
-    heap.picky = false;
-    const refused = wasPicky && lane.shelves.some((shelf) => heap.find(shelf.large, units) !== NONE);
+    const refused = heap.picky && lane.shelves.some((shelf) => shelf.large.find(units, false) !== null);
     heap.picky = this.#policy.picky({ highWater, refused, shed: shed.length > 0 });
     if (refused && !heap.picky) return this.#core.cache.take(lane, "large", units);
-    for (const { list, block } of shed) this.#release(list, block, this.#order(lane));
+    for (const segment of shed) this.#release(segment, this.#order(lane));
     return this.#serve(lane, units, bytes / UNIT);
   }
 
-  squeeze(lane: Lane, units: number): Block {
-    const { heap, reserve } = this.#core, idle = this.#idleSegments(lane, Infinity);
-    const releasable = idle.reduce((bytes, { block }) => bytes + heap.units(block) * UNIT, 0);
-    if (units * UNIT > reserve.room + releasable) return NONE;
+  squeeze(lane: Lane, units: number): Block | null {
+    const { reserve } = this.#core, idle = this.#idleSegments(lane, Infinity);
+    const releasable = idle.reduce((bytes, segment) => bytes + segment.units * UNIT, 0);
+    if (units * UNIT > reserve.room + releasable) return null;
     // Only as much goes as has to. Each refusal by the driver is slow, so after one, twice as much goes.
     for (let wanted = Math.max(0, units * UNIT - reserve.room); idle.length > 0; wanted = 2 * wanted || units * UNIT) {
       for (let released = 0; released < wanted && idle.length > 0;) {
-        const { list, block } = idle.shift()!;
-        released += heap.units(block) * UNIT;
-        this.#release(list, block, this.#order(lane));
+        released += idle[0].units * UNIT;
+        this.#release(idle.shift()!, this.#order(lane));
       }
       const block = this.#serve(lane, units, units);
-      if (block !== NONE) return block;
+      if (block !== null) return block;
     }
     this.#backend.trim?.();
     return this.#serve(lane, units, units);
   }
 
-  #serve(lane: Lane, units: number, segmentUnits: number): Block {
+  #serve(lane: Lane, units: number, segmentUnits: number): Block | null {
     const { heap } = this.#core, block = this.#acquire(segmentUnits, this.#order(lane), units);
-    if (block !== NONE && segmentUnits > units) heap.put(lane.recent.large, heap.split(block, units));
+    if (block !== null && segmentUnits > units) heap.put(lane.recent.large, heap.split(block, units));
     return block;
   }
 
   /** `request` is what the segment is made for; 0 for `initialSize`, which admits all. */
-  #acquire(units: number, stream: Handle | undefined, request: number): Block {
+  #acquire(units: number, stream: Handle | undefined, request: number): Block | null {
     const bytes = units * UNIT, base = this.#core.reserve.acquire(bytes, () => this.#backend.acquire(bytes, stream));
-    if (base === undefined) return NONE;
-    return this.#core.heap.addRegion({ base, units, ...admission(request), initial: request === 0 });
+    if (base === undefined) return null;
+    const segment = new Region(base, units);
+    segment.initial = request === 0;
+    restrict(segment, request);
+    return this.#core.heap.addRegion(segment);
   }
 
-  #release(list: FreeList, block: Block, stream?: Handle): void {
-    const { heap, reserve } = this.#core, { base, units, initial } = heap.region(block);
-    reserve.release(units * UNIT, () => this.#backend.release(base, stream));
-    if (initial) this.#initialBytes -= units * UNIT;
-    heap.claim(list, block);
-    heap.removeRegion(block);
+  #release(segment: Region, stream?: Handle): void {
+    const bytes = segment.units * UNIT;
+    this.#core.reserve.release(bytes, () => this.#backend.release(segment.base, stream));
+    if (segment.initial) this.#initialBytes -= bytes;
+    this.#core.heap.removeRegion(segment);
   }
 
   releaseIdle(keepInitial: boolean): void {
-    const { heap, cache: { idle } } = this.#core;
-    for (const block of heap.blocksIn(idle.large)) {
-      if (heap.fillsRegion(block) && !(keepInitial && heap.region(block).initial)) this.#release(idle.large, block);
+    for (const block of this.#core.cache.idle.large.blocks()) {
+      if (block.fillsRegion && !(keepInitial && block.region.initial)) this.#release(block.region);
     }
     this.#backend.trim?.();
   }
 
-  releasableBytes(region: PoolRegion, _address: number, bytes: number): number {
+  releasableBytes(region: Region, _address: number, bytes: number): number {
     return bytes === region.units * UNIT ? bytes : 0;
   }
 
   close(): void {
     const { heap, reserve, context, abandoned } = this.#core;
-    for (const block of heap.firstBlocks()) {
-      const { base, units, parent } = heap.region(block), bytes = units * UNIT;
-      if (parent !== undefined) continue;
+    for (const region of heap.regions) {
+      const { base, units, parent } = region, bytes = units * UNIT;
+      if (parent !== null) continue;
       const keep = abandoned.some((address) => address >= base && address < base + bytes);
       reserve.release(bytes, () => keep || context.ignoringFault(() => this.#backend.release(base)));
-      heap.removeRegion(block);
+      heap.removeRegion(region);
     }
     this.#backend.close?.();
   }

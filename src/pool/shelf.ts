@@ -1,5 +1,5 @@
 import { moveAll } from "../heap/bulk.ts";
-import type { FreeList } from "../heap/free_list.ts";
+import { FreeList } from "../heap/free_list.ts";
 import type { Heap } from "../heap/heap.ts";
 import { SMALL_BYTES } from "./usage.ts";
 
@@ -13,26 +13,14 @@ export function sizeClassOf(bytes: number): SizeClass {
 
 /** Free blocks that the same streams may use: one list for each size class. */
 export class Shelf {
-  readonly small: FreeList;
-  readonly large: FreeList;
-  readonly #heap: Heap;
-
-  constructor(heap: Heap) {
-    this.#heap = heap;
-    this.small = heap.createList();
-    this.large = heap.createList();
-  }
+  readonly small = new FreeList();
+  readonly large = new FreeList();
 
   get empty(): boolean {
     return this.small.empty && this.large.empty;
   }
 
-  moveTo(shelf: Shelf): void {
-    for (const size of SIZE_CLASSES) moveAll(this.#heap, this[size], shelf[size]);
-  }
-
-  /** The shelf must be empty. */
-  destroy(): void {
-    for (const size of SIZE_CLASSES) this.#heap.destroyList(this[size]);
+  moveTo(heap: Heap, shelf: Shelf): void {
+    for (const size of SIZE_CLASSES) moveAll(heap, this[size], shelf[size]);
   }
 }

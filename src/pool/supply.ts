@@ -1,27 +1,20 @@
 import { C } from "../../ffi/constants.ts";
 import { hasCode } from "../../ffi/errors.ts";
-import type { Block, Region } from "../heap/heap.ts";
+import type { Block, Region } from "../heap/block.ts";
 import type { Lane } from "./lane.ts";
-
-export interface PoolRegion extends Region {
-  /** For a slab of the small pool, the large block that it lives in. */
-  readonly parent?: Block;
-  /** From `initialSize`, and so given up only under pressure. */
-  readonly initial?: boolean;
-}
 
 /** Turns a backend's memory into large blocks and back. */
 export interface Supply {
   /** Puts `initialSize` on the idle shelf, if there is room. */
   preallocate(units: number): boolean;
-  /** A new block, or NONE if the limit or the GPU has no room. */
-  grow(lane: Lane, units: number): Block;
+  /** A new block, or null if the limit or the GPU has no room. */
+  grow(lane: Lane, units: number): Block | null;
   /** Like `grow`, but gives up whatever free memory it can without waiting. */
-  squeeze(lane: Lane, units: number): Block;
+  squeeze(lane: Lane, units: number): Block | null;
   /** Gives the system all that it can of the idle shelf. */
   releaseIdle(keepInitial: boolean): void;
   /** How much of a run of free memory could be given back. */
-  releasableBytes(region: PoolRegion, address: number, bytes: number): number;
+  releasableBytes(region: Region, address: number, bytes: number): number;
   /** Gives back everything. No work may be using it. */
   close(): void;
 }

@@ -1,4 +1,4 @@
-import { UNIT } from "../heap/heap.ts";
+import { UNIT } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 
 interface Waiter {
