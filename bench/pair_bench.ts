@@ -7,7 +7,7 @@ import { KiB, MiB } from "../src/size.ts";
 import { device, group, hasFfi, noGpu } from "./device.ts";
 
 const pool = new MemoryPool(device), stream = device.createStream();
-/** Results go here, so that V8 cannot optimise the handles away. */
+/** Results go here, where V8 must not optimise a handle away. */
 export const sink: unknown[] = [undefined];
 const out = new BigUint64Array(1);
 
@@ -26,7 +26,8 @@ for (const [name, bytes] of [["4 KiB", 4 * KiB], ["16 MiB", 16 * MiB]] as const)
   const options = { group: group(`allocate and free ${name}`) }, raw = { ...options, ignore: noGpu };
   const runtime = noGpu ? undefined! : loadCuda().runtime, size = BigInt(bytes), outBytes = out.buffer;
 
-  Deno.bench("free()", { ...options, baseline: true }, () => {
+  Deno.bench("free()", { ...options, baseline: true }, () => pool.allocate(bytes, stream).free());
+  Deno.bench("free(), the handle stored", options, () => {
     (sink[0] = pool.allocate(bytes, stream)).free();
   });
   Deno.bench("using", options, () => {

@@ -12,12 +12,15 @@ export function show(value: unknown): string {
 }
 
 export function checkInteger(what: string, value: unknown, least = 0, most = Number.MAX_SAFE_INTEGER): number {
-  if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
-  if (!Number.isInteger(value) || value < least || value > most) {
-    const top = most === Number.MAX_SAFE_INTEGER ? "2^53 - 1" : most;
-    throw new RangeError(`${what} must be a whole number from ${least} to ${top}, not ${value}`);
-  }
-  return value;
+  // The error is built apart, which keeps this small enough for V8 to inline.
+  if (typeof value === "number" && value >= least && value <= most && Math.floor(value) === value) return value;
+  throw notInteger(what, value, least, most);
+}
+
+function notInteger(what: string, value: unknown, least: number, most: number): Error {
+  if (typeof value !== "number") return new TypeError(`${what} must be a number, not ${show(value)}`);
+  const top = most === Number.MAX_SAFE_INTEGER ? "2^53 - 1" : most;
+  return new RangeError(`${what} must be a whole number from ${least} to ${top}, not ${value}`);
 }
 
 export function checkChoice<T extends string>(what: string, value: unknown, choices: readonly T[]): T {

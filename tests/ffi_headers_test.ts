@@ -27,7 +27,7 @@ template <class... Claimed, class Result, class... Parameters> constexpr bool ma
 `;
 
 function claims(symbols = { ...RUNTIME_SYMBOLS, ...DRIVER_SYMBOLS }) {
-  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040 };
+  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040, cuCtxRecordEvent: 12050 };
   const signatures = Object.entries(symbols).map(([key, { name = key, parameters, result }]) =>
     `#if CUDA_VERSION >= ${since[name] ?? 0}
     static_assert(matches<${[result, ...parameters]}>(${name}), "${name}");

@@ -1,5 +1,17 @@
 import assert from "node:assert/strict";
-import { assertFilled, contract, contractOnce, driverCalls, extent, GiB, MiB, overlaps } from "./support/contract.ts";
+import { MemoryPool } from "../mod.ts";
+import {
+  assertFilled,
+  contract,
+  contractOnce,
+  driverCalls,
+  extent,
+  GiB,
+  MiB,
+  overlaps,
+  simulated,
+} from "./support/contract.ts";
+import { loadProbes } from "./support/probes.ts";
 
 const HEAD = { byteLength: 4096 };
 
@@ -156,19 +168,34 @@ contract("A stream with a recycled handle is ordered after the old one's work", 
   assertOrderedAfterRecycling(env, () => env.device.createStream(), (stream) => stream.close());
 });
 
-for (const closeFirst of [true, false]) {
-  contract(`A wrapped stream may be destroyed ${closeFirst ? "after" : "without"} closing`, (env) => {
-    const { device, raw } = env;
-    const open = () => device.wrapStream(Deno.UnsafePointer.create(raw((driver) => driver.createStream())));
-    const destroy = (stream) => raw((driver) => driver.destroyStream(stream.handle));
-    const fresh = assertOrderedAfterRecycling(env, open, (stream) => {
-      if (closeFirst) stream.close();
-      destroy(stream);
-    });
-    fresh.close();
-    destroy(fresh);
+function foreignStreams({ device, raw }) {
+  return {
+    open: () => device.wrapStream(Deno.UnsafePointer.create(raw((driver) => driver.createStream()))),
+    destroy: (stream) => raw((driver) => driver.destroyStream(stream.handle)),
+  };
+}
+
+for (const order of ["before", "after"]) {
+  contract(`A wrapped stream may be closed ${order} its owner destroys it`, (env) => {
+    const { open, destroy } = foreignStreams(env), steps = [(stream) => stream.close(), destroy];
+    const retire = (stream) => (order === "before" ? steps : steps.toReversed()).forEach((step) => step(stream));
+    // The last one is left for the device to close.
+    destroy(assertOrderedAfterRecycling(env, open, retire));
   });
 }
+
+// CUDA need not give the handle out again, and then only closing the old wrapper is safe.
+Deno.test("Wrapping a recycled handle retires the wrapper that was never closed", () => {
+  using device = simulated();
+  const env = {
+    device,
+    probes: loadProbes(device),
+    raw: (f) => device.context.call(f),
+    newPool: (o) => new MemoryPool(device, o),
+  };
+  const { open, destroy } = foreignStreams(env);
+  assertOrderedAfterRecycling(env, open, destroy);
+});
 
 contractOnce("wrapStream gives one Stream for each handle", ({ device }) => {
   const stream = device.createStream();

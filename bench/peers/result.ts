@@ -3,7 +3,7 @@ export interface Result {
   peer: string;
   trace: string;
   peakLive: number;
-  /** After the first pass, and after all eight. */
+  /** After the first pass, and after all 22. */
   peakReserved: number;
   finalReserved: number;
   firstPassMs: number;

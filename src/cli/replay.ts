@@ -12,7 +12,7 @@ import { openRecording } from "./open_recording.ts";
 
 const HELP = `Usage: replay FILE [FLAGS]
 
-Runs the allocations and frees of an RMM-format CSV log, plain or gzipped, through a pool: once cold, then seven more
+Runs the allocations and frees of an RMM-format CSV log, plain or gzipped, through a pool: once cold, then 21 more
 times. No kernels run. If the log runs out of memory, it says at which operation and why, and exits with 1.
 
   --backend NAME    ${DEVICE_BACKENDS.join(", ")} (default mempool)

@@ -13,8 +13,8 @@ export interface Device extends Disposable {
   /** Makes a stream that runs independently of the default stream. */
   createStream(): Stream;
   /**
-   * Adopts another library's `cudaStream_t`. Close the result before that library destroys the stream; closing leaves
-   * the stream itself alone. A handle that this device already knows gives the same `Stream` again.
+   * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
+   * pool again; closing never touches the stream. A handle that this device already knows gives the same `Stream` again.
    */
   wrapStream(pointer: Deno.PointerValue): Stream;
   /** Loads PTX (as text or bytes), a cubin or a fatbin. */

@@ -79,20 +79,21 @@ export class Context {
     this.ignoringFault(() => this.call(action));
   }
 
-  /** Waits for every stream of this device. Unlike a device-wide wait, it cannot break a Worker's capture. */
+  /** Waits for every stream of this device. Stream by stream, since a device-wide wait breaks a Worker's capture. */
   drain(): void {
-    for (const timeline of this.timelines) timeline.wait(timeline.mark());
+    for (const timeline of this.timelines) timeline.wait(timeline.partingMark());
   }
 
   notify(): void {
     for (const resource of this.resources) resource.deviceChanged?.();
   }
 
-  /** Records an event, on loan until `recycle`. */
-  record(stream: Handle): Handle {
+  /** Records an event, on loan until `recycle`. With no stream, it covers all work on the GPU. */
+  record(stream?: Handle): Handle {
     return this.call((driver) => {
       if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
-      driver.recordEvent(this.#spareEvents.at(-1)!, stream);
+      if (stream === undefined) driver.recordAll(this.#spareEvents.at(-1)!);
+      else driver.recordEvent(this.#spareEvents.at(-1)!, stream);
       return this.#spareEvents.pop()!;
     });
   }

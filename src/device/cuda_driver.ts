@@ -210,6 +210,11 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaEventRecord", this.#rt.cudaEventRecord(event, stream));
   }
 
+  recordAll(event: Handle): void {
+    if (this.#cu.cuCtxRecordEvent === null) this.synchronize();
+    else this.#checkCu("cuCtxRecordEvent", this.#cu.cuCtxRecordEvent(this.currentContext(), event));
+  }
+
   eventDone(event: Handle): boolean {
     return this.#ready("cudaEventQuery", this.#rt.cudaEventQuery(event));
   }

@@ -60,7 +60,7 @@ export interface Driver {
   createStream(): Handle;
   destroyStream(stream: Handle): void;
   describeStream(stream: Handle): { context: Handle; blocking: boolean };
-  /** A number that no other stream ever has; undefined if the driver is too old or the stream is gone. */
+  /** A number that no other stream ever has; undefined if the driver is too old. */
   streamId(stream: Handle): bigint | undefined;
   streamIdle(stream: Handle): boolean;
   syncStream(stream: Handle): void;
@@ -68,6 +68,8 @@ export interface Driver {
   createEvent(): Handle;
   destroyEvent(event: Handle): void;
   recordEvent(event: Handle, stream: Handle): void;
+  /** Records the end of all work on the GPU, or on an older driver waits for it. Breaks any capture under way. */
+  recordAll(event: Handle): void;
   eventDone(event: Handle): boolean;
   syncEvent(event: Handle): void;
 

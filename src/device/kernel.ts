@@ -30,39 +30,46 @@ const LAUNCH_OPTIONS = ["grid", "block", "sharedMemory", "stream"];
 const MAX_THREADS = 1024;
 const shape = new Uint32Array(7);
 
-/** Checks an argument and writes it to its slot. */
-type Writer = (value: unknown, stream: GpuStream) => void;
+interface Parameter {
+  readonly type: ParameterType;
+  readonly what: string;
+  /** The range of an integer given as a number. */
+  readonly least: number;
+  readonly most: number;
+}
 
-function writerFor(type: ParameterType, slots: DataView, at: number, what: string): Writer {
-  function write64(value: number): void {
-    slots.setInt32(at, value | 0, true);
-    slots.setInt32(at + 4, Math.floor(value / 2 ** 32), true);
-  }
-  if (type === "buffer") {
-    return (value, stream) => {
-      if (value !== null && (value as Partial<Operand> | undefined)?.[USE_ON] === undefined) {
-        throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}`);
-      }
-      write64(value === null ? 0 : (value as Operand)[USE_ON](stream));
-    };
-  }
-  if (type === "f32" || type === "f64") {
-    return (value) => {
-      if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
-      if (type === "f32") slots.setFloat32(at, value, true);
-      else slots.setFloat64(at, value, true);
-    };
-  }
+function describe(type: ParameterType, what: string): Parameter {
   const signed = type[0] === "i", bits = 8 * PARAMETER_BYTES[type];
   const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
-  const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
-  return (value) => {
-    if (typeof value !== "bigint" || bits < 64) return write64(checkInteger(what, value, least, most));
-    if ((signed ? BigInt.asIntN : BigInt.asUintN)(64, value) !== value) {
+  return { type, what, least: signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0, most };
+}
+
+/** Checks an argument and writes it to its slot. */
+function write(slots: DataView, at: number, parameter: Parameter, value: unknown, stream: GpuStream): void {
+  const { type, what } = parameter;
+  let whole = 0;
+  if (type === "buffer") {
+    if ((value as Partial<Operand> | undefined)?.[USE_ON] !== undefined) whole = (value as Operand)[USE_ON](stream);
+    else if (value !== null) throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}`);
+  } else if (type === "f32" || type === "f64") {
+    if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
+    return type === "f32" ? slots.setFloat32(at, value, true) : slots.setFloat64(at, value, true);
+  } else if (typeof value === "bigint" && (type === "i64" || type === "u64")) {
+    if ((type === "i64" ? BigInt.asIntN : BigInt.asUintN)(64, value) !== value) {
       throw new RangeError(`${what} must fit in ${type}, but is ${value}`);
     }
-    slots.setBigUint64(at, value, true);
-  };
+    return slots.setBigUint64(at, value, true);
+  } else whole = checkInteger(what, value, parameter.least, parameter.most);
+  slots.setInt32(at, whole | 0, true);
+  slots.setInt32(at + 4, Math.floor(whole / 2 ** 32), true);
+}
+
+/** `checkOptions` sees every kind of object, and is too slow for a launch that has nothing wrong with it. */
+function plainOptions(options: LaunchOptions): boolean {
+  for (const key in options) {
+    if (key !== "grid" && key !== "block" && key !== "stream" && key !== "sharedMemory") return false;
+  }
+  return options?.grid !== undefined;
 }
 
 function setDimensions(what: string, value: unknown, at: number, mostX: number, mostYZ: number): void {
@@ -80,7 +87,7 @@ export class GpuKernel implements Kernel {
   readonly #module: GpuModule;
   readonly #name: string;
   readonly #kernel: DriverKernel;
-  readonly #writers: Writer[];
+  readonly #parameters: Parameter[];
 
   constructor(module: GpuModule, name: string, parameters: readonly ParameterType[], kernel: DriverKernel) {
     const sizes = parameters.map((type) => PARAMETER_BYTES[type]);
@@ -93,16 +100,14 @@ export class GpuKernel implements Kernel {
     this.#module = module;
     this.#name = name;
     this.#kernel = kernel;
-    this.#writers = parameters.map((type, i) =>
-      writerFor(type, kernel.slots, i * SLOT_BYTES, `Argument ${i + 1} of kernel "${name}"`)
-    );
+    this.#parameters = parameters.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
   }
 
   launch(options: LaunchOptions, ...args: unknown[]): void {
-    const writers = this.#writers, streams = this.#module.streams;
-    checkOptions("launch()", options, LAUNCH_OPTIONS);
-    if (args.length !== writers.length) {
-      throw new TypeError(`Kernel "${this.#name}" takes ${writers.length} arguments, not ${args.length}`);
+    const parameters = this.#parameters, kernel = this.#kernel, streams = this.#module.streams;
+    if (!plainOptions(options)) checkOptions("launch()", options, LAUNCH_OPTIONS);
+    if (args.length !== parameters.length) {
+      throw new TypeError(`Kernel "${this.#name}" takes ${parameters.length} arguments, not ${args.length}`);
     }
     const stream = options.stream === undefined ? streams.default : streams.check(options.stream);
     this.#module.useOn(stream);
@@ -110,7 +115,7 @@ export class GpuKernel implements Kernel {
     setDimensions("block", options.block, 3, MAX_THREADS, MAX_THREADS);
     checkInteger("The number of threads in a block", shape[3] * shape[4] * shape[5], 1, MAX_THREADS);
     shape[6] = checkInteger("sharedMemory", options.sharedMemory ?? 0, 0, 2 ** 31 - 1);
-    for (let i = 0; i < writers.length; i++) writers[i](args[i], stream);
-    streams.context.call(() => this.#kernel.launch(shape, stream.handle));
+    for (let i = 0; i < parameters.length; i++) write(kernel.slots, i * SLOT_BYTES, parameters[i], args[i], stream);
+    streams.context.call(() => kernel.launch(shape, stream.handle));
   }
 }

@@ -37,7 +37,7 @@ export class GpuStream implements Stream {
     this.handle = handle;
     this.slot = slot;
     this.foreign = foreign;
-    this.timeline = new Timeline(table.context, handle, foreign?.id === undefined ? undefined : () => this.verify());
+    this.timeline = new Timeline(table.context, handle, foreign && (() => this.verify()));
   }
 
   checkOpen(): void {
@@ -109,7 +109,7 @@ export class GpuStream implements Stream {
     return GpuGraph.capture(this, fn);
   }
 
-  /** Notices that a wrapped stream's owner has destroyed it. Only a device-wide wait can then cover its work. */
+  /** Notices that a wrapped stream's handle now names a new stream. Only a device-wide wait can then cover its work. */
   verify(): void {
     const id = this.foreign?.id;
     if (id === undefined || this.graph !== undefined) return;

@@ -34,7 +34,7 @@ export class Timeline {
   /** Unless "open", the stream must not be touched, and the last ticket covers all its work. */
   #state: "open" | "frozen" | "ended" = "open";
 
-  /** `verify` runs before the stream is touched, and may `abandon` the timeline. */
+  /** Another library's stream has a `verify`, which runs before the stream is touched and may `abandon` the timeline. */
   constructor(context: Context, stream: Handle, verify?: () => void) {
     this.#context = context;
     this.#stream = stream;
@@ -56,6 +56,16 @@ export class Timeline {
     if (!this.#touchable()) return this.#issued;
     while (this.#events.size > BACKLOG && this.reached(this.#finished + 1));
     this.#events.set(this.#issued + 1, this.#context.record(this.#stream));
+    return ++this.#issued;
+  }
+
+  /**
+   * A mark for closing. Teardown often runs after another library has destroyed its stream, and CUDA crashes on a dead
+   * handle, so such a stream is marked through the whole GPU instead.
+   */
+  partingMark(): number {
+    if (this.#verify === undefined || this.#state !== "open" || this.#context.capture !== undefined) return this.mark();
+    this.#events.set(this.#issued + 1, this.#context.record());
     return ++this.#issued;
   }
 
@@ -137,7 +147,7 @@ export class Timeline {
 
   /** Takes the last ticket, before the stream goes. */
   end(): void {
-    this.#context.ignoringFault(() => this.freeze());
+    this.#context.ignoringFault(() => this.#verify === undefined ? this.freeze() : this.partingMark());
     this.#state = "ended";
     this.#retire(this.#finished);
   }

@@ -44,6 +44,9 @@ export class Block {
   /** Its neighbours in a bin or a quick list. */
   previous: Block | null = null;
   next: Block | null = null;
+  /** For the owner of a taken block: when it was handed out, and how many of its bytes were not asked for. */
+  born = 0;
+  padding = 0;
   declare region: Region;
 
   constructor(region: Region) {

@@ -12,18 +12,15 @@ import { Users } from "./users.ts";
 export class Allocation implements Operand {
   readonly #lane: Lane;
   readonly #bytes: number;
-  /** Its stream's clock when it was allocated. */
-  readonly #born: number;
   /** Null for an empty buffer, and once freed. */
   #block: Block | null;
   #freed: boolean;
   #users: Users | null = null;
   #pointer: Deno.PointerValue = null;
 
-  constructor(lane: Lane, block: Block | null, bytes: number, born = lane.stream.clock) {
+  constructor(lane: Lane, block: Block | null, bytes: number) {
     this.#lane = lane;
     this.#bytes = bytes;
-    this.#born = born;
     this.#block = block;
     this.#freed = block === null && bytes > 0;
   }
@@ -115,7 +112,7 @@ export class Allocation implements Operand {
     }
     if (this.#block === null) return 0;
     const known = stream.graph === undefined && this.#users?.streams.includes(stream);
-    if (!this.onHost && !known) stream.catchUp(own, this.#born);
+    if (!this.onHost && !known) stream.catchUp(own, this.#block.born);
     if (stream.graph !== undefined) this.#holdFor(stream.graph);
     else if (stream !== own || this.onHost) this.ensureUsers().addStream(stream);
     if (stream !== own) this.#users!.scratchOf = undefined;

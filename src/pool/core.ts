@@ -114,13 +114,16 @@ export class PoolCore implements Resource {
   /** A live block for a checked request (null for an empty one), or undefined. Never blocks. */
   tryTake(lane: Lane, bytes: number): Block | null | undefined {
     const units = unitsFor(bytes);
-    let block: Block | null = null;
-    if (units > 0) {
-      if (lane.stream.graph !== undefined) block = this.heap.take(this.graphs.scratch(lane)[sizeClassOf(bytes)], units);
-      if (block === null && (this.usage.units + units) * UNIT <= this.#capacity) block = place(lane, bytes);
-      if (block === null) return undefined;
+    if (units === 0) {
+      this.usage.add(0, 0);
+      return null;
     }
-    this.usage.add(bytes, units);
+    let block = lane.stream.graph === undefined
+      ? null
+      : this.heap.take(this.graphs.scratch(lane)[sizeClassOf(bytes)], units);
+    if (block === null && (this.usage.units + units) * UNIT <= this.#capacity) block = place(lane, bytes);
+    if (block === null) return undefined;
+    lane.hand(block, bytes, units);
     return block;
   }
 
@@ -186,7 +189,9 @@ export class PoolCore implements Resource {
     this.waiters.rejectAll(new TypeError("The pool was closed while allocateAsync() was waiting"));
     this.graphs.revokeAll();
     context.ignoringFault(() => context.drain());
-    for (const { context, timeline } of this.visitors) context.ignoringFault(() => timeline.wait(timeline.mark()));
+    for (const { context, timeline } of this.visitors) {
+      context.ignoringFault(() => timeline.wait(timeline.partingMark()));
+    }
     for (const step of this.onClose) step();
     this.cache.pending.clear();
     this.usage.clear();

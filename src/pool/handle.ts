@@ -15,23 +15,22 @@ import type { HostData } from "./ranges.ts";
 export class BufferHandle implements DeviceBuffer, Operand {
   readonly #lane: Lane;
   readonly #bytes: number;
-  readonly #born: number;
-  /** Null once freed, and also once `#full` has taken over, so that one comparison guards each fast path. */
+  /** Null once freed, and also once a `GpuBuffer` has taken over, so that one comparison guards each fast path. */
   #block: Block | null;
-  #pointer: Deno.PointerValue = null;
-  #full: GpuBuffer | null = null;
+  /** That `GpuBuffer`, or until then the cached pointer. */
+  #extra: GpuBuffer | Deno.PointerValue = null;
 
   constructor(lane: Lane, block: Block, bytes: number) {
     this.#lane = lane;
     this.#bytes = bytes;
-    this.#born = lane.stream.clock;
     this.#block = block;
   }
 
   [FULL](): GpuBuffer {
-    this.#full ??= new GpuBuffer(this.#lane, this.#block, this.#bytes, this.#born);
+    if (this.#extra instanceof GpuBuffer) return this.#extra;
+    this.#extra = new GpuBuffer(this.#lane, this.#block, this.#bytes);
     this.#block = null;
-    return this.#full;
+    return this.#extra;
   }
 
   get byteLength(): number {
@@ -47,8 +46,8 @@ export class BufferHandle implements DeviceBuffer, Operand {
   }
 
   get pointer(): Deno.PointerValue {
-    const address = this.address;
-    return this.#pointer ??= Deno.UnsafePointer.create(BigInt(address));
+    if (this.#block === null || !this.#lane.plain) return this[FULL]().pointer;
+    return (this.#extra ??= Deno.UnsafePointer.create(BigInt(this.#block.address))) as Deno.PointerValue;
   }
 
   free(): void {
@@ -60,7 +59,7 @@ export class BufferHandle implements DeviceBuffer, Operand {
 
   [Symbol.dispose](): void {
     if (this.#block !== null) this.free();
-    else this.#full?.[Symbol.dispose]();
+    else if (this.#extra instanceof GpuBuffer) this.#extra[Symbol.dispose]();
   }
 
   [USE_ON](stream: GpuStream): number {

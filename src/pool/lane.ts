@@ -1,6 +1,6 @@
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import type { Block } from "../heap/block.ts";
+import { type Block, UNIT } from "../heap/block.ts";
 import type { Heap } from "../heap/heap.ts";
 import { smaller } from "../heap/bulk.ts";
 import type { FreeList } from "../heap/free_list.ts";
@@ -15,14 +15,15 @@ import { SMALL_BYTES, type Usage } from "./usage.ts";
  */
 export class Lane {
   readonly core: PoolCore;
-  readonly stream: GpuStream;
-  readonly heap: Heap;
+  // Declared, since a field that is first undefined costs V8 a type check at every read.
+  declare readonly stream: GpuStream;
+  declare readonly heap: Heap;
+  declare recent: Shelf;
   /** False whenever anything needs a closer look than the fast paths take: a capture, a waiter, a closed pool. */
   plain = false;
-  recent: Shelf;
-  readonly #usage: Usage;
+  declare private readonly usage: Usage;
   readonly #quick = new QuickList();
-  readonly #idle: Shelf;
+  declare private readonly idle: Shelf;
   #fenced: Shelf;
   #ticket = 0;
 
@@ -31,8 +32,8 @@ export class Lane {
     this.core = core;
     this.stream = stream;
     this.heap = core.heap;
-    this.#usage = core.usage;
-    this.#idle = idle;
+    this.usage = core.usage;
+    this.idle = idle;
     this.recent = ordered ? new Shelf() : idle;
     this.#fenced = ordered ? new Shelf() : idle;
   }
@@ -41,10 +42,17 @@ export class Lane {
   take(bytes: number): Block | null {
     const units = (bytes - 1 >> 8) + 1;
     const block = bytes < SMALL_BYTES
-      ? this.#quick.pop(units) ?? this.#search(this.recent.small, this.#idle.small, units)
-      : this.#search(this.recent.large, this.#idle.large, units);
-    if (block !== null) this.#usage.add(bytes, units);
+      ? this.#quick.pop(units) ?? this.#search(this.recent.small, this.idle.small, units)
+      : this.#search(this.recent.large, this.idle.large, units);
+    if (block !== null) this.hand(block, bytes, units);
     return block;
+  }
+
+  /** Counts a taken block as a live buffer's. */
+  hand(block: Block, bytes: number, units: number): void {
+    block.born = this.stream.clock;
+    block.padding = -bytes & UNIT - 1;
+    this.usage.add(bytes, units);
   }
 
   #search(own: FreeList, idle: FreeList, units: number): Block | null {
@@ -57,7 +65,7 @@ export class Lane {
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block, bytes: number): void {
     const { units } = block;
-    this.#usage.remove(bytes, units);
+    this.usage.remove(bytes, units);
     if (bytes >= SMALL_BYTES) this.heap.put(this.recent.large, block);
     else if (this.#quick.push(block, units)) this.flush();
   }
@@ -69,12 +77,12 @@ export class Lane {
 
   /** Whether its free blocks are still tied to its stream. */
   get ordered(): boolean {
-    return this.recent !== this.#idle;
+    return this.recent !== this.idle;
   }
 
   /** The shelves that this stream may take from. */
   get shelves(): Shelf[] {
-    return this.ordered ? [this.recent, this.#fenced, this.#idle] : [this.#idle];
+    return this.ordered ? [this.recent, this.#fenced, this.idle] : [this.idle];
   }
 
   /** The shelves that only this stream may take from. */
@@ -93,10 +101,10 @@ export class Lane {
   }
 
   #shareAll(): void {
-    for (const shelf of this.ownShelves) shelf.moveTo(this.heap, this.#idle);
+    for (const shelf of this.ownShelves) shelf.moveTo(this.heap, this.idle);
     if (!this.stream.closed) return;
     // Nothing more can run on it, so its remaining buffers are idle the moment they are freed.
-    this.recent = this.#fenced = this.#idle;
+    this.recent = this.#fenced = this.idle;
   }
 
   /** Puts all its free blocks behind one event. */
@@ -112,7 +120,7 @@ export class Lane {
   /** Shares the fenced blocks if their event has passed. */
   collect(): void {
     if (this.ordered && !this.#fenced.empty && this.stream.timeline.reached(this.#ticket)) {
-      this.#fenced.moveTo(this.heap, this.#idle);
+      this.#fenced.moveTo(this.heap, this.idle);
     }
   }
 }

@@ -139,7 +139,7 @@ export class SimulatedDriver implements Driver {
   }
 
   streamId(stream: Handle): bigint | undefined {
-    return this.machine.streams.has(stream) ? this.machine.streams.get(stream).id : undefined;
+    return this.machine.streams.get(stream).id;
   }
 
   streamIdle(stream: Handle): boolean {
@@ -178,6 +178,13 @@ export class SimulatedDriver implements Driver {
     if (!queue.capture) this.machine.push(queue, { instant: true });
     event.at = queue.capture?.point(queue) ?? queue.end;
     event.patience = 4 + queue.gpu.random(8);
+  }
+
+  recordAll(handle: Handle): void {
+    const event = this.#event(handle), all = new Queue(event.gpu);
+    all.push({ after: this.machine.everything("Recording the whole context"), instant: true });
+    event.at = all.end;
+    event.patience = 4 + event.gpu.random(8);
   }
 
   #points(event: Handle): Point[] {

@@ -25,10 +25,6 @@ export class Handles<T> {
     return handle;
   }
 
-  has(handle: Handle): boolean {
-    return this.#objects.has(handle);
-  }
-
   get(handle: Handle): T {
     const object = this.#objects.get(handle);
     if (object !== undefined) return object;
@@ -110,12 +106,16 @@ export class Machine {
     gpu.checkHealthy();
   }
 
-  /** Waits for the whole of the current GPU. */
-  synchronize(what: string): void {
+  /** The end of all work on the current GPU, which no capture allows asking for. */
+  everything(what: string): Point[] {
     const gpu = this.gpu();
     if (gpu.captures > 0) {
       throw new CudaError(C.cudaErrorStreamCaptureUnsupported, `${what} is not permitted during a capture`);
     }
-    this.waitFor([...gpu.busy].map((queue) => queue.end));
+    return [...gpu.busy].map((queue) => queue.end);
+  }
+
+  synchronize(what: string): void {
+    this.waitFor(this.everything(what));
   }
 }

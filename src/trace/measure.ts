@@ -5,7 +5,7 @@ import { MemoryPool } from "../pool/pool.ts";
 import { median } from "../timing.ts";
 import type { Replay, Shortfall } from "./replay.ts";
 
-const WARM_PASSES = 7;
+const WARM_PASSES = 21;
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;
 
@@ -19,7 +19,7 @@ export interface Measurement {
   readonly shortfall?: Shortfall & { readonly pass: number };
 }
 
-/** Times a first pass on a new pool, then the median of seven more. */
+/** Times a first pass on a new pool, then the median of 21 more. */
 export function measure(device: Device, pool: MemoryPool, replay: Replay): Measurement {
   const times: number[] = [];
   let cold: PoolStats | undefined;

@@ -27,7 +27,7 @@ export class Replay implements Disposable {
   readonly #streamIds: Uint16Array;
   readonly #positions: Int32Array;
   readonly #streams: Stream[];
-  readonly #buffers: (DeviceBuffer | undefined)[];
+  readonly #mostLive: number;
   #next = 0;
 
   constructor(device: Device, recording: Recording) {
@@ -51,28 +51,31 @@ export class Replay implements Disposable {
     streamOf.forEach((id, leftOver) => id >= 0 && (this.#slots[count++] = leftOver));
     this.operations = count;
     this.peakRequestedBytes = peak;
-    this.#buffers = Array.from({ length: recording.slots });
+    this.#mostLive = recording.slots;
     this.#streams = recording.streams.map(() => device.createStream());
   }
 
   /** Runs every operation once. Whatever happens, no buffer stays live. */
   pass(pool: MemoryPool): Shortfall | undefined {
+    // A new array each time: storing into an old one costs the garbage collector more than a cache hit costs the pool.
+    const buffers = new Array<DeviceBuffer | undefined>(this.#mostLive).fill(undefined);
     try {
       // In pieces, so that V8 compiles the loop as a whole function rather than replacing it while it runs.
-      for (this.#next = 0; this.#next < this.operations;) this.#run(pool, Math.min(this.operations, this.#next + 256));
+      for (this.#next = 0; this.#next < this.operations;) {
+        this.#run(pool, buffers, Math.min(this.operations, this.#next + 256));
+      }
     } catch (error) {
-      for (const buffer of this.#buffers) buffer?.[Symbol.dispose]();
+      for (const buffer of buffers) buffer?.[Symbol.dispose]();
       if (!(error instanceof OutOfMemoryError)) throw error;
       return { operation: this.#next + 1, position: this.#positions[this.#next], error };
     }
   }
 
-  #run(pool: MemoryPool, end: number): void {
+  #run(pool: MemoryPool, buffers: (DeviceBuffer | undefined)[], end: number): void {
     const sizes = this.#sizes,
       slots = this.#slots,
       ids = this.#streamIds,
-      streams = this.#streams,
-      buffers = this.#buffers;
+      streams = this.#streams;
     for (let i = this.#next; i < end; this.#next = ++i) {
       const size = sizes[i];
       if (size >= 0) buffers[slots[i]] = pool.allocate(size, streams[ids[i]]);
