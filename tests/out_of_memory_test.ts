@@ -76,7 +76,7 @@ contract("Holes between live buffers are called fragmentation", ({ newPool }) =>
   Array.from({ length: 16 }, () => pool.allocate(4 * MiB)).forEach((buffer, i) => i % 2 && buffer.free());
   const error = failure(() => pool.allocate(8 * MiB));
   assert.deepEqual([error.reason, error.largestFreeBlock], ["fragmentation", 4 * MiB]);
-  assert.match(error.message, /fragmentation: 32.00 MiB is free/);
+  assert.match(error.message, /fragmentation: 32.00 MiB is free.*backend: "expandable"/);
 }, SEGMENTED);
 
 contract("A full GPU is blamed on live data or on its other user, and CUDA's last error is clear", (env) => {

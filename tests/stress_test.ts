@@ -47,14 +47,28 @@ function stress(device, options, allocations, largest) {
   return { corrupt: wrong !== 0, stats: pool.stats() };
 }
 
+/** For `expandable`, about the peak of live bytes, so that pages move all the time. */
+const tight = (backend) => (backend === "expandable" ? 40 : 48) * MiB;
 const SCALE = Number(Deno.env.get("GPUPOOL_TEST_ALLOCATIONS") ?? 1_000_000);
 
 for (const backend of DEVICE_BACKENDS) {
   const allocations = backend === "mempool" ? SCALE : SCALE / 20;
   testUnless(NO_GPU, `${allocations} allocations on 6 streams leave no wrong byte [cuda, ${backend}]`, () => {
     using device = openDevice();
-    for (const limit of [undefined, 48 * MiB]) {
-      assert.equal(stress(device, { backend, limit }, allocations / 2, 4 * MiB).corrupt, false);
+    for (const limit of [undefined, true]) {
+      const { corrupt, stats } = stress(
+        device,
+        { backend, limit: limit && tight(backend) },
+        allocations / 2,
+        (backend === "expandable" ? 12 : 4) * MiB,
+      );
+      assert.equal(corrupt, false);
+      if (limit && backend === "expandable") {
+        assert.ok(stats.pageMoves > allocations / 1000, `${stats.pageMoves} moves`);
+      }
+      console.log(
+        `limit ${limit && tight(backend)}: ${stats.backendCalls} backend calls, ${stats.pageMoves ?? 0} page moves`,
+      );
     }
   });
 

@@ -37,9 +37,9 @@ function lastPass(passes: number, limit?: number): { ms: number; pageMoves?: num
   using pool = new MemoryPool(device, { backend, limit });
   let last;
   while (passes-- > 0) {
-    const start = performance.now();
+    const before = pool.stats().pageMoves ?? 0, start = performance.now();
     if (replay.pass(pool) !== undefined) break;
-    last = { ms: performance.now() - start };
+    last = { ms: performance.now() - start, pageMoves: (pool.stats().pageMoves ?? 0) - before };
   }
   return last;
 }

@@ -11,7 +11,7 @@ import { type Contender, nativePeers } from "./native.ts";
 import { NAMES, type Result } from "./result.ts";
 import { formatResults } from "./table.ts";
 
-const OURS = ["mempool"];
+const OURS = ["mempool", "expandable"];
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
 /** The one spelling that the C++ harness reads, so that every contender gets the same operations from any file. */

@@ -38,7 +38,7 @@ export class MempoolBackend implements Backend {
     });
   }
 
-  release(address: number, stream?: Handle): void {
+  release(address: number, _bytes: number, stream?: Handle): void {
     this.#context.call((driver) => driver.freeAsync(address, stream ?? (this.#ownStream ??= driver.createStream())));
   }
 

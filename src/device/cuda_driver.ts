@@ -1,7 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import type { Cuda } from "../../ffi/load.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
-import { poolProperties } from "../../ffi/structs.ts";
+import { pageProperties, poolProperties, readWriteAccess } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { ParameterType } from "./api.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
@@ -163,6 +163,49 @@ export class CudaDriver implements Driver {
 
   resetPoolPeak(pool: Handle): void {
     this.#setPool(pool, C.cudaMemPoolAttrReservedMemHigh, 0n);
+  }
+
+  pageGranularity(ordinal: number): number {
+    const status = this.#cu.cuMemGetAllocationGranularity(
+      out,
+      pageProperties(ordinal),
+      C.CU_MEM_ALLOC_GRANULARITY_MINIMUM,
+    );
+    this.#checkCu("cuMemGetAllocationGranularity", status);
+    return outNumber();
+  }
+
+  reserveRange(bytes: number): number {
+    this.#checkCu("cuMemAddressReserve", this.#cu.cuMemAddressReserve(out, BigInt(bytes), 0n, 0n, 0n));
+    return outNumber();
+  }
+
+  freeRange(address: number, bytes: number): void {
+    this.#checkCu("cuMemAddressFree", this.#cu.cuMemAddressFree(BigInt(address), BigInt(bytes)));
+  }
+
+  createPage(ordinal: number, bytes: number): Handle {
+    this.#checkCu("cuMemCreate", this.#cu.cuMemCreate(out, BigInt(bytes), pageProperties(ordinal), 0n));
+    return out64[0];
+  }
+
+  releasePage(page: Handle): void {
+    this.#checkCu("cuMemRelease", this.#cu.cuMemRelease(page));
+  }
+
+  mapPage(address: number, bytes: number, page: Handle): void {
+    this.#checkCu("cuMemMap", this.#cu.cuMemMap(BigInt(address), BigInt(bytes), 0n, page, 0n));
+  }
+
+  grantAccess(address: number, bytes: number, ordinal: number): void {
+    this.#checkCu(
+      "cuMemSetAccess",
+      this.#cu.cuMemSetAccess(BigInt(address), BigInt(bytes), readWriteAccess(ordinal), 1n),
+    );
+  }
+
+  unmapPage(address: number, bytes: number): void {
+    this.#checkCu("cuMemUnmap", this.#cu.cuMemUnmap(BigInt(address), BigInt(bytes)));
   }
 
   createStream(): Handle {

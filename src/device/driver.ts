@@ -56,6 +56,18 @@ export interface Driver {
   poolReserve(pool: Handle): DriverReserve | undefined;
   resetPoolPeak(pool: Handle): void;
 
+  /** What page sizes and mapped addresses must be multiples of. */
+  pageGranularity(ordinal: number): number;
+  reserveRange(bytes: number): number;
+  freeRange(address: number, bytes: number): void;
+  createPage(ordinal: number, bytes: number): Handle;
+  releasePage(page: Handle): void;
+  /** One page may be mapped at several addresses. None is usable before `grantAccess`. */
+  mapPage(address: number, bytes: number, page: Handle): void;
+  grantAccess(address: number, bytes: number, ordinal: number): void;
+  /** Does not wait for the work that uses the address. */
+  unmapPage(address: number, bytes: number): void;
+
   /** Makes a non-blocking stream. */
   createStream(): Handle;
   destroyStream(stream: Handle): void;

@@ -34,6 +34,8 @@ export interface PoolStats {
   allocations: number;
   /** How often the pool has asked its backend for memory or given some back. */
   backendCalls: number;
+  /** How often a free page was mapped at a new address to serve a request. Only for `expandable`. */
+  pageMoves?: number;
   /** Buffers under 1 MiB. */
   small: SizeClassStats;
   /** Buffers of 1 MiB and more. */

@@ -84,8 +84,8 @@ export interface PoolOptions {
 
 /** Options for a `MemoryPool`. */
 export interface MemoryPoolOptions extends PoolOptions {
-  /** Where memory comes from. Default "mempool". */
-  backend?: "mempool" | "malloc";
+  /** Where memory comes from. Default "mempool"; "expandable" moves free pages rather than fragmenting. */
+  backend?: "mempool" | "expandable" | "malloc";
 }
 
 /** Options for `allocateAsync`. */

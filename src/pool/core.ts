@@ -12,6 +12,7 @@ import { GraphMemory } from "./graph_memory.ts";
 import type { Lane } from "./lane.ts";
 import type { Settings } from "./settings.ts";
 import { outOfMemory, type OutOfMemoryError } from "./out_of_memory.ts";
+import { Pages } from "./pages/pages.ts";
 import { place } from "./placement.ts";
 import { Segments } from "./segments.ts";
 import { sizeClassOf } from "./shelf.ts";
@@ -53,16 +54,17 @@ export class PoolCore implements Resource {
     this.device = device;
     this.context = device.context;
     this.settings = settings;
-    this.#capacity = Math.min(settings.limit, host ? Infinity : device.memoryInfo().total);
-    this.reserve = new Reserve(settings.limit);
+    const total = host ? Infinity : device.memoryInfo().total;
     this.cache = new Cache(this, !host);
     this.slabs = new Slabs(this.heap, settings.limit);
     this.home = this.#addLane(device.defaultStream);
-    this.backend = openBackend(settings.backend, this.context);
-    this.supply = new Segments(this, this.backend);
+    const { pager, granularity } = this.backend = openBackend(settings.backend, this.context, settings.limit);
+    this.reserve = new Reserve(pager ? Math.floor(settings.limit / granularity) * granularity : settings.limit);
+    this.#capacity = Math.min(this.reserve.limit, total);
+    this.supply = pager ? new Pages(this, total) : new Segments(this, this.backend);
     this.context.resources.add(this);
     try {
-      const units = Math.min(unitsFor(settings.initialSize), Math.floor(settings.limit / UNIT));
+      const units = Math.min(unitsFor(settings.initialSize), Math.floor(this.reserve.limit / UNIT));
       if (units * UNIT > this.#capacity || !this.supply.preallocate(units)) {
         throw this.outOfMemory(settings.initialSize);
       }
@@ -174,6 +176,7 @@ export class PoolCore implements Resource {
       deviceTotalBytes: total,
       limit: reserve.limit,
       backend: this.settings.backend,
+      pageBytes: this.backend.pager && this.backend.granularity,
       simulated: this.device.simulated,
       capturing: this.context.capture !== undefined && !this.backend.releasesInCapture,
     });

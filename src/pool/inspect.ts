@@ -25,6 +25,7 @@ export function readStats(core: PoolCore): PoolStats {
     liveBuffers: usage.liveBuffers,
     allocations: usage.allocations,
     backendCalls: reserve.backendCalls,
+    ...core.supply.pageMoves !== undefined && { pageMoves: core.supply.pageMoves },
     ...usage.bySize(reserve.bytes, core.slabs.bytes),
     ...driver && { driver },
   };
@@ -39,7 +40,7 @@ export function resetPeaks(core: PoolCore): void {
 
 /** What `emptyCache()` would give back. */
 function releasableBytes({ heap, supply }: PoolCore): number {
-  const regions = [...heap.regions], isFree = (block: Block) => block.list !== null;
+  const regions = [...heap.regions], isFree = (block: Block) => block.list !== null && block.list !== supply.vacant;
   const emptySlabs = new Set(regions.filter(({ first }) => [...fromHere(first)].every(isFree)).map((r) => r.parent));
   let bytes = 0;
   for (const region of regions.filter(({ parent }) => parent === null)) {

@@ -1,4 +1,4 @@
-import { formatSize, GiB, MiB } from "../size.ts";
+import { formatSize, GiB, MiB, roundUp } from "../size.ts";
 
 /** A pool could not serve a request, even after waiting for pending frees and releasing idle memory. */
 export class OutOfMemoryError extends Error {
@@ -42,6 +42,8 @@ export interface Shortage extends Omit<OutOfMemoryError, keyof Error | "reason">
   /** What the GPU has lost to this pool, the driver's own slack included. */
   footprintBytes: number;
   backend: string;
+  /** For a backend that works in pages, their size. */
+  pageBytes: number | undefined;
   simulated: boolean;
   capturing: boolean;
 }
@@ -61,7 +63,8 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
     return ["live-data", `live data: ${what} more than the GPU has. ${USE_LESS}`];
   }
   if (need > s.limit) {
-    const raise = need > total ? "" : `Raise it to at least ${formatSize(need)} (${need} bytes), or use less: `;
+    const least = roundUp(need, s.pageBytes ?? 1);
+    const raise = need > total ? "" : `Raise it to at least ${formatSize(least)} (${least} bytes), or use less: `;
     return [
       "limit",
       `the limit, which live data and the request exceed. ${raise}${raise ? USE_LESS.replace("F", "f") : USE_LESS}`,
@@ -70,7 +73,13 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
   const reachable = host ? 0 : Math.max(0, s.deviceFreeBytes - (s.simulated ? 0 : DRIVER_SLACK));
   const trapped = free + s.footprintBytes - s.reservedBytes;
   if (s.reservedBytes + s.roundedBytes > s.limit && free > 0 || trapped > 0 && trapped + reachable >= s.roundedBytes) {
-    const advice = "Allocate long-lived buffers first, or give them a pool of their own.";
+    const advice = s.pageBytes !== undefined
+      ? `Every wholly free page of ${
+        formatSize(s.pageBytes)
+      } has been moved, so only more room or less live data helps.`
+      : host
+      ? "Allocate long-lived buffers first, or give them a pool of their own."
+      : 'Use backend: "expandable", which moves free pages to where they are needed.';
     return [
       "fragmentation",
       `fragmentation: ${formatSize(trapped)} is free, but in pieces between live buffers. ${advice}`,

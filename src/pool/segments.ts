@@ -97,7 +97,7 @@ export class Segments implements Supply {
 
   #release(segment: Region, stream?: Handle): void {
     const bytes = segment.units * UNIT;
-    this.#core.reserve.release(bytes, () => this.#backend.release(segment.base, stream));
+    this.#core.reserve.release(bytes, () => this.#backend.release(segment.base, bytes, stream));
     if (segment.initial) this.#initialBytes -= bytes;
     this.#core.heap.removeRegion(segment);
   }
@@ -119,7 +119,7 @@ export class Segments implements Supply {
       const { base, units, parent } = region, bytes = units * UNIT;
       if (parent !== null) continue;
       const keep = abandoned.some((address) => address >= base && address < base + bytes);
-      reserve.release(bytes, () => keep || context.ignoringFault(() => this.#backend.release(base)));
+      reserve.release(bytes, () => keep || context.ignoringFault(() => this.#backend.release(base, bytes)));
       heap.removeRegion(region);
     }
     this.#backend.close?.();

@@ -1,10 +1,14 @@
 import { C } from "../../ffi/constants.ts";
 import { hasCode } from "../../ffi/errors.ts";
 import type { Block, Region } from "../heap/block.ts";
+import type { FreeList } from "../heap/free_list.ts";
 import type { Lane } from "./lane.ts";
 
 /** Turns a backend's memory into large blocks and back. */
 export interface Supply {
+  /** Addresses with no memory behind them, if it has such. */
+  readonly vacant?: FreeList;
+  readonly pageMoves?: number;
   /** Puts `initialSize` on the idle shelf, if there is room. */
   preallocate(units: number): boolean;
   /** A new block, or null if the limit or the GPU has no room. */

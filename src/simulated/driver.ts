@@ -8,6 +8,7 @@ import { Capture, type CapturedPoint } from "./capture.ts";
 import type { Gpu } from "./gpu.ts";
 import { declaredKernels, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
+import { GRANULARITY, Pager } from "./pager.ts";
 import { passed, type Point, Queue } from "./queue.ts";
 
 interface SimulatedEvent {
@@ -22,6 +23,7 @@ export class SimulatedDriver implements Driver {
   readonly simulated = true;
   readonly machine = new Machine();
   readonly #allocator = new Allocator(this.machine);
+  readonly #pager = new Pager(this.machine);
   readonly #events = new Handles<SimulatedEvent>("event");
   readonly #modules = new Handles<{ kernels: ReturnType<typeof declaredKernels>; loaded: boolean }>("module");
   readonly #graphs = new Handles<Capture>("graph");
@@ -33,6 +35,7 @@ export class SimulatedDriver implements Driver {
       mappings: this.machine.space.size,
       streams: this.machine.streams.size,
       pools: this.#allocator.pools.size,
+      ...this.#pager.census(),
       events: this.#events.size,
       modules: this.#modules.size,
       graphs: this.#graphs.size,
@@ -119,6 +122,38 @@ export class SimulatedDriver implements Driver {
   }
 
   resetPoolPeak(_pool: Handle): void {}
+
+  pageGranularity(_ordinal: number): number {
+    return GRANULARITY;
+  }
+
+  reserveRange(bytes: number): number {
+    return this.#pager.reserveRange(bytes);
+  }
+
+  freeRange(address: number, bytes: number): void {
+    this.#pager.freeRange(address, bytes);
+  }
+
+  createPage(ordinal: number, bytes: number): Handle {
+    return this.#pager.createPage(ordinal, bytes);
+  }
+
+  releasePage(page: Handle): void {
+    this.#pager.releasePage(page);
+  }
+
+  mapPage(address: number, bytes: number, page: Handle): void {
+    this.#pager.map(address, bytes, page);
+  }
+
+  grantAccess(address: number, bytes: number, ordinal: number): void {
+    this.#pager.grantAccess(address, bytes, ordinal);
+  }
+
+  unmapPage(address: number, bytes: number): void {
+    this.#pager.unmap(address, bytes);
+  }
 
   /** `blocking` makes the kind that other libraries often have, which synchronizes with the NULL stream. */
   createStream(blocking = false): Handle {

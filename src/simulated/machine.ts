@@ -94,8 +94,8 @@ export class Machine {
   }
 
   /** Queues work, or captures it. */
-  submit(stream: Handle, run: () => void): void {
-    const queue = this.queue(stream);
+  submit(stream: Handle, work: () => void): void {
+    const queue = this.queue(stream), run = this.space.asOfNow(work);
     if (queue.capture) queue.capture.add(queue, run);
     else this.push(queue, { run });
   }

@@ -11,6 +11,10 @@ export interface Mapping {
   readonly ordinal: number | undefined;
   /** False until the stream reaches an asynchronous allocation, or access to a page is granted. */
   accessible: boolean;
+  /** The address space's clock when it was added. */
+  since?: number;
+  /** Whether other memory was mapped here before. */
+  readonly replaces?: boolean;
 }
 
 const SPACING = 2 * MiB;
@@ -22,13 +26,16 @@ export class AddressSpace {
   // As high as real addresses, and never handed out twice, so that a stale one faults.
   #next = 0x7f00_0000_0000;
 
+  #clock = 0;
+  #workQueuedAt = Infinity;
+
   get size(): number {
     return this.#mappings.length;
   }
 
   /** Fresh addresses, with a gap after them that catches overruns. */
-  reserve(bytes: number, alignment = SPACING): number {
-    const base = roundUp(this.#next, alignment);
+  reserve(bytes: number): number {
+    const base = roundUp(this.#next, SPACING);
     this.#next = base + roundUp(bytes, SPACING) + SPACING;
     return base;
   }
@@ -44,7 +51,21 @@ export class AddressSpace {
     return low;
   }
 
+  /** Makes work fault on an address that was unmapped and mapped again while the work was queued. */
+  asOfNow(work: () => void): () => void {
+    const queuedAt = this.#clock;
+    return () => {
+      this.#workQueuedAt = queuedAt;
+      try {
+        work();
+      } finally {
+        this.#workQueuedAt = Infinity;
+      }
+    };
+  }
+
   add(mapping: Mapping): void {
+    mapping.since = ++this.#clock;
     this.#mappings.splice(this.#index(mapping.base), 0, mapping);
   }
 
@@ -70,6 +91,12 @@ export class AddressSpace {
       if (!mapping?.accessible || (mapping.ordinal ?? ordinal) !== ordinal) {
         const message = `Illegal address: 0x${at.toString(16)} is not allocated on simulated GPU ${ordinal}`;
         throw new CudaError(C.cudaErrorIllegalAddress, message);
+      }
+      if (mapping.replaces && mapping.since! > this.#workQueuedAt) {
+        throw new CudaError(
+          C.cudaErrorIllegalAddress,
+          `Illegal address: 0x${at.toString(16)} was remapped under queued work`,
+        );
       }
       const length = Math.min(bytes - done, mapping.base + mapping.bytes - at);
       visit(mapping.store, at - mapping.base, done, length);

@@ -42,7 +42,9 @@ export function checkPools(device) {
   for (const core of coresOf(device)) {
     const { heap, cache, reserve, usage } = core, shelves = cache.shelves();
     const lists = shelves.flatMap((shelf) => [shelf.small, shelf.large]);
-    const blocks = checkHeap(heap, lists);
+    const blocks = checkHeap(heap, [...lists, core.supply.vacant ?? []].flat()).filter((b) =>
+      !b.list || lists.includes(b.list)
+    );
     const parents = [...heap.regions].flatMap((region) => region.parent ?? []);
     const free = lists.flatMap((list) => list.blocks()), pending = cache.pending.blocks();
     assert.ok([...parents, ...pending].every((block) => block.list === null));
@@ -52,10 +54,11 @@ export function checkPools(device) {
     }
     assert.equal(totalBytes(parents), core.slabs.bytes);
     assert.equal(totalBytes(pending), cache.pending.bytes);
-    assert.equal(totalBytes(blocks) - totalBytes(parents), reserve.bytes);
+    const placed = reserve.bytes - (core.supply.orphanedBytes ?? 0);
+    assert.equal(totalBytes(blocks) - totalBytes(parents), placed);
     assert.ok(reserve.peakBytes <= reserve.limit, "the limit holds");
     if (core.abandoned.length === 0) {
-      assert.equal(usage.units * UNIT + totalBytes([...pending, ...free]), reserve.bytes);
+      assert.equal(usage.units * UNIT + totalBytes([...pending, ...free]), placed);
     }
   }
 }

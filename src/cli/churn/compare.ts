@@ -35,10 +35,10 @@ export function compare(device: GpuDevice, options: ComparisonOptions): Comparis
     return { allocator: name, ...train(module, stream, allocator, { ...options, graph: false, onStep, ...overrides }) };
   }
 
-  function runPool(name: string, graph: boolean): Comparison["pool"] {
+  function runPool(name: string, graph: boolean, backend?: "expandable"): Comparison["pool"] {
     // As a user would size it: from an earlier run's peak, with room for rounding and for the small pool.
     const initialSize = options.preallocate ? roundUp(1.05 * runs[0].peakRequestedBytes + 4 * MiB, 2 * MiB) : 0;
-    using pool = new MemoryPool(device, { initialSize });
+    using pool = new MemoryPool(device, { initialSize, backend });
     runs.push(run(name, pooled(pool, stream), { graph }));
     return { run: runs.at(-1)!, stats: pool.stats(), summary: pool.summary() };
   }
@@ -51,5 +51,8 @@ export function compare(device: GpuDevice, options: ComparisonOptions): Comparis
   runs.push(run("cudaMalloc", rawMalloc(device, stream)));
   runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
   const eager = runPool("gpupool", false);
+  if (device.context.call((driver) => driver.supports(device.ordinal, "pages"))) {
+    runPool("gpupool, expandable", false, "expandable");
+  }
   return { runs, pool: options.graph ? runPool("gpupool, graph", true) : eager };
 }

@@ -1,0 +1,44 @@
+import { C } from "../../ffi/constants.ts";
+import { CudaError } from "../../ffi/errors.ts";
+import type { Context } from "../device/context.ts";
+import { MiB } from "../size.ts";
+import type { Backend } from "./backend.ts";
+
+/** Mapping costs the same for any size, and each live buffer may strand part of a page: see docs/backends.md. */
+const LARGEST_PAGE = 8 * MiB;
+const LEAST_PAGES = 1024;
+
+/** CUDA's virtual memory calls: address ranges, and physical pages that can be mapped anywhere in them. */
+export function expandableBackend(context: Context, limit: number): Backend {
+  const { ordinal } = context;
+  if (!context.call((driver) => driver.supports(ordinal, "pages"))) {
+    const message = `GPU ${ordinal} or its driver has no virtual memory management; use backend: "mempool" or "malloc"`;
+    throw new CudaError(C.cudaErrorNotSupported, message);
+  }
+  const room = Math.min(limit, context.call((driver) => driver.memoryInfo().free));
+  let bytes = context.call((driver) => driver.pageGranularity(ordinal));
+  while (bytes < LARGEST_PAGE && 2 * bytes * LEAST_PAGES <= room) bytes *= 2;
+
+  return {
+    granularity: bytes,
+    releasesInCapture: true,
+    streamOrdered: false,
+    acquire: (length) => context.call((driver) => driver.reserveRange(length)),
+    release: (address, length) => context.call((driver) => driver.freeRange(address, length)),
+    pager: {
+      create: () => context.call((driver) => driver.createPage(ordinal, bytes)),
+      destroy: (page) => context.call((driver) => driver.releasePage(page)),
+      map: (address, page) =>
+        context.call((driver) => {
+          driver.mapPage(address, bytes, page);
+          try {
+            driver.grantAccess(address, bytes, ordinal);
+          } catch (error) {
+            driver.unmapPage(address, bytes);
+            throw error;
+          }
+        }),
+      unmap: (address) => context.call((driver) => driver.unmapPage(address, bytes)),
+    },
+  };
+}

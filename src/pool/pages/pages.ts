@@ -1,0 +1,233 @@
+import { C } from "../../../ffi/constants.ts";
+import { hasCode } from "../../../ffi/errors.ts";
+import { type Block, MAX_UNITS, Region, UNIT } from "../../heap/block.ts";
+import { FreeList } from "../../heap/free_list.ts";
+import { GiB, roundUp } from "../../size.ts";
+import type { PoolCore } from "../core.ts";
+import type { Lane } from "../lane.ts";
+import type { Supply } from "../supply.ts";
+import { type Page, PageTable, type Slot } from "./page_table.ts";
+import { cutOut, vacate, wholeSlots } from "./reshape.ts";
+import { chooseWindow, findGaps, type Window } from "./window.ts";
+
+/** How many vacant blocks ordinary growth considers. Under pressure it considers all. */
+const SCAN = 64;
+/** Old mappings are kept until there are this many for each page; from then on they are replaced. */
+const MOST_MAPPINGS = 4;
+
+/** While the peak is rising, this many misses move pages rather than take the reserve past SLACK times the peak. */
+const PATIENCE = 32;
+const SLACK = 1.05;
+
+/** Permission to move a lane's free pages, once `allowance` bytes of new ones are spent. */
+interface Mover {
+  readonly lane: Lane;
+  readonly allowance: number;
+}
+
+function largeLists(lane: Lane): FreeList[] {
+  return lane.shelves.map((shelf) => shelf.large);
+}
+
+/**
+ * A supply of pages mapped into large address ranges. It grows by mapping new pages beside free blocks. When it cannot,
+ * it maps wholly free pages from elsewhere, and leaves their old mappings in place in case they are wanted there again.
+ */
+export class Pages implements Supply {
+  readonly vacant = new FreeList();
+  pageMoves = 0;
+  readonly #core: PoolCore;
+  readonly #table: PageTable;
+  readonly #rangeUnits: number;
+  #peak = { bytes: 0, at: 0, patience: 0 };
+  #searches = 0;
+  #initialBytes = 0;
+  /** Whether the GPU has refused a page, so that growth is better not tried before looking for free ones. */
+  #full = false;
+
+  constructor(core: PoolCore, deviceBytes: number) {
+    const { backend, reserve } = core, size = backend.granularity / UNIT;
+    this.#core = core;
+    this.#table = new PageTable(backend.pager!, backend.granularity, reserve);
+    const wanted = Math.max(GiB, Math.min(MOST_MAPPINGS * 2 * reserve.limit, 2 * deviceBytes)) / UNIT;
+    this.#rangeUnits = Math.floor(Math.min(wanted, MAX_UNITS) / size) * size;
+  }
+
+  get orphanedBytes(): number {
+    return this.#table.orphans.size * this.#table.pageUnits * UNIT;
+  }
+
+  preallocate(units: number): boolean {
+    const { heap, cache: { idle } } = this.#core;
+    for (let left = units; left > 0; left -= this.#rangeUnits) {
+      const block = this.#serve(Math.min(left, this.#rangeUnits), [idle.large]);
+      if (block === null) return false;
+      heap.put(idle.large, block);
+    }
+    this.#initialBytes = this.#core.reserve.bytes;
+    return true;
+  }
+
+  grow(lane: Lane, units: number): Block | null {
+    const { usage, reserve } = this.#core, highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
+    if (highWater > this.#peak.bytes) this.#peak = { bytes: highWater, at: usage.allocations, patience: PATIENCE };
+    const allowance = Math.max(0, highWater * SLACK - reserve.bytes);
+    // A hole that the program has outgrown would be waste for good. One that it still uses is grown again, later.
+    const rising = this.#peak.patience > 0 && usage.allocations < 2 * this.#peak.at;
+    if (rising && units * UNIT > allowance && allowance < reserve.room) {
+      this.#peak.patience--;
+      return this.#serve(units, largeLists(lane), { lane, allowance });
+    }
+    return this.#full ? null : this.#serve(units, largeLists(lane));
+  }
+
+  squeeze(lane: Lane, units: number): Block | null {
+    return this.#serve(units, largeLists(lane), { lane, allowance: Infinity });
+  }
+
+  /** The wholly free pages in some blocks. */
+  #pagesIn(blocks: readonly Block[]): Page[] {
+    const table = this.#table;
+    return blocks.flatMap((block) => table.slots(block.region).slice(...wholeSlots(block, table.pageUnits))).map((
+      slot,
+    ) => slot.page!);
+  }
+
+  /** Serves a request from `lists`' neighbourhood and new pages; with a `mover`, from its free pages anywhere too. */
+  #serve(units: number, lists: readonly FreeList[], mover?: Mover): Block | null {
+    const { reserve } = this.#core, table = this.#table, search = ++this.#searches;
+    const gaps = findGaps(this.vacant, lists, mover ? Infinity : SCAN);
+    const blocks = mover
+      ? lists.flatMap((list) => list.blocks())
+      : gaps.flatMap((gap) => freeBlocksOf(gap, this.vacant));
+    const free = this.#pagesIn(blocks.reverse()),
+      room = Math.floor(reserve.room / (table.pageUnits * UNIT));
+    for (const page of free) page.freeIn = search;
+    table.poll();
+    const crowded = table.mappings > MOST_MAPPINGS * table.pages.size;
+    const request = { units, supply: free.length + room, search, remap: crowded ? 0.9 : 2 };
+    let window = chooseWindow(table, gaps, request);
+    if (window === undefined) {
+      if (request.supply * table.pageUnits < units || (crowded && table.anyHeld)) return null;
+      const range = this.#addRange(units);
+      window = chooseWindow(table, [{ first: range.first, start: 0, end: range.units }], request)!;
+    }
+    return this.#fill(window, units, lists, mover && { ...mover, free }, search);
+  }
+
+  #addRange(units: number): Region {
+    const { heap, backend, reserve } = this.#core;
+    const length = Math.min(MAX_UNITS, Math.max(this.#rangeUnits, roundUp(units, this.#table.pageUnits)));
+    reserve.backendCalls++;
+    const range = new Region(backend.acquire(length * UNIT), length);
+    heap.put(this.vacant, heap.addRegion(range));
+    return range;
+  }
+
+  #fill(
+    window: Window,
+    units: number,
+    lists: readonly FreeList[],
+    moving: Mover & { free: Page[] } | undefined,
+    search: number,
+  ): Block | null {
+    const { heap, reserve } = this.#core, table = this.#table, size = table.pageUnits;
+    const ready = (slot: Slot) => slot.page?.freeIn === search && (moving !== undefined || slot.page.home === slot);
+    const kept = new Set(window.slots.filter(ready).map((slot) => slot.page));
+    const needy = window.slots.filter((slot) => !ready(slot)),
+      donors = moving?.free.filter((page) => !kept.has(page)) ?? [];
+    if (needy.some((slot) => slot.page !== undefined && slot.busy > 0)) return null;
+    if ((needy.length - donors.length) * size * UNIT > reserve.room) return null;
+
+    // First the driver calls, none of which the heap notices: a failure leaves at most some spare mappings.
+    const fresh: Page[] = [];
+    let fence;
+    try {
+      const allowed = Math.floor((moving?.allowance ?? Infinity) / (size * UNIT));
+      const wanted = Math.min(needy.length, Math.max(allowed, needy.length - donors.length));
+      for (let page; fresh.length < wanted && (page = table.create()) !== undefined;) fresh.push(page);
+      if (wanted > 0) this.#full = fresh.length < wanted && reserve.room >= size * UNIT;
+      if (fresh.length + donors.length < needy.length) return this.#discard(fresh);
+      needy.forEach((slot, i) => table.map(slot, i < fresh.length ? fresh[i] : donors[i - fresh.length]));
+      fence = moving?.lane.stream.timeline.fence();
+    } catch (error) {
+      this.#discard(fresh);
+      // A full GPU can also lack room for its page tables.
+      if (hasCode(error, C.cudaErrorMemoryAllocation)) return null;
+      throw error;
+    }
+    this.pageMoves += needy.length - fresh.length;
+
+    const left = window.slots.flatMap((slot) => slot.page!.home === slot ? [] : slot.page!.home ?? []);
+    for (const slot of window.slots) slot.page!.home = slot;
+    const { gap, offset } = window, start = Math.max(gap.start, Math.floor(offset / size) * size);
+    let block = cutOut(heap, gap.first, start, Math.min(gap.end, roundUp(offset + units, size)));
+    if (left.length > 0) {
+      table.hold(left, fence!);
+      this.#vacateLeft(lists);
+    }
+    if (offset > start) {
+      const before = block;
+      block = heap.split(before, offset - start);
+      heap.put(lists[0], before);
+    }
+    if (block.units > units) heap.put(lists[0], heap.split(block, units));
+    return block;
+  }
+
+  #discard(pages: readonly Page[]): null {
+    for (const page of pages) this.#core.context.ignoringFault(() => this.#table.destroy(page));
+    return null;
+  }
+
+  /** Makes the free blocks let go of the slots whose pages serve elsewhere now, or nowhere. */
+  #vacateLeft(lists: readonly FreeList[]): void {
+    const table = this.#table;
+    for (const block of lists.flatMap((list) => list.blocks()).filter(({ units }) => units >= table.pageUnits)) {
+      const slots = table.slots(block.region);
+      vacate(this.#core.heap, this.vacant, block, table.pageUnits, (i) => slots[i].page?.home !== slots[i]);
+    }
+  }
+
+  releaseIdle(keepInitial: boolean): void {
+    const { reserve, cache: { idle } } = this.#core, table = this.#table;
+    const pages = this.#pagesIn(idle.large.blocks());
+    if (!keepInitial) this.#initialBytes = 0;
+    pages.length = Math.min(pages.length, Math.max(0, reserve.bytes - this.#initialBytes) / (table.pageUnits * UNIT));
+    for (const page of pages) page.home = undefined;
+    this.#vacateLeft([idle.large]);
+    this.#full = false;
+    // A page whose release failed last time is still homeless, and goes now.
+    for (const page of table.pages) if (page.home === undefined) table.destroy(page);
+    for (const { region, fillsRegion } of this.vacant.blocks()) {
+      if (fillsRegion && table.extent(region) === 0) this.#removeRange(region);
+    }
+  }
+
+  #removeRange(range: Region): void {
+    const { heap, backend, context, reserve } = this.#core;
+    reserve.release(0, () => context.ignoringFault(() => backend.release(range.base, range.units * UNIT)));
+    heap.removeRegion(range);
+    this.#table.forget(range);
+  }
+
+  releasableBytes(range: Region, address: number, bytes: number): number {
+    const size = this.#table.pageUnits * UNIT, offset = address - range.base;
+    return Math.max(0, Math.floor((offset + bytes) / size) - Math.ceil(offset / size)) * size;
+  }
+
+  close(): void {
+    const { heap, reserve } = this.#core;
+    this.#discard([...this.#table.pages]);
+    reserve.bytes = 0;
+    for (const region of heap.regions) if (region.parent === null) this.#removeRange(region);
+  }
+}
+
+function freeBlocksOf({ first, end }: Window["gap"], vacant: FreeList): Block[] {
+  const blocks: Block[] = [];
+  for (let block: Block | null = first; block !== null && block.offset < end; block = block.right) {
+    if (block.list !== vacant) blocks.push(block);
+  }
+  return blocks;
+}

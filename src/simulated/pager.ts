@@ -1,0 +1,118 @@
+import { C } from "../../ffi/constants.ts";
+import { CudaError } from "../../ffi/errors.ts";
+import type { Handle } from "../device/driver.ts";
+import { MiB } from "../size.ts";
+import type { Gpu } from "./gpu.ts";
+import { Handles, type Machine } from "./machine.ts";
+import type { Mapping } from "./memory.ts";
+import { Store } from "./store.ts";
+
+export const GRANULARITY = 2 * MiB;
+
+interface Page {
+  readonly gpu: Gpu;
+  readonly bytes: number;
+  readonly store: Store;
+  /** Its handle and each of its mappings. The memory goes with the last of them. */
+  references: number;
+}
+
+function check(condition: unknown, complaint: string): asserts condition {
+  if (!condition) throw new CudaError(C.cudaErrorInvalidValue, complaint);
+}
+
+/** The simulated virtual memory calls. Like CUDA's, they wait for nothing. */
+export class Pager {
+  readonly #machine: Machine;
+  readonly #pages = new Handles<Page>("page");
+  /** `used` holds the addresses that have ever been mapped. */
+  readonly #ranges = new Map<number, { bytes: number; used: Set<number> }>();
+  readonly #mapped = new Map<number, { page: Page; mapping: Mapping }>();
+
+  constructor(machine: Machine) {
+    this.#machine = machine;
+  }
+
+  census(): Record<string, number> {
+    return { pages: this.#pages.size, ranges: this.#ranges.size };
+  }
+
+  #checkGranular(...values: number[]): void {
+    this.#machine.gpu();
+    check(
+      values.every((value) => value > 0 && value % GRANULARITY === 0),
+      `${values} are not multiples of the granularity`,
+    );
+  }
+
+  reserveRange(bytes: number): number {
+    this.#checkGranular(bytes);
+    const base = this.#machine.space.reserve(bytes);
+    this.#ranges.set(base, { bytes, used: new Set() });
+    return base;
+  }
+
+  freeRange(address: number, bytes: number): void {
+    this.#checkGranular(address, bytes);
+    check(this.#ranges.get(address)?.bytes === bytes, "A range is freed whole, as it was reserved");
+    check(this.#machine.space.find(address, bytes) === undefined, "The range still has pages mapped");
+    this.#ranges.delete(address);
+  }
+
+  createPage(ordinal: number, bytes: number): Handle {
+    const gpu = this.#machine.gpus[ordinal];
+    this.#checkGranular(bytes);
+    this.#machine.checkCurrent(gpu, "page");
+    gpu.charge(bytes);
+    return this.#pages.add({ gpu, bytes, store: new Store(), references: 1 });
+  }
+
+  #drop(page: Page): void {
+    if (--page.references === 0) page.gpu.used -= page.bytes;
+  }
+
+  releasePage(handle: Handle): void {
+    this.#machine.gpu();
+    this.#drop(this.#pages.remove(handle));
+  }
+
+  map(base: number, bytes: number, handle: Handle): void {
+    const page = this.#pages.get(handle), { space } = this.#machine;
+    const [, range] =
+      [...this.#ranges].find(([start, range]) => start <= base && base + bytes <= start + range.bytes) ?? [];
+    this.#checkGranular(base, bytes);
+    check(range !== undefined && bytes === page.bytes, "A whole page is mapped, inside a reserved range");
+    check(space.find(base, bytes) === undefined, "The address is mapped already");
+    const mapping = {
+      base,
+      bytes,
+      store: page.store,
+      ordinal: page.gpu.ordinal,
+      accessible: false,
+      replaces: range.used.has(base),
+    };
+    space.add(mapping);
+    range.used.add(base);
+    page.references++;
+    this.#mapped.set(base, { page, mapping });
+  }
+
+  #whole(address: number, bytes: number): { page: Page; mapping: Mapping } {
+    const found = this.#mapped.get(address);
+    this.#checkGranular(address, bytes);
+    check(found?.mapping.bytes === bytes, "The range is not exactly one mapping");
+    return found;
+  }
+
+  grantAccess(address: number, bytes: number, ordinal: number): void {
+    const { mapping } = this.#whole(address, bytes);
+    mapping.accessible = mapping.ordinal === ordinal;
+  }
+
+  unmap(address: number, bytes: number): void {
+    const { page, mapping } = this.#whole(address, bytes);
+    this.#machine.space.remove(mapping);
+    this.#mapped.delete(address);
+    this.#drop(page);
+  }
+}
