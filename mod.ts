@@ -17,10 +17,12 @@
 export { CudaError, CudaUnavailableError } from "./ffi/errors.ts";
 export type { Device, Event, Graph, Kernel, LaunchOptions, Module, ParameterType, Stream } from "./src/device/api.ts";
 export { deviceCount, openDevice } from "./src/device/open.ts";
+export type { Snapshot, SnapshotBlock, SnapshotEvent, SnapshotFrame, SnapshotSegment } from "./src/insight/snapshot.ts";
 export type { PoolStats, SizeClassStats } from "./src/insight/stats.ts";
 export type {
   AllocateAsyncOptions,
   CopyOptions,
+  DebugReport,
   DeviceBuffer,
   MemoryPoolOptions,
   PinnedBuffer,

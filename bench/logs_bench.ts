@@ -12,7 +12,7 @@ if (readable.length < LOGS.length) console.error("Leaving out the logs, which ne
 let current: { replay: Replay; pool: MemoryPool } | undefined;
 
 for (const path of readable) {
-  const replay = new Replay(device, readRecording(Deno.readFileSync(path)));
+  const replay = new Replay(device, await readRecording(Deno.readFileSync(path)));
   Deno.bench(group(`${logName(path)}, ${formatCount(replay.operations)} operations`), {
     ignore: device.memoryInfo().free < 1.3 * replay.peakRequestedBytes,
     warmup: 5,

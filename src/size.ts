@@ -26,8 +26,9 @@ export function parseSize(what: string, value: unknown, whole?: number): number 
   return bytes;
 }
 
+/** The report's page carries this function's source, so it uses nothing from outside itself. */
 export function formatSize(bytes: number): string {
-  if (bytes < KiB) return `${bytes} B`;
+  if (bytes < 1024) return `${bytes} B`;
   const power = Math.min(5, Math.floor(Math.log2(bytes) / 10));
   return `${(bytes / 1024 ** power).toFixed(2)} ${"KMGTP"[power - 1]}iB`;
 }

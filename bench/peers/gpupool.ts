@@ -7,7 +7,7 @@ import { Replay } from "../../src/trace/replay.ts";
 import type { Result } from "./result.ts";
 
 const [peer, trace, mode] = Deno.args, backend = peer as MemoryPoolOptions["backend"];
-const recording = readRecording(await new Response(Deno.stdin.readable).bytes());
+const recording = await readRecording(await new Response(Deno.stdin.readable).bytes());
 const { device } = chooseDevice("auto", { memory: "1TiB" });
 const replay = new Replay(device, recording), peakLive = replay.peakRequestedBytes;
 

@@ -4,7 +4,7 @@ import { parseArgs } from "node:util";
 import { chooseDevice, describeDevice } from "../../src/cli/choose_device.ts";
 import { openRecording } from "../../src/cli/open_recording.ts";
 import { Progress } from "../../src/cli/progress.ts";
-import { Action, type Recording } from "../../src/trace/recording.ts";
+import { Action, type Recording } from "../../src/insight/recording.ts";
 import { logName, LOGS } from "../logs.ts";
 import { drawChart } from "./chart.ts";
 import { type Contender, nativePeers } from "./native.ts";
@@ -58,7 +58,7 @@ const contenders = [...OURS.map((peer) => ({ peer, program: Deno.execPath() })),
 const results: Result[] = [];
 for (const path of positionals.length > 0 ? positionals : LOGS) {
   using progress = new Progress();
-  const trace = logName(path), log = plainLog(openRecording(path));
+  const trace = logName(path), log = plainLog(await openRecording(path));
   for (const contender of contenders) {
     progress.show(`${trace}: ${NAMES[contender.peer]}`);
     const result = await run(contender, trace, log);

@@ -28,5 +28,5 @@ export function chooseDevice(
 
 export function describeDevice({ device, simulatedBecause }: ChosenDevice): string {
   if (simulatedBecause === undefined) return `Device: ${device.name}`;
-  return `Device: SIMULATED on the CPU, so the times below say nothing about a GPU.\nWhy: ${simulatedBecause}`;
+  return `Device: SIMULATED on the CPU, so no time below says anything about a GPU.\nWhy: ${simulatedBecause}`;
 }

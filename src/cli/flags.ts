@@ -42,6 +42,10 @@ export class Flags {
     this.#values = parsed.values;
   }
 
+  get given(): string[] {
+    return Object.keys(this.#values);
+  }
+
   on(name: string): boolean {
     return this.#values[name] === true;
   }

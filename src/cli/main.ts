@@ -13,9 +13,11 @@ import { show } from "../check.ts";
 import { OutOfMemoryError } from "../pool/out_of_memory.ts";
 import { churn } from "./churn/command.ts";
 import { type Command, Failure, UsageError } from "./flags.ts";
+import { doctor } from "./doctor.ts";
 import { replay } from "./replay.ts";
+import { report } from "./report.ts";
 
-const COMMANDS: Record<string, Command> = { churn, replay };
+const COMMANDS: Record<string, Command> = { churn, replay, report, doctor };
 
 const HELP = `Usage: gpupool COMMAND [FLAGS]
 
@@ -40,4 +42,4 @@ async function main([name, ...args]: string[]): Promise<number> {
   }
 }
 
-if (import.meta.main) Deno.exitCode = await main(Deno.args);
+if (import.meta.main) Deno.exitCode = await main(Deno.args) || Deno.exitCode;

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { formatSize } from "../size.ts";
 import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
-import { type Recording, RecordingError } from "../trace/recording.ts";
+import { type Recording, RecordingError } from "../insight/recording.ts";
 import { Failure } from "./flags.ts";
 
 /** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
@@ -11,12 +11,12 @@ export function userPath(path: string): string {
   return typedIn === undefined ? path : resolve(typedIn, path);
 }
 
-export function openRecording(path: string): Recording {
+export async function openRecording(path: string, gpu?: number): Promise<Recording> {
   try {
     const { size, isDirectory } = Deno.statSync(userPath(path));
     if (isDirectory) throw new RecordingError("It is a folder");
     if (size > MAX_FILE_BYTES) throw new RecordingError(`It is larger than ${formatSize(MAX_FILE_BYTES)}`);
-    return readRecording(Deno.readFileSync(userPath(path)));
+    return await readRecording(Deno.readFileSync(userPath(path)), { gpu });
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) throw new Failure(`Cannot read ${path}: there is no such file`);
     if (!(error instanceof RecordingError) && !(error instanceof Error && "code" in error)) throw error;

@@ -1,10 +1,11 @@
 import { DEVICE_BACKENDS } from "../backends/open.ts";
+import { analyze } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize, parseSize } from "../size.ts";
 import { formatTime } from "../timing.ts";
 import { leastLimit, measure, type Measurement } from "../trace/measure.ts";
-import type { Recording } from "../trace/recording.ts";
+import type { Recording } from "../insight/recording.ts";
 import { Replay } from "../trace/replay.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "./choose_device.ts";
 import { type Command, Failure, Flags } from "./flags.ts";
@@ -12,13 +13,15 @@ import { openRecording } from "./open_recording.ts";
 
 const HELP = `Usage: replay FILE [FLAGS]
 
-Runs the allocations and frees of an RMM-format CSV log, plain or gzipped, through a pool: once cold, then 21 more
-times. No kernels run. If the log runs out of memory, it says at which operation and why, and exits with 1.
+Runs a recording's allocations and frees through a pool: once cold, then 21 more times. No kernels run. FILE is an
+RMM-format CSV log, a gpupool snapshot or a PyTorch .pickle snapshot, plain or gzipped. If it runs out of memory, this
+says at which operation and why, and exits with 1.
 
   --backend NAME    ${DEVICE_BACKENDS.join(", ")} (default mempool)
   --limit SIZE      the pool's limit, such as 8GiB or 80%
   --device DEVICE   auto (default), cuda or simulated
   --memory SIZE     the simulated device's capacity (default 1TiB)
+  --gpu N           which GPU of a snapshot that has several
   --fit             also search for the least limit under which the log completes
   --json            print one JSON object`;
 
@@ -32,9 +35,9 @@ interface Result extends Measurement {
   readonly fit?: number | null;
 }
 
-function run(args: string[]): void {
+async function run(args: string[]): Promise<void> {
   const flags = new Flags(args, {
-    values: ["backend", "limit", "device", "memory"],
+    values: ["backend", "limit", "device", "memory", "gpu"],
     switches: ["fit", "json"],
     positionals: ["FILE"],
   });
@@ -44,7 +47,7 @@ function run(args: string[]): void {
   });
   using device = chosen.device;
   const limit = flags.get("limit", (what, text) => parseSize(what, text, device.memoryInfo().total));
-  const recording = openRecording(file);
+  const recording = await openRecording(file, flags.integer("gpu", 0, 1023));
   using replay = new Replay(device, recording);
   if (replay.operations === 0) throw new Failure([`${file} holds no allocations.`, ...recording.notes].join(" "));
   using pool = new MemoryPool(device, { backend, limit });
@@ -54,6 +57,11 @@ function run(args: string[]): void {
   const result = { ...measurement, file, chosen, backend, recording, replay, fit };
   console.log(flags.on("json") ? toJson(result) : toText(result));
   if (result.shortfall !== undefined) throw new Failure(describeShortfall(result));
+}
+
+function failures(recording: Recording): string[] {
+  const { failure } = analyze(recording);
+  return failure === undefined ? [] : [`${failure.text} The failed request is not replayed.`];
 }
 
 function describeShortfall({ shortfall, replay, recording }: Result): string {
@@ -85,7 +93,7 @@ function toText({ file, chosen, backend, recording, replay, cold, firstPassMs, w
   ].filter((row) => Array.isArray(row));
   const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
-  return [describeDevice(chosen), title, ...recording.notes, "", formatTable(rows)].join("\n");
+  return [describeDevice(chosen), title, ...recording.notes, ...failures(recording), "", formatTable(rows)].join("\n");
 }
 
 function toJson({ chosen, backend, recording, replay, cold, firstPassMs, warm, shortfall, fit }: Result): string {
@@ -111,7 +119,7 @@ function toJson({ chosen, backend, recording, replay, cold, firstPassMs, warm, s
       requestedBytes: shortfall.error.requestedBytes,
       message: shortfall.error.message,
     },
-    notes: recording.notes,
+    notes: [...recording.notes, ...failures(recording)],
   });
 }
 

@@ -1,3 +1,4 @@
+import { show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
 import type { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/kernel.ts";
@@ -7,6 +8,7 @@ import type { Block } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
 import { Users } from "./users.ts";
+import { GUARD_BYTES } from "./watch/guards.ts";
 
 /** A buffer's identity and lifetime: which block it has, who uses it, and freeing it. */
 export class Allocation implements Operand {
@@ -15,6 +17,7 @@ export class Allocation implements Operand {
   /** Null for an empty buffer, and once freed. */
   #block: Block | null;
   #freed: boolean;
+  #label = "";
   #users: Users | null = null;
   #pointer: Deno.PointerValue = null;
 
@@ -33,6 +36,20 @@ export class Allocation implements Operand {
     return this.#lane.stream;
   }
 
+  get label(): string {
+    return this.#label;
+  }
+
+  set label(label: string) {
+    this.checkLive();
+    if (typeof label !== "string") throw new TypeError(`A label must be a string, not ${show(label)}`);
+    this.#label = label;
+    if (this.#block === null) return;
+    this.core.recorder.tenantOf(this.#block, this.#bytes, this.stream).label = label;
+    // Keeps its free off the plain path, which would leave the label on the block.
+    this.ensureUsers();
+  }
+
   get address(): number {
     if (this.#block === null || !this.#lane.plain) this.#expose();
     return this.rawAddress();
@@ -44,7 +61,7 @@ export class Allocation implements Operand {
   }
 
   protected rawAddress(): number {
-    return this.#block === null ? 0 : this.#block.address;
+    return this.#block === null ? 0 : this.#block.address + (this.core.guards === undefined ? 0 : GUARD_BYTES);
   }
 
   /** An address read during a capture is likely to end up in the graph, through another library. */
@@ -70,9 +87,11 @@ export class Allocation implements Operand {
     // The driver calls come first, so that if one fails the buffer is still whole.
     if (core.cache.pending.backlogged) core.cache.pending.poll();
     const fences = this.userFences();
+    if (block !== null) core.guards?.inspect(block, this.#users);
     this.#forget();
     core.put(lane, this.beforeFree(block), this.#bytes, this.#users, fences);
     this.#users = null;
+    core.guards?.deliver();
   }
 
   #forget(): void {
@@ -167,6 +186,6 @@ export class Allocation implements Operand {
 
   [Symbol.for("Deno.customInspect")](): string {
     const where = this.#freed || this.core.closed ? "freed" : `at 0x${this.rawAddress().toString(16)}`;
-    return `${this[Symbol.toStringTag]} { ${this.#bytes} bytes, ${where} }`;
+    return `${this[Symbol.toStringTag]} { ${this.#label && `${show(this.#label)}, `}${this.#bytes} bytes, ${where} }`;
   }
 }

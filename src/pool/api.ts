@@ -1,4 +1,5 @@
 import type { Stream } from "../device/api.ts";
+import type { OutOfMemoryError } from "./out_of_memory.ts";
 
 /** Where in a buffer a transfer starts, and on which stream it runs. */
 export interface TransferOptions {
@@ -30,6 +31,8 @@ export interface DeviceBuffer extends Disposable {
   readonly pointer: Deno.PointerValue;
   /** The stream it was allocated on. */
   readonly stream: Stream;
+  /** A name for it in snapshots and reports. Default "". */
+  label: string;
   /** Returns the memory to the pool; work already queued on its streams is safe. A second call throws. */
   free(): void;
   /**
@@ -80,12 +83,34 @@ export interface PoolOptions {
   limit?: number | string;
   /** Memory to reserve at once, for requests of any size. Default 0. */
   initialSize?: number | string;
+  /** Keeps the latest events (100,000 by default) for `snapshot()`, with call stacks if asked. Default false. */
+  history?: boolean | { maxEvents?: number; stacks?: boolean };
+  /** A file to write every allocation and free to, in RMM's CSV format. Needs `--allow-write`. */
+  log?: string | URL;
+  /**
+   * Called before `OutOfMemoryError` is thrown, to save a snapshot or to free caches. If it returns true and has freed
+   * something, the request is tried again.
+   */
+  onOutOfMemory?: (error: OutOfMemoryError) => boolean | void;
 }
 
 /** Options for a `MemoryPool`. */
 export interface MemoryPoolOptions extends PoolOptions {
   /** Where memory comes from. Default "mempool"; "expandable" moves free pages rather than fragmenting. */
   backend?: "mempool" | "expandable" | "malloc";
+  /**
+   * Guards buffers against overruns, poisons freed ones and reports leaks; slow. Without `onReport`, corruption throws
+   * from the call that finds it, and leaks are printed. Default false.
+   */
+  debug?: boolean | { onReport?: (report: DebugReport) => void };
+}
+
+/** Something that `debug` mode found. */
+export interface DebugReport {
+  /** What went wrong. */
+  readonly kind: "overrun" | "write-after-free" | "leak";
+  /** The details, with the stack that allocated the buffer. */
+  readonly message: string;
 }
 
 /** Options for `allocateAsync`. */

@@ -26,7 +26,7 @@ export class Cache {
     this.#core = core;
     this.#heap = core.heap;
     this.#ordered = ordered;
-    this.pending = new Pending(core.heap);
+    this.pending = new Pending(core.heap, (block) => core.recorder.reusable(block));
   }
 
   addLane(stream: GpuStream): Lane {

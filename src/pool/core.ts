@@ -1,19 +1,17 @@
 import type { Backend } from "../backends/backend.ts";
 import { openBackend } from "../backends/open.ts";
-import { checkInteger } from "../check.ts";
 import type { Context, Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { type Block, MAX_UNITS, totalBytes, UNIT, unitsFor } from "../heap/block.ts";
+import { type Block, UNIT, unitsFor } from "../heap/block.ts";
 import { Heap } from "../heap/heap.ts";
 import { Cache } from "./cache.ts";
 import { GraphMemory } from "./graph_memory.ts";
 import type { Lane } from "./lane.ts";
 import type { Settings } from "./settings.ts";
-import { outOfMemory, type OutOfMemoryError } from "./out_of_memory.ts";
 import { Pages } from "./pages/pages.ts";
-import { place } from "./placement.ts";
+import { describeShortage } from "./request.ts";
 import { Segments } from "./segments.ts";
 import { sizeClassOf } from "./shelf.ts";
 import { Slabs } from "./slabs.ts";
@@ -21,10 +19,10 @@ import { Reserve, type Supply } from "./supply.ts";
 import { Usage } from "./usage.ts";
 import type { Users } from "./users.ts";
 import { Waiters } from "./waiters.ts";
+import { GUARD_BYTES, Guards } from "./watch/guards.ts";
+import { Recorder } from "./watch/recorder.ts";
 
-const MAX_BYTES = MAX_UNITS * UNIT;
-
-/** A pool in terms of blocks: its parts, its life cycle, and every allocation and free that is not a plain one. */
+/** A pool in terms of blocks: its parts, its life cycle, and every free that is not a plain one. */
 export class PoolCore implements Resource {
   readonly device: GpuDevice;
   readonly context: Context;
@@ -46,8 +44,13 @@ export class PoolCore implements Resource {
   readonly abandoned: number[] = [];
   /** Run on closing, once no work is left and before the memory goes. */
   readonly onClose = new Set<() => void>();
+  readonly recorder: Recorder;
+  readonly guards: Guards | undefined;
+  /** The most that could ever be live. */
+  readonly capacity: number;
   closed = false;
-  readonly #capacity: number;
+  /** Whether `onOutOfMemory` is running, and so must not be called again. */
+  handlingShortage = false;
 
   constructor(device: GpuDevice, settings: Settings) {
     const host = settings.backend === "pinned";
@@ -55,18 +58,21 @@ export class PoolCore implements Resource {
     this.context = device.context;
     this.settings = settings;
     const total = host ? Infinity : device.memoryInfo().total;
+    this.recorder = new Recorder(settings);
+    this.guards = settings.debug && new Guards(this, settings.debug.onReport);
     this.cache = new Cache(this, !host);
     this.slabs = new Slabs(this.heap, settings.limit);
     this.home = this.#addLane(device.defaultStream);
     const { pager, granularity } = this.backend = openBackend(settings.backend, this.context, settings.limit);
     this.reserve = new Reserve(pager ? Math.floor(settings.limit / granularity) * granularity : settings.limit);
-    this.#capacity = Math.min(this.reserve.limit, total);
+    this.capacity = Math.min(this.reserve.limit, total);
     this.supply = pager ? new Pages(this, total) : new Segments(this, this.backend);
     this.context.resources.add(this);
     try {
+      this.recorder.start();
       const units = Math.min(unitsFor(settings.initialSize), Math.floor(this.reserve.limit / UNIT));
-      if (units * UNIT > this.#capacity || !this.supply.preallocate(units)) {
-        throw this.outOfMemory(settings.initialSize);
+      if (units * UNIT > this.capacity || !this.supply.preallocate(units)) {
+        throw describeShortage(this, settings.initialSize);
       }
     } catch (error) {
       if (this.context.capture === undefined) this.close();
@@ -94,7 +100,7 @@ export class PoolCore implements Resource {
 
   /** Opens or shuts the fast paths. */
   refresh(): void {
-    const plain = !this.closed && this.context.capture === undefined && !this.waiters.any;
+    const plain = !this.closed && this.context.capture === undefined && !this.waiters.any && !this.recorder.active;
     for (const lane of this.cache.lanes) lane.plain = plain && !lane.stream.closed;
   }
 
@@ -104,82 +110,33 @@ export class PoolCore implements Resource {
     this.waiters.wake();
   }
 
-  /** Throws for a request that is misuse, or that no amount of freeing could serve. */
-  checkRequest(lane: Lane, bytes: number): void {
-    this.checkOpen();
-    lane.stream.checkOpen();
-    checkInteger("The size in bytes", bytes);
-    if (unitsFor(bytes) * UNIT > this.#capacity) throw this.outOfMemory(bytes);
-    checkInteger("The size of one buffer", bytes, 0, MAX_BYTES);
-  }
-
-  /** A live block for a checked request (null for an empty one), or undefined. Never blocks. */
-  tryTake(lane: Lane, bytes: number): Block | null | undefined {
-    const units = unitsFor(bytes);
-    if (units === 0) {
-      this.usage.add(0, 0);
-      return null;
-    }
-    let block = lane.stream.graph === undefined
-      ? null
-      : this.heap.take(this.graphs.scratch(lane)[sizeClassOf(bytes)], units);
-    if (block === null && (this.usage.units + units) * UNIT <= this.#capacity) block = place(lane, bytes);
-    if (block === null) return undefined;
-    lane.hand(block, bytes, units);
-    return block;
-  }
-
-  take(lane: Lane, bytes: number): Block | null {
-    this.checkRequest(lane, bytes);
-    let block = this.tryTake(lane, bytes);
-    if (block !== undefined) return block;
-    this.cache.drain();
-    block = this.tryTake(lane, bytes);
-    if (block !== undefined) return block;
-    // The error should describe a pool that holds only what it must, and other programs may use the rest.
-    if (this.context.capture === undefined) this.emptyCache(true);
-    throw this.outOfMemory(bytes);
+  /** The units of the block for a request, guards included. */
+  unitsFor(bytes: number): number {
+    return unitsFor(bytes > 0 && this.guards !== undefined ? bytes + 2 * GUARD_BYTES : bytes);
   }
 
   /** Frees a block, at once or when its users are done. `fences` are the users', taken by the caller. */
   put(lane: Lane, block: Block | null, bytes: number, users: Users | null, fences: readonly Fence[]): void {
-    const size = sizeClassOf(bytes);
-    this.usage.remove(bytes, unitsFor(bytes));
+    const size = sizeClassOf(bytes), { recorder, guards } = this;
+    this.usage.remove(bytes, this.unitsFor(bytes));
     this.waiters.wake();
     if (block === null) return;
-    if (users === null) this.heap.put(lane.recent[size], block);
-    else if (users.scratchOf !== undefined && users.scratchOf === lane.stream.graph) {
-      this.heap.put(this.graphs.scratch(lane)[size], block);
-    } else this.cache.pending.add(block, size, lane, fences, users.graphs);
+    recorder.freed(block);
+    if (guards?.keep(block)) return;
+    const scratch = users?.scratchOf !== undefined && users.scratchOf === lane.stream.graph;
+    if (users !== null && !scratch) return this.cache.pending.add(block, size, lane, fences, users.graphs);
+    recorder.reusable(block);
+    this.heap.put((scratch ? this.graphs.scratch(lane) : lane.recent)[size], block);
   }
 
   emptyCache(keepInitial = false): void {
     this.checkOpen();
     this.context.checkNotCapturing("empty the cache");
+    this.guards?.checkAll();
     this.cache.drain();
     this.slabs.dissolve(this.cache.idle, Infinity);
     this.supply.releaseIdle(keepInitial);
-  }
-
-  outOfMemory(bytes: number): OutOfMemoryError {
-    const { free, total } = this.device.memoryInfo(), { reserve } = this;
-    const scratch = totalBytes(this.graphs.blocks());
-    return outOfMemory({
-      requestedBytes: bytes,
-      roundedBytes: unitsFor(bytes) * UNIT,
-      liveBytes: this.usage.units * UNIT,
-      pendingBytes: this.cache.pending.bytes + scratch,
-      reservedBytes: reserve.bytes,
-      footprintBytes: Math.max(reserve.bytes, this.backend.reserve?.()?.reservedBytes ?? 0),
-      largestFreeBlock: this.cache.largestFreeBytes(),
-      deviceFreeBytes: free,
-      deviceTotalBytes: total,
-      limit: reserve.limit,
-      backend: this.settings.backend,
-      pageBytes: this.backend.pager && this.backend.granularity,
-      simulated: this.device.simulated,
-      capturing: this.context.capture !== undefined && !this.backend.releasesInCapture,
-    });
+    this.guards?.deliver();
   }
 
   /** If a driver call fails part-way, calling this again finishes the job. */
@@ -196,10 +153,13 @@ export class PoolCore implements Resource {
       context.ignoringFault(() => timeline.wait(timeline.partingMark()));
     }
     for (const step of this.onClose) step();
+    this.guards?.close();
+    this.recorder.close();
     this.cache.pending.clear();
     this.usage.clear();
     this.slabs.bytes = 0;
     this.supply.close();
     context.resources.delete(this);
+    this.guards?.deliver();
   }
 }

@@ -41,6 +41,14 @@ export class BufferHandle implements DeviceBuffer, Operand {
     return this.#lane.stream;
   }
 
+  get label(): string {
+    return this.#extra instanceof GpuBuffer ? this.#extra.label : "";
+  }
+
+  set label(label: string) {
+    this[FULL]().label = label;
+  }
+
   get address(): number {
     return this.#block !== null && this.#lane.plain ? this.#block.address : this[FULL]().address;
   }

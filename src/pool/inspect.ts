@@ -20,7 +20,7 @@ export function readStats(core: PoolCore): PoolStats {
     peakAllocatedBytes: usage.peakUnits * UNIT,
     reservedBytes: reserve.bytes,
     peakReservedBytes: reserve.peakBytes,
-    pendingBytes: cache.pending.bytes,
+    pendingBytes: cache.pending.bytes + (core.guards?.quarantinedBytes ?? 0),
     largestFreeBlock: closed ? 0 : cache.largestFreeBytes(),
     liveBuffers: usage.liveBuffers,
     allocations: usage.allocations,

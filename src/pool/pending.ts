@@ -22,11 +22,14 @@ const BACKLOG = 64;
 export class Pending {
   bytes = 0;
   readonly #heap: Heap;
+  readonly #onRelease: (block: Block) => void;
   readonly #entries = new Set<Entry>();
   /** In ticket order, so that polling stops at the first unfinished one. */
   readonly #queues = new Map<Timeline, { ticket: number; entry: Entry }[]>();
 
-  constructor(heap: Heap) {
+  /** `onRelease` hears of each block as it stops being pending. */
+  constructor(heap: Heap, onRelease: (block: Block) => void) {
+    this.#onRelease = onRelease;
     this.#heap = heap;
   }
 
@@ -66,6 +69,7 @@ export class Pending {
   #remove(entry: Entry): boolean {
     if (!this.#entries.delete(entry)) return false;
     this.bytes -= entry.block.bytes;
+    this.#onRelease(entry.block);
     return true;
   }
 

@@ -1,16 +1,15 @@
 // What follows a cache miss, from the cheapest remedy to the dearest. None of it blocks the host.
 import { findAny } from "../heap/bulk.ts";
-import { type Block, unitsFor } from "../heap/block.ts";
+import type { Block } from "../heap/block.ts";
 import type { Lane } from "./lane.ts";
-import { sizeClassOf } from "./shelf.ts";
+import type { SizeClass } from "./shelf.ts";
 
 /** How many blocks an ordinary miss looks at when it tidies up. Under pressure it looks at all. */
 const TIDY = 64;
 
 /** A taken block for a request, or null if only waiting on the host or freeing buffers could make room. */
-export function place(lane: Lane, bytes: number): Block | null {
-  const units = unitsFor(bytes);
-  if (sizeClassOf(bytes) === "small") return placeSmall(lane, units);
+export function place(lane: Lane, size: SizeClass, units: number): Block | null {
+  if (size === "small") return placeSmall(lane, units);
   return lane.core.cache.take(lane, "large", units) || gatherOrGrow(lane, units) || underPressure(lane, units) ||
     lane.core.cache.borrow(lane, "large", units);
 }

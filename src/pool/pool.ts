@@ -2,6 +2,7 @@ import { checkOptions, show } from "../check.ts";
 import type { Device, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import type { Block } from "../heap/block.ts";
+import type { Snapshot } from "../insight/snapshot.ts";
 import type { PoolStats } from "../insight/stats.ts";
 import type { AllocateAsyncOptions, DeviceBuffer, MemoryPoolOptions, PinnedBuffer, PoolOptions, Scope } from "./api.ts";
 import { FULL } from "./buffer.ts";
@@ -11,9 +12,11 @@ import { BufferHandle } from "./handle.ts";
 import { readStats, resetPeaks, summarize } from "./inspect.ts";
 import type { Lane } from "./lane.ts";
 import { HostBuffer } from "./pinned_buffer.ts";
+import { checkRequest, take, tryTake } from "./request.ts";
 import { BufferScope } from "./scope.ts";
 import { deviceSettings, pinnedSettings } from "./settings.ts";
 import { emptyStaging } from "./staging.ts";
+import { takeSnapshot } from "./watch/snapshot.ts";
 
 /**
  * A caching, stream-ordered pool of GPU memory.
@@ -59,7 +62,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
         return (this.#onHost ? this.#deliver(lane, block, bytes) : new BufferHandle(lane, block, bytes)) as B;
       }
     }
-    return this.#deliver(lane, this.#core.take(lane, bytes), bytes);
+    return this.#deliver(lane, take(lane, bytes), bytes);
   }
 
   #deliver(lane: Lane, block: Block | null, bytes: number): B {
@@ -69,6 +72,12 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
       ? new GpuBuffer(lane, block, bytes)
       : new BufferHandle(lane, block, bytes);
     if (lane.stream.graph !== undefined) buffer[FULL]().adopt(lane.stream.graph);
+    try {
+      if (block !== null) this.#core.guards?.arm(buffer, block, lane.stream);
+    } catch (error) {
+      buffer.free();
+      throw error;
+    }
     return buffer as DeviceBuffer as B;
   }
 
@@ -84,13 +93,13 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     }
     signal?.throwIfAborted();
     const lane = stream === undefined ? this.#home : core.laneFor(stream);
-    core.checkRequest(lane, bytes);
+    checkRequest(lane, bytes);
     const attempt = (): B | undefined => {
       lane.stream.checkOpen();
-      const block = core.tryTake(lane, bytes);
+      const block = tryTake(lane, bytes);
       return block === undefined ? undefined : this.#deliver(lane, block, bytes);
     };
-    return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(bytes, attempt, signal);
+    return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(lane, bytes, attempt, signal);
   }
 
   /** Opens a scope, whose buffers are freed together when it closes. */
@@ -118,6 +127,11 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   /** A table of allocated, reserved and fragmented memory, for people to read. */
   summary(): string {
     return summarize(this.#core);
+  }
+
+  /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
+  snapshot(): Snapshot {
+    return takeSnapshot(this.#core);
   }
 
   /** Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed. */

@@ -89,6 +89,7 @@ export class Segments implements Supply {
   #acquire(units: number, stream: Handle | undefined, request: number): Block | null {
     const bytes = units * UNIT, base = this.#core.reserve.acquire(bytes, () => this.#backend.acquire(bytes, stream));
     if (base === undefined) return null;
+    this.#core.recorder.segment("segment_alloc", base, bytes);
     const segment = new Region(base, units);
     segment.initial = request === 0;
     restrict(segment, request);
@@ -98,6 +99,7 @@ export class Segments implements Supply {
   #release(segment: Region, stream?: Handle): void {
     const bytes = segment.units * UNIT;
     this.#core.reserve.release(bytes, () => this.#backend.release(segment.base, bytes, stream));
+    this.#core.recorder.segment("segment_free", segment.base, bytes);
     if (segment.initial) this.#initialBytes -= bytes;
     this.#core.heap.removeRegion(segment);
   }

@@ -1,22 +1,37 @@
 import { type BackendName, DEVICE_BACKENDS } from "../backends/open.ts";
-import { checkChoice, checkOptions } from "../check.ts";
+import { checkChoice, checkInteger, checkOptions, show } from "../check.ts";
 import type { GpuDevice } from "../device/device.ts";
+import { formatCount } from "../insight/table.ts";
 import { formatSize, parseSize } from "../size.ts";
-import type { MemoryPoolOptions, PoolOptions } from "./api.ts";
+import type { DebugReport, MemoryPoolOptions, PoolOptions } from "./api.ts";
+import { confFromEnvironment } from "./conf.ts";
 
 /** A pool's options, checked and with the defaults filled in. */
 export interface Settings {
   readonly backend: BackendName;
   readonly limit: number;
   readonly initialSize: number;
+  readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
+  readonly log?: string | URL;
+  readonly onOutOfMemory?: PoolOptions["onOutOfMemory"];
+  readonly debug?: { readonly onReport?: (report: DebugReport) => void };
+  /** The options that GPUPOOL_CONF supplied. */
+  readonly fromEnvironment?: readonly string[];
 }
 
-const COMMON = ["limit", "initialSize"];
+const COMMON = ["limit", "initialSize", "history", "log", "onOutOfMemory"];
+const DEFAULT_EVENTS = 100_000;
 
-export function deviceSettings(device: GpuDevice, options: MemoryPoolOptions): Settings {
-  checkOptions("MemoryPool", options, ["backend", ...COMMON]);
-  const { backend = "mempool" } = options;
-  return settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
+export function deviceSettings(device: GpuDevice, given: MemoryPoolOptions): Settings {
+  checkOptions("MemoryPool", given, ["backend", "debug", ...COMMON]);
+  const defaults = Object.entries(confFromEnvironment()).filter(([key]) =>
+    given[key as keyof typeof given] === undefined
+  );
+  const options: MemoryPoolOptions = { ...given, ...Object.fromEntries(defaults) };
+  const { backend = "mempool" } = options, debug = switchOrOptions("debug", options.debug, ["onReport"]);
+  checkFunction("debug.onReport", debug?.onReport);
+  const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
+  return { ...common, debug, fromEnvironment: defaults.map(([key]) => key) };
 }
 
 export function pinnedSettings(options: PoolOptions): Settings {
@@ -24,20 +39,56 @@ export function pinnedSettings(options: PoolOptions): Settings {
   return settings("pinned", options);
 }
 
-function settings(backend: Settings["backend"], options: PoolOptions, whole?: number): Settings {
-  const { limit: givenLimit = Infinity, initialSize: givenSize = 0 } = options;
+function switchOrOptions<T extends object>(
+  name: string,
+  value: boolean | T | undefined,
+  keys: string[],
+): Partial<T> | undefined {
+  if (value === undefined || typeof value === "boolean") return value ? {} : undefined;
+  if (typeof value !== "object") {
+    throw new TypeError(`${name} must be true, false or { ${keys.join(", ")} }, not ${show(value)}`);
+  }
+  checkOptions(name, value, keys);
+  return value;
+}
+
+function checkFunction(name: string, value: unknown): void {
+  if (value !== undefined && typeof value !== "function") {
+    throw new TypeError(`${name} must be a function, not ${show(value)}`);
+  }
+}
+
+function historySettings(value: PoolOptions["history"]): Settings["history"] {
+  const options = switchOrOptions("history", value, ["maxEvents", "stacks"]);
+  if (options === undefined) return undefined;
+  const { maxEvents = DEFAULT_EVENTS, stacks = false } = options;
+  if (typeof stacks !== "boolean") throw new TypeError(`history.stacks must be true or false, not ${show(stacks)}`);
+  return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, 1e7), stacks };
+}
+
+function settings(backend: BackendName, options: PoolOptions, whole?: number): Settings {
+  const { limit: givenLimit = Infinity, initialSize: givenSize = 0, log, onOutOfMemory } = options;
   const limit = givenLimit === Infinity ? Infinity : parseSize("limit", givenLimit, whole);
   const initialSize = parseSize("initialSize", givenSize, whole);
   if (initialSize > limit) {
     throw new RangeError(`initialSize (${formatSize(initialSize)}) cannot be more than limit (${formatSize(limit)})`);
   }
-  return { backend, limit, initialSize };
+  if (log !== undefined && !(log instanceof URL) && (typeof log !== "string" || log === "")) {
+    throw new TypeError(`log must be a file's path or URL, not ${show(log)}`);
+  }
+  checkFunction("onOutOfMemory", onOutOfMemory);
+  return { backend, limit, initialSize, history: historySettings(options.history), log, onOutOfMemory };
 }
 
-export function describeSettings({ backend, limit, initialSize }: Settings): string[] {
-  return [
-    `backend ${backend}`,
-    limit === Infinity ? "no limit" : `limit ${formatSize(limit)}`,
-    ...initialSize > 0 ? [`initialSize ${formatSize(initialSize)}`] : [],
-  ];
+export function describeSettings(
+  { backend, limit, initialSize, history, log, debug, fromEnvironment }: Settings,
+): string[] {
+  return Object.entries({
+    backend: `backend ${backend}`,
+    limit: limit === Infinity ? "no limit" : `limit ${formatSize(limit)}`,
+    initialSize: initialSize > 0 && `initialSize ${formatSize(initialSize)}`,
+    history: history && `history of ${formatCount(history.maxEvents)} events${history.stacks ? " with stacks" : ""}`,
+    log: log && `log ${log}`,
+    debug: debug && "debug",
+  }).flatMap(([key, text]) => !text ? [] : fromEnvironment?.includes(key) ? `${text} from GPUPOOL_CONF` : text);
 }

@@ -2,6 +2,7 @@ import type { GpuStream } from "../device/stream.ts";
 import { MiB } from "../size.ts";
 import { PoolCore } from "./core.ts";
 import { HostBuffer } from "./pinned_buffer.ts";
+import { take } from "./request.ts";
 import { pinnedSettings } from "./settings.ts";
 
 /** A larger write blocks instead: locking that much memory would take longer than the copy. */
@@ -19,7 +20,7 @@ export function stage(owner: PoolCore, bytes: number): HostBuffer {
     stagings.set(owner, made);
     owner.onClose.add(() => made.close());
   }
-  return new HostBuffer(core.home, core.take(core.home, bytes), bytes);
+  return new HostBuffer(core.home, take(core.home, bytes), bytes);
 }
 
 export function shouldStageWrite(owner: PoolCore, bytes: number, stream: GpuStream): boolean {

@@ -1,7 +1,10 @@
 import { UNIT } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
+import type { Lane } from "./lane.ts";
+import { giveUp } from "./request.ts";
 
 interface Waiter {
+  readonly lane: Lane;
   readonly bytes: number;
   /** Settles the promise and returns true if there is room. Never blocks. */
   attempt(): boolean;
@@ -25,7 +28,7 @@ export class Waiters {
   }
 
   /** Resolves with the first result of `attempt`, which is tried in its turn whenever memory is freed. */
-  join<T>(bytes: number, attempt: () => T | undefined, signal?: AbortSignal): Promise<T> {
+  join<T>(lane: Lane, bytes: number, attempt: () => T | undefined, signal?: AbortSignal): Promise<T> {
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     const leave = () => {
       signal?.removeEventListener("abort", abort);
@@ -33,6 +36,7 @@ export class Waiters {
       if (!this.any) this.#core.refresh();
     };
     const waiter: Waiter = {
+      lane,
       bytes,
       attempt() {
         const result = attempt();
@@ -80,7 +84,8 @@ export class Waiters {
         if (!settled) return void this.#settle(round);
         if (usage.units > 0 || cache.pending.bytes > 0) return;
         // No other task holds anything that it could free.
-        waiter.reject(this.#core.outOfMemory(waiter.bytes));
+        giveUp(waiter.lane, waiter.bytes, true);
+        return this.wake();
       } catch (error) {
         waiter.reject(error);
       }

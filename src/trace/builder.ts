@@ -8,7 +8,7 @@ import {
   type Recording,
   RecordingError,
   type Site,
-} from "./recording.ts";
+} from "../insight/recording.ts";
 
 function columns(length: number): Columns {
   return {
@@ -97,13 +97,17 @@ export class RecordingBuilder {
 
   /** Notes a buffer or a segment that was there before the first event. */
   addExisting(event: RecordedEvent): void {
+    this.#checkRoom();
     this.#before.push({ ...event, time: NaN, position: 0 });
   }
 
+  #checkRoom(): void {
+    if (this.#events.length + this.#before.length < MAX_EVENTS) return;
+    throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
+  }
+
   add(event: RecordedEvent): void {
-    if (this.#events.length + this.#before.length >= MAX_EVENTS) {
-      throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
-    }
+    this.#checkRoom();
     if (event.action !== Action.allocate && event.action !== Action.free) return void this.#events.push(event);
     // Empty buffers all have the null address, and take no memory.
     if (event.address === 0) return;

@@ -1,6 +1,6 @@
 // Text as loggers and spreadsheets write it: encodings, line ends, quotes and the spellings of a number.
 import { show } from "../check.ts";
-import { RecordingError } from "./recording.ts";
+import { RecordingError } from "../insight/recording.ts";
 
 const MAX_LINE = 1_000_000;
 const CHUNK = 2 ** 20;

@@ -2,7 +2,7 @@ import type { Device, Stream } from "../device/api.ts";
 import type { DeviceBuffer } from "../pool/api.ts";
 import { OutOfMemoryError } from "../pool/out_of_memory.ts";
 import type { MemoryPool } from "../pool/pool.ts";
-import { Action, type Recording } from "./recording.ts";
+import { Action, type Recording } from "../insight/recording.ts";
 
 /** Where a pass ran out of memory. */
 export interface Shortfall {

@@ -1,7 +1,7 @@
 import { show } from "../check.ts";
 import { RecordingBuilder } from "./builder.ts";
 import { eachLine, parseWholeNumber, splitFields } from "./csv.ts";
-import { Action, type RecordedEvent, type Recording, RecordingError } from "./recording.ts";
+import { Action, type RecordedEvent, type Recording, RecordingError } from "../insight/recording.ts";
 
 const REQUIRED = ["action", "pointer", "size"] as const;
 const OPTIONAL = ["stream", "thread", "time"] as const;
@@ -77,7 +77,7 @@ class LogReader {
     if (fields.length > header.width && fields.slice(header.width).some((text) => text.trim() !== "")) {
       throw new RecordingError(`it has ${fields.length} fields, but the header has ${header.width}: ${show(line)}`);
     }
-    const address = parseAddress("the pointer", field(header.pointer));
+    const address = action === Action.outOfMemory ? NaN : parseAddress("the pointer", field(header.pointer));
     const bytes = parseWholeNumber("the size", field(header.size));
     const stream = this.#stream(header.stream < 0 ? "0" : field(header.stream), field(header.thread), ended);
     this.#builder.add({ action, address, bytes, stream, site: 0, time: this.#time(field(header.time)), position });

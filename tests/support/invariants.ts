@@ -46,7 +46,9 @@ export function checkPools(device) {
       !b.list || lists.includes(b.list)
     );
     const parents = [...heap.regions].flatMap((region) => region.parent ?? []);
-    const free = lists.flatMap((list) => list.blocks()), pending = cache.pending.blocks();
+    const free = lists.flatMap((list) => list.blocks()),
+      pending = cache.pending.blocks(),
+      poisoned = core.guards?.quarantine ?? [];
     assert.ok([...parents, ...pending].every((block) => block.list === null));
     for (const shelf of shelves) {
       assert.ok(shelf.small.blocks().every((block) => block.region.parent !== null));
@@ -58,7 +60,7 @@ export function checkPools(device) {
     assert.equal(totalBytes(blocks) - totalBytes(parents), placed);
     assert.ok(reserve.peakBytes <= reserve.limit, "the limit holds");
     if (core.abandoned.length === 0) {
-      assert.equal(usage.units * UNIT + totalBytes([...pending, ...free]), placed);
+      assert.equal(usage.units * UNIT + totalBytes([...pending, ...poisoned, ...free]), placed);
     }
   }
 }

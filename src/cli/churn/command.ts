@@ -6,6 +6,7 @@ import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from 
 import { type Command, Failure, Flags, UsageError } from "../flags.ts";
 import { formatTime } from "../../timing.ts";
 import { compare, type Comparison, type ComparisonOptions } from "./compare.ts";
+import { describeOutcomes, stageFragmentation } from "./fragmentation.ts";
 import { LAYERS } from "./network.ts";
 
 const SIZES = { cuda: { steps: 200, width: 4096, batch: 128 }, simulated: { steps: 20, width: 256, batch: 32 } };
@@ -26,6 +27,9 @@ Ways of saving memory or time:
   --checkpoint         recompute activations instead of keeping them
   --graph              also run the step as a captured CUDA graph
 
+Instead of training:
+  --fragmentation      stage "8 GiB reserved, 2 GiB in use, no room for 1 GiB" on each backend
+
 The run:
   --device DEVICE      auto (default), cuda or simulated
   --steps N            training steps ${defaults("steps")}
@@ -37,10 +41,11 @@ The run:
 function run(args: string[]): void {
   const flags = new Flags(args, {
     values: ["micro-batches", "dtype", "device", "steps", "width", "batch", "seed"],
-    switches: ["preallocate", "checkpoint", "graph", "json"],
+    switches: ["preallocate", "checkpoint", "graph", "fragmentation", "json"],
   });
   const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), { kernels: TWINS }), size = SIZES[chosen.kind];
   using device = chosen.device;
+  if (flags.on("fragmentation")) return showFragmentation(chosen, flags);
   const batch = flags.integer("batch", 1, 2 ** 20) ?? size.batch;
   const options: ComparisonOptions = {
     steps: flags.integer("steps", 1, 1e7) ?? size.steps,
@@ -61,6 +66,18 @@ function run(args: string[]): void {
   const identical = result.runs.every(({ checksum }) => checksum === result.pool.run.checksum);
   console.log(flags.on("json") ? toJson(chosen, options, result, identical) : toText(chosen, result, identical));
   if (!identical) throw new Failure("The allocators gave different results, so memory was corrupted");
+}
+
+function showFragmentation(chosen: ChosenDevice, flags: Flags): void {
+  const [other] = flags.given.filter((name) => !["fragmentation", "device", "json"].includes(name));
+  if (other !== undefined) throw new UsageError(`--fragmentation trains nothing, so --${other} does not apply`);
+  const backends = stageFragmentation(chosen.device);
+  console.log(
+    flags.on("json")
+      ? JSON.stringify({ device: chosen.kind, backends })
+      : `${describeDevice(chosen)}\n\n${describeOutcomes(backends)}`,
+  );
+  if (backends.some((outcome) => !outcome.survivorsIntact)) throw new Failure("Live data was damaged");
 }
 
 function describeOptions(o: ComparisonOptions): string {

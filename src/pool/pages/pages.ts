@@ -159,6 +159,8 @@ export class Pages implements Supply {
     this.pageMoves += needy.length - fresh.length;
 
     const left = window.slots.flatMap((slot) => slot.page!.home === slot ? [] : slot.page!.home ?? []);
+    this.#record("segment_unmap", left);
+    this.#record("segment_map", window.slots.filter((slot) => slot.page!.home !== slot));
     for (const slot of window.slots) slot.page!.home = slot;
     const { gap, offset } = window, start = Math.max(gap.start, Math.floor(offset / size) * size);
     let block = cutOut(heap, gap.first, start, Math.min(gap.end, roundUp(offset + units, size)));
@@ -173,6 +175,18 @@ export class Pages implements Supply {
     }
     if (block.units > units) heap.put(lists[0], heap.split(block, units));
     return block;
+  }
+
+  /** Puts slots that gain or lose their pages in the history, adjoining ones as one event. */
+  #record(action: "segment_map" | "segment_unmap", slots: readonly Slot[]): void {
+    const { recorder } = this.#core, size = this.#table.pageUnits * UNIT;
+    if (recorder.history === undefined) return;
+    const addresses = slots.map((slot) => slot.address).sort((a, b) => a - b);
+    for (let from = 0, to = 1; from < addresses.length; to++) {
+      if (addresses[to] === addresses[to - 1] + size) continue;
+      recorder.segment(action, addresses[from], (to - from) * size);
+      from = to;
+    }
   }
 
   #discard(pages: readonly Page[]): null {
@@ -194,6 +208,7 @@ export class Pages implements Supply {
     const pages = this.#pagesIn(idle.large.blocks());
     if (!keepInitial) this.#initialBytes = 0;
     pages.length = Math.min(pages.length, Math.max(0, reserve.bytes - this.#initialBytes) / (table.pageUnits * UNIT));
+    this.#record("segment_unmap", pages.map((page) => page.home!));
     for (const page of pages) page.home = undefined;
     this.#vacateLeft([idle.large]);
     this.#full = false;

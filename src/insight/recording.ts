@@ -3,7 +3,8 @@ export class RecordingError extends Error {}
 
 export const MAX_EVENTS = 20_000_000;
 
-export const Action = { allocate: 0, free: 1, reserve: 2, release: 3, outOfMemory: 4 } as const;
+/** `map` is a `reserve` that joins the memory next to it. For `outOfMemory`, `address` holds the free bytes, or NaN. */
+export const Action = { allocate: 0, free: 1, reserve: 2, release: 3, outOfMemory: 4, map: 5 } as const;
 
 export interface RecordedEvent {
   action: typeof Action[keyof typeof Action];
@@ -19,7 +20,7 @@ export interface RecordedEvent {
   position: number;
 }
 
-/** Who allocated a buffer. */
+/** Who allocated a buffer. For `outOfMemory`, the label is the reason, if one was recorded. */
 export interface Site {
   readonly label: string;
   /** Innermost first. */

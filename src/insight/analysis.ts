@@ -1,0 +1,50 @@
+import { formatSize } from "../size.ts";
+import { Playback } from "./playback.ts";
+import { Action, type Recording } from "./recording.ts";
+
+/** A moment is a number of events applied. */
+export interface Analysis {
+  /** The moment when the recording proper begins. */
+  readonly start: number;
+  readonly peakLiveBytes: number;
+  readonly peakMoment: number;
+  readonly peakReservedBytes: number;
+  readonly reserveEstimated: boolean;
+  /** The last time it ran out of memory. */
+  readonly failure?: { readonly moment: number; readonly text: string };
+}
+
+function explain(recording: Recording, event: number): string {
+  const state = new Playback(recording).runTo(event), { liveBytes, estimated } = state;
+  const request = recording.bytes[event],
+    free = recording.address[event],
+    unused = Math.max(0, state.spans.bytes - liveBytes);
+  const opening = `It ran out of memory asking for ${formatSize(request)}, with ${formatSize(liveBytes)} live`;
+  if (estimated && !(free >= 0)) return `${opening}. A log does not say how much was free, so the cause is unknown.`;
+  const figures = `${opening}, ${formatSize(state.spans.bytes)} reserved${
+    free >= 0 ? ` and ${formatSize(free)} more available` : ""
+  }.`;
+  const reason = recording.sites[recording.site[event]].label, spare = unused + (free || 0);
+  if (reason === "limit") return `${figures} The cause was too much live data for the pool's limit.`;
+  if (reason === "other-process") return `${figures} The cause was another process, pool or library on the GPU.`;
+  if (reason === "fragmentation" || (reason === "" && spare >= request && unused > 0)) {
+    return `${figures} The cause was fragmentation: ${formatSize(unused)} of the reserve was free, but its largest ` +
+      `hole was ${formatSize(state.largestHole())}. Expandable segments would help.`;
+  }
+  const short = spare < request ? `: even with no holes it would be ${formatSize(request - spare)} short` : "";
+  return `${figures} The cause was too much live data${short}.`;
+}
+
+export function analyze(recording: Recording): Analysis {
+  const { length, position, action } = recording, first = position.findIndex((at) => at > 0);
+  const start = first < 0 ? length : first, state = new Playback(recording).runTo(start);
+  let peakLiveBytes = state.liveBytes, peakMoment = start, peakReservedBytes = state.spans.bytes;
+  while (state.done < length) {
+    state.step();
+    if (state.liveBytes > peakLiveBytes) [peakLiveBytes, peakMoment] = [state.liveBytes, state.done];
+    peakReservedBytes = Math.max(peakReservedBytes, state.spans.bytes);
+  }
+  const failed = action.lastIndexOf(Action.outOfMemory);
+  const failure = failed < 0 ? undefined : { moment: failed + 1, text: explain(recording, failed) };
+  return { start, peakLiveBytes, peakMoment, peakReservedBytes, reserveEstimated: state.estimated, failure };
+}

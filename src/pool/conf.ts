@@ -1,0 +1,57 @@
+import { DEVICE_BACKENDS } from "../backends/open.ts";
+import { checkChoice, checkInteger, show } from "../check.ts";
+import { parseSize } from "../size.ts";
+import type { MemoryPoolOptions } from "./api.ts";
+
+const NAME = "GPUPOOL_CONF";
+
+function parseSwitch(what: string, text: string): boolean {
+  if (/^(true|1|on|yes)$/i.test(text)) return true;
+  if (/^(false|0|off|no)$/i.test(text)) return false;
+  throw new RangeError(`${what} must be true or false, not ${show(text)}`);
+}
+
+function size(what: string, text: string): string {
+  parseSize(what, text, 1);
+  return text;
+}
+
+const KEYS: Record<string, (what: string, text: string) => MemoryPoolOptions> = {
+  backend: (what, text) => ({ backend: checkChoice(what, text.toLowerCase(), DEVICE_BACKENDS) }),
+  expandable_segments: (what, text) => parseSwitch(what, text) ? { backend: "expandable" } : {},
+  limit: (what, text) => ({ limit: size(what, text) }),
+  initialSize: (what, text) => ({ initialSize: size(what, text) }),
+  debug: (what, text) => ({ debug: parseSwitch(what, text) }),
+  history(what, text): MemoryPoolOptions {
+    if (text.toLowerCase() === "stacks") return { history: { stacks: true } };
+    if (!/^\d+$/.test(text) || Number(text) < 2) {
+      return { history: parseSwitch(`${what}, if not a count or "stacks",`, text) };
+    }
+    return { history: { maxEvents: checkInteger(what, Number(text)) } };
+  },
+};
+
+/** Reads settings such as "backend:expandable,limit:80%". */
+export function parseConf(text: string): MemoryPoolOptions {
+  const options: MemoryPoolOptions = {}, plain = (key: string) => key.toLowerCase().replaceAll("_", "");
+  for (const item of text.split(",").filter((item) => item.trim() !== "")) {
+    const [, given, value] = /^\s*([^:=]*?)\s*[:=]\s*(.*?)\s*$/s.exec(item) ?? [];
+    if (given === undefined) throw new RangeError(`${NAME} takes key:value pairs, not ${show(item.trim())}`);
+    const key = Object.keys(KEYS).find((key) => plain(key) === plain(given));
+    if (key === undefined) {
+      throw new TypeError(`Unknown key ${show(given)} in ${NAME}; it takes ${Object.keys(KEYS).join(", ")}`);
+    }
+    for (const [name, setting] of Object.entries(KEYS[key](`${given} in ${NAME}`, value))) {
+      const earlier = options[name as keyof MemoryPoolOptions];
+      if (earlier !== undefined && earlier !== setting) throw new RangeError(`${NAME} sets ${name} twice, differently`);
+      Object.assign(options, { [name]: setting });
+    }
+  }
+  return options;
+}
+
+/** The defaults from the environment, if reading them is already allowed. */
+export function confFromEnvironment(): MemoryPoolOptions {
+  const granted = Deno.permissions.querySync({ name: "env", variable: NAME }).state === "granted";
+  return granted ? parseConf(Deno.env.get(NAME) ?? "") : {};
+}

@@ -1,0 +1,45 @@
+import type { Tenant } from "./tenant.ts";
+
+const FLUSH_AT = 64 * 1024;
+/** An uncaught error ends the program without an unload event. */
+const ENDINGS = ["unload", "error", "unhandledrejection"];
+
+/** Writes allocations and frees in RMM's CSV format. */
+export class LogFile {
+  readonly #path: string | URL;
+  #file: Deno.FsFile | undefined;
+  #text = "Thread,Time,Action,Pointer,Size,Stream\n";
+  readonly #onExit = () => this.flush();
+
+  constructor(path: string | URL) {
+    this.#path = path;
+    this.#file = Deno.openSync(path, { write: true, create: true, truncate: true });
+    for (const event of ENDINGS) addEventListener(event, this.#onExit);
+  }
+
+  add(action: "allocate" | "free" | "allocate failure", { address, bytes, stream }: Tenant): void {
+    const micros = Math.floor(1000 * (performance.timeOrigin + performance.now()));
+    const time = `${new Date(micros / 1000).toISOString().slice(11, 19)}.${String(micros % 1e6).padStart(6, "0")}`;
+    this.#text += `${Deno.pid},${time},${action},0x${address.toString(16)},${bytes},0x${stream.toString(16)}\n`;
+    if (this.#text.length > FLUSH_AT || action === "allocate failure") this.flush();
+  }
+
+  flush(): void {
+    let bytes = new TextEncoder().encode(this.#text);
+    this.#text = "";
+    try {
+      while (this.#file !== undefined && bytes.length > 0) bytes = bytes.subarray(this.#file.writeSync(bytes));
+    } catch (error) {
+      // A full disk must not fail an allocation that has already been made.
+      console.error(`gpupool: stopped writing the log ${this.#path}: ${(error as Error).message}`);
+      this.close();
+    }
+  }
+
+  close(): void {
+    if (this.#text !== "") this.flush();
+    this.#file?.close();
+    this.#file = undefined;
+    for (const event of ENDINGS) removeEventListener(event, this.#onExit);
+  }
+}

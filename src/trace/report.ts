@@ -1,0 +1,46 @@
+/**
+ * Turns a snapshot or a log into one self-contained HTML page that shows where the memory went.
+ *
+ * ```ts
+ * import { MemoryPool } from "@gpupool/cuda";
+ * import { createReport } from "@gpupool/cuda/report";
+ * import { createSimulatedDevice } from "@gpupool/cuda/testing";
+ *
+ * using device = createSimulatedDevice();
+ * using pool = new MemoryPool(device, { history: { stacks: true } });
+ * pool.allocate(2 ** 20).label = "weights";
+ * const html = await createReport(pool.snapshot());
+ * ```
+ *
+ * @module
+ */
+
+import { checkInteger, checkOptions, show } from "../check.ts";
+import { renderReport } from "../insight/report/render.ts";
+import type { Snapshot } from "../insight/snapshot.ts";
+import { readRecording } from "./read.ts";
+import { readSnapshot } from "./snapshot.ts";
+
+/**
+ * Makes the page.
+ *
+ * @param source A pool's `snapshot()`, or the bytes of a file: a saved snapshot, a PyTorch pickle or an RMM log.
+ * @param options `title` heads the page. `gpu` chooses among a snapshot's GPUs; by default it is the one that ran out
+ * of memory, or else the busiest.
+ */
+export async function createReport(
+  source: Snapshot | Uint8Array,
+  options: { title?: string; gpu?: number } = {},
+): Promise<string> {
+  checkOptions("createReport()", options, ["title", "gpu"]);
+  const { title = "GPU memory", gpu } = options;
+  if (typeof title !== "string") throw new TypeError(`title must be a string, not ${show(title)}`);
+  if (typeof source !== "object") {
+    throw new TypeError(`createReport() takes a snapshot or a file's bytes, not ${show(source)}`);
+  }
+  if (gpu !== undefined) checkInteger("gpu", gpu);
+  return renderReport(
+    source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu),
+    title,
+  );
+}
