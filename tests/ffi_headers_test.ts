@@ -5,7 +5,7 @@ import { C } from "../ffi/constants.ts";
 import { LAYOUTS } from "../ffi/structs.ts";
 import { DRIVER_SYMBOLS, RUNTIME_SYMBOLS } from "../ffi/symbols.ts";
 import { testUnless } from "./support/contract.ts";
-import { hasProgram, TOOLKITS } from "./support/toolkits.ts";
+import { findProgram, TOOLKITS } from "./support/toolkits.ts";
 
 const PRELUDE = `
 #include <cstddef>
@@ -54,7 +54,7 @@ async function compile(include, source) {
 
 const includes = TOOLKITS.flatMap((root) => [`${root}/include`, `${root}/targets/x86_64-linux/include`])
   .filter((dir) => existsSync(`${dir}/cuda.h`)).map((dir) => realpathSync(dir));
-const missing = includes.length === 0 ? "no CUDA headers" : !hasProgram("g++") && "no g++";
+const missing = includes.length === 0 ? "no CUDA headers" : !findProgram("g++") && "no g++";
 
 testUnless(missing, "Every signature, constant and struct layout matches the CUDA headers", async () => {
   for (const include of new Set(includes)) assert.equal(await compile(include, claims()), "", include);

@@ -4,7 +4,7 @@ import { givenCandidates, runtimeCandidates } from "../ffi/search.ts";
 import { DRIVER_SYMBOLS, RUNTIME_SYMBOLS } from "../ffi/symbols.ts";
 import { openDevice } from "../mod.ts";
 import { NO_GPU, runProgram, tempDir, testUnless } from "./support/contract.ts";
-import { hasProgram, TOOLKITS } from "./support/toolkits.ts";
+import { findProgram, TOOLKITS } from "./support/toolkits.ts";
 
 function pathsFor(variables, { windows = false, major = 13 } = {}) {
   return runtimeCandidates({ windows, variable: (name) => variables[name] }, major).flatMap(({ paths }) => paths);
@@ -117,7 +117,7 @@ function fakeRuntime(path, status) {
   });
 }
 
-const cannotFake = Deno.build.os !== "linux" ? "needs Linux" : !hasProgram("gcc") && "no gcc";
+const cannotFake = Deno.build.os !== "linux" ? "needs Linux" : !findProgram("gcc") && "no gcc";
 
 testUnless(
   cannotFake,

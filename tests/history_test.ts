@@ -15,7 +15,7 @@ import {
   testUnless,
 } from "./support/contract.ts";
 import { busyPool } from "./support/scenario.ts";
-import { hasProgram } from "./support/toolkits.ts";
+import { findProgram } from "./support/toolkits.ts";
 
 const actions = (pool) =>
   pool.snapshot().device_traces.at(-1).map(({ action }) => action).filter((a) => !/segment/.test(a));
@@ -107,7 +107,7 @@ for plot in viz.trace_plot, viz.segment_plot: print(len(plot(snapshot)))`;
 
 const python = (...args) => new Deno.Command("python3", { args }).outputSync();
 const noTorch =
-  (!hasProgram("python3") || !python("-c", "import importlib.util as u; assert u.find_spec('torch')").success) &&
+  (!findProgram("python3") || !python("-c", "import importlib.util as u; assert u.find_spec('torch')").success) &&
   "no PyTorch";
 
 testUnless(noTorch, "PyTorch's torch.cuda._memory_viz opens every backend's snapshot", () => {

@@ -5,7 +5,7 @@ import { MemoryPool, openDevice } from "../mod.ts";
 import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "./support/contract.ts";
 import { PTX } from "./support/probe.ptx.ts";
 import { ECHO } from "./support/probes.ts";
-import { hasProgram } from "./support/toolkits.ts";
+import { findProgram } from "./support/toolkits.ts";
 
 const VALUES = [-128, 255, -32768, 65535, -(2 ** 31), 2 ** 32 - 1, -(2 ** 40) - 1, 2n ** 63n, 1.5, Math.PI];
 
@@ -29,7 +29,7 @@ function compile(format) {
   return Deno.readFileSync(`${dir.path}/out`);
 }
 
-testUnless(!hasProgram("nvcc") && "no nvcc", "A cubin and a fatbin load, unless cut off", () => {
+testUnless(!findProgram("nvcc") && "no nvcc", "A cubin and a fatbin load, unless cut off", () => {
   using device = NO_GPU ? simulated() : openDevice();
   for (const image of ["--cubin", "--fatbin"].map(compile)) {
     assert.throws(() => device.loadModule(image.subarray(0, 200)), { name: "RangeError", message: /cut off/ });

@@ -43,29 +43,36 @@ export function splitFields(line: string, delimiter: string): string[] {
   return fields;
 }
 
-/** A whole number, however a spreadsheet spells it. Throws if digits were lost or the spelling is ambiguous. */
-export function parseWholeNumber(what: string, text: string): number {
-  const value = /^\d+$/.test(text) ? Number(text) : parseFormatted(what, text);
-  if (Number.isSafeInteger(value)) return value;
-  throw new RecordingError(`${what} ${show(text)} is too large; the most is 2^53 - 1`);
+const FIX = "Use the original log, or save the column as whole numbers.";
+
+/** Reads a column of whole numbers, however a spreadsheet spells them. Throws if digits were lost or are in doubt. */
+export function wholeNumberColumn(what: string): (text: string) => number {
+  let thousands: string | undefined, decimals: string | undefined;
+  return (text) => {
+    const plain = /^\d+$/.test(text), value = plain ? Number(text) : parseFormatted(what, text);
+    if (!Number.isSafeInteger(value)) {
+      throw new RecordingError(`${what} ${show(text)} is too large; the most is 2^53 - 1`);
+    }
+    if (plain) return value;
+    if (/^\d{1,3}[.,]000$/.test(text)) thousands = text;
+    else if (/^\d{4,}[.,]000$/.test(text)) decimals = text;
+    if (thousands === undefined || decimals === undefined) return value;
+    throw new RecordingError(
+      `${what} ${show(thousands)} is ambiguous in a column that also has ${show(decimals)}. ${FIX}`,
+    );
+  };
 }
 
 function parseFormatted(what: string, text: string): number {
-  const fix = "Use the original log, or save the column as whole numbers.";
   const [, whole, fraction = "", exponent] = /^(\d+)(?:[.,](\d+))?e\+?(\d+)$/i.exec(text) ?? [];
   if (whole !== undefined) {
     if (fraction.length < Number(exponent)) {
       throw new RecordingError(
-        `${what} ${show(text)} was rounded, as by a spreadsheet, and its digits are lost. ${fix}`,
+        `${what} ${show(text)} was rounded, as by a spreadsheet, and its digits are lost. ${FIX}`,
       );
     }
     const value = Number(`${whole}.${fraction}e${exponent}`);
     if (Number.isInteger(value)) return value;
-  }
-  if (/^\d{1,3}[.,]000$/.test(text)) {
-    throw new RecordingError(
-      `${what} ${show(text)} is ambiguous: its separator may mark thousands or decimals. ${fix}`,
-    );
   }
   const grouped = /^[1-9]\d{0,2}(?:([,.\s'’_])\d{3})(?:\1\d{3})*(?=(?:[.,]0{1,2})?$)/.exec(text);
   const digits = grouped?.[0].replace(/\D/g, "") ?? /^\+?(\d+)(?:[.,]0*)?$/.exec(text)?.[1];

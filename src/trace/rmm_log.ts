@@ -1,6 +1,6 @@
 import { show } from "../check.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { eachLine, parseWholeNumber, splitFields } from "./csv.ts";
+import { eachLine, splitFields, wholeNumberColumn } from "./csv.ts";
 import { Action, type RecordedEvent, type Recording, RecordingError } from "../insight/recording.ts";
 
 const REQUIRED = ["action", "pointer", "size"] as const;
@@ -41,6 +41,7 @@ class LogReader {
   readonly #builder = new RecordingBuilder("line");
   readonly #streams = new Map<string, number>();
   readonly #unknown = new Map<string, number>();
+  readonly #size = wholeNumberColumn("the size");
   #header: Header | undefined;
   #lastTime = 0;
 
@@ -78,7 +79,7 @@ class LogReader {
       throw new RecordingError(`it has ${fields.length} fields, but the header has ${header.width}: ${show(line)}`);
     }
     const address = action === Action.outOfMemory ? NaN : parseAddress("the pointer", field(header.pointer));
-    const bytes = parseWholeNumber("the size", field(header.size));
+    const bytes = this.#size(field(header.size));
     const stream = this.#stream(header.stream < 0 ? "0" : field(header.stream), field(header.thread), ended);
     this.#builder.add({ action, address, bytes, stream, site: 0, time: this.#time(field(header.time)), position });
   }

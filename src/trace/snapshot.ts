@@ -56,10 +56,12 @@ class SnapshotReader {
   #frame(frame: unknown): string {
     let line = this.#frameTexts.get(frame);
     if (line !== undefined) return line;
-    const file = text(field(frame, "filename"));
-    // PyTorch mixes in dozens of C++ frames, which say nothing about who wanted the memory.
+    const file = text(field(frame, "filename")), name = text(field(frame, "name"));
+    // Of PyTorch's dozens of C++ frames, only autograd's says who wanted the memory.
     const native = /^(\?\?)?$|\.(cpp|cc|c|h|cu|so)$/.test(file);
-    line = native ? "" : `${text(field(frame, "name"))} (${file}:${text(field(frame, "line"))})`;
+    line = native
+      ? /autograd::\w+::\w+Backward\d*/.exec(name)?.[0] ?? ""
+      : `${name} (${file}:${text(field(frame, "line"))})`;
     if (frame instanceof Map) this.#frameTexts.set(frame, line);
     return line;
   }

@@ -34,7 +34,7 @@ export function checkHeap(heap, lists) {
 }
 
 export function coresOf(device) {
-  return [...device.context.resources].filter((resource) => resource instanceof PoolCore);
+  return [...device.context.resources].filter((resource) => resource instanceof PoolCore && !resource.closed);
 }
 
 /** Checks that every reserved byte of each of a device's pools is live, pending or free, exactly once. */

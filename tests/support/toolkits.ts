@@ -8,8 +8,8 @@ export const TOOLKITS = [
   ...Deno.env.get("GPUPOOL_TEST_TOOLKITS")?.split(delimiter) ?? [],
 ].filter((root) => existsSync(root));
 
-export function hasProgram(name) {
-  return (Deno.env.get("PATH") ?? "").split(delimiter).some((dir) => existsSync(`${dir}/${name}`));
+export function findProgram(name) {
+  return (Deno.env.get("PATH") ?? "").split(delimiter).map((dir) => `${dir}/${name}`).find((path) => existsSync(path));
 }
 
 /** cuBLAS lives wherever libcudart may, but for its folder in older wheels. */

@@ -19,6 +19,7 @@ export function runPage(data: ReportData, { window, Spans, Action, formatSize }:
   const COLOURS = ["#3b74b8", "#e08a1e", "#2f9e77", "#c8504f", "#8a6bbf", "#2ba3b8", "#d66fa8", "#8f9a27"],
     OTHER = "#7f8c9b";
   const byId = (id: string): Dom => document.getElementById(id);
+  const counted = (count: number, noun: string) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
   const themed = (name: string): string => window.getComputedStyle(document.body).getPropertyValue(name);
   const ranks = new Map(data.peakRows.map((holder, rank) => [holder, rank]));
   const colourOf = (holder: number) => COLOURS[ranks.get(holder) ?? -1] ?? OTHER;
@@ -88,7 +89,7 @@ export function runPage(data: ReportData, { window, Spans, Action, formatSize }:
     const { spans, live } = stateNow(),
       width = byId("map").parentElement.clientWidth,
       gap = spans.list.length > 1000 ? 0 : 3;
-    const scale = 11 * width / Math.max(1, data.peakReservedBytes),
+    const scale = 10.5 * width / Math.max(1, data.peakReservedBytes),
       length = spans.bytes * scale + gap * spans.list.length;
     const [pen] = canvas("map", ROW * Math.min(400, Math.max(12, Math.ceil(length / width)))), hole = themed("--hole");
     let cursor = 0, next = 0, liveBytes = 0, largest = 0;
@@ -123,10 +124,8 @@ export function runPage(data: ReportData, { window, Spans, Action, formatSize }:
       cursor += gap;
     }
     byId("moment").textContent = `Event ${(moment - start).toLocaleString()}: ${formatSize(liveBytes)} live in ` +
-      `${live.length.toLocaleString()} buffers, ${
-        formatSize(spans.bytes)
-      } reserved in ${spans.list.length.toLocaleString()} ` +
-      `segments, largest hole ${formatSize(largest)}`;
+      `${counted(live.length, "buffer")}, ${formatSize(spans.bytes)} reserved in ` +
+      `${counted(spans.list.length, "segment")}, largest hole ${formatSize(largest)}`;
   }
 
   function goTo(at: number): void {

@@ -71,13 +71,15 @@ export class PageTable {
     return page;
   }
 
-  /** No work may be using the page. */
-  destroy(page: Page): void {
-    this.orphans.add(page);
-    for (const slot of page.slots) this.unmap(slot);
-    this.#reserve.release(this.pageUnits * UNIT, () => this.#pager.destroy(page.handle));
-    this.pages.delete(page);
-    this.orphans.delete(page);
+  /** Destroys pages that no work is using, and any that are left over from a failure. */
+  destroy(pages: Iterable<Page>): void {
+    for (const page of pages) this.orphans.add(page);
+    for (const page of this.orphans) {
+      for (const slot of page.slots) this.unmap(slot);
+      this.#reserve.release(this.pageUnits * UNIT, () => this.#pager.destroy(page.handle));
+      this.pages.delete(page);
+      this.orphans.delete(page);
+    }
   }
 
   map(slot: Slot, page: Page): void {

@@ -190,7 +190,7 @@ export class Pages implements Supply {
   }
 
   #discard(pages: readonly Page[]): null {
-    for (const page of pages) this.#core.context.ignoringFault(() => this.#table.destroy(page));
+    this.#core.context.ignoringFault(() => this.#table.destroy(pages));
     return null;
   }
 
@@ -212,8 +212,7 @@ export class Pages implements Supply {
     for (const page of pages) page.home = undefined;
     this.#vacateLeft([idle.large]);
     this.#full = false;
-    // A page whose release failed last time is still homeless, and goes now.
-    for (const page of table.pages) if (page.home === undefined) table.destroy(page);
+    table.destroy(pages);
     for (const { region, fillsRegion } of this.vacant.blocks()) {
       if (fillsRegion && table.extent(region) === 0) this.#removeRange(region);
     }

@@ -135,14 +135,14 @@ export class Guards {
   /** Checks and releases the oldest freed blocks, until no more than this is held. */
   evict(bytes = 0, blocks = 0): void {
     const { context, heap, cache, recorder } = this.#core;
-    if (context.capture !== undefined) return;
     let drained = false;
     for (const block of this.quarantine) {
       if (this.#quarantinedBytes <= bytes && this.quarantine.size <= blocks) return;
       // A stray write may be queued on any stream.
       if (!drained) context.drain();
       drained = true;
-      this.#checkPoison(block);
+      // Reading on the default stream could break a capture, which then gets the memory unchecked.
+      if (context.capture === undefined) this.#checkPoison(block);
       this.quarantine.delete(block);
       this.#quarantinedBytes -= block.bytes;
       const size = sizeClassOf(this.#tenant(block).bytes);

@@ -1,0 +1,78 @@
+import assert from "node:assert/strict";
+import { deno, DEVICE_BACKENDS, NO_GPU, tempDir } from "./support/contract.ts";
+
+const task = (...args) => deno(["task", "--quiet", ...args]);
+const PEAK = 234_065_444;
+
+Deno.test("replay runs a log or a pickle on every backend, on the device it finds", async () => {
+  for (const [i, backend] of DEVICE_BACKENDS.entries()) {
+    const { stdout, stderr } = await task(
+      "replay",
+      `tests/data/mlp.${i % 2 ? "pickle" : "csv"}`,
+      "--json",
+      "--backend",
+      backend,
+    );
+    const result = JSON.parse(stdout || stderr);
+    assert.deepEqual([result.device, result.peakRequestedBytes], [NO_GPU ? "simulated" : "cuda", PEAK]);
+    assert.ok(result.peakReservedBytes >= PEAK && result.warmNsPerOp > 0);
+    assert.equal("driverPeakReservedBytes" in result, !NO_GPU && backend === "mempool");
+  }
+});
+
+Deno.test("replay --fit finds a limit that completes, and below the peak it says where it stopped", async () => {
+  const replay = (...args) => task("replay", "tests/data/mlp.csv", "--device", "simulated", "--json", ...args);
+  const { leastLimitBytes } = JSON.parse((await replay("--fit")).stdout);
+  assert.ok(leastLimitBytes >= PEAK && leastLimitBytes < 1.2 * PEAK);
+  assert.equal(JSON.parse((await replay("--limit", `${leastLimitBytes}`)).stdout).outOfMemory?.pass === 1, false);
+  const { code, stdout, stderr } = await replay("--limit", "100MiB"),
+    { operation, line, reason } = JSON.parse(stdout).outOfMemory;
+  assert.deepEqual([code, line, reason], [1, operation + 1, "limit"]);
+  assert.match(stderr, new RegExp(`operation ${operation} of \\d+ \\(line ${line}\\)[^]*cause is the limit`));
+});
+
+Deno.test("report writes beside where it was typed, and never over its input", async () => {
+  using dir = tempDir();
+  Deno.copyFileSync(new URL("data/mlp.csv", import.meta.url), `${dir.path}/run.csv`);
+  const report = (...args) =>
+    deno(["run", "-A", "src/cli/main.ts", "report", "run.csv", ...args], { env: { INIT_CWD: dir.path } });
+  assert.match((await report()).stdout, /Peak live: 223.22 MiB[^]*Wrote run.html/);
+  assert.match(Deno.readTextFileSync(`${dir.path}/run.html`), /^<!doctype html>/);
+  assert.match((await report("--out", "./run.csv")).stderr, /would overwrite/);
+  assert.match((await report("--out", "no/such.html")).stderr, /Cannot write no.such.html/);
+});
+
+Deno.test("Commands name a bad file or argument, with no stack trace", async () => {
+  for (
+    const [args, words] of [
+      [["replay"], /FILE is missing/],
+      [["replay", "absent.csv"], /absent.csv: there is no such file/],
+      [["replay", "tests"], /It is a folder/],
+      [["replay", "tests/data/mlp.csv", "--limit", "big"], /--limit .* not "big"/],
+      [["report", "LICENSE"], /not an RMM log/],
+      [["churn", "--fragmentation", "--steps", "2"], /--steps does not apply/],
+    ]
+  ) {
+    const { code, stderr } = await task(...args);
+    assert.notEqual(code, 0);
+    assert.match(stderr, words);
+    assert.doesNotMatch(stderr, /\n +at /);
+  }
+});
+
+Deno.test("churn --fragmentation shows that only expandable survives", async () => {
+  const { backends } = JSON.parse((await task("churn", "--fragmentation", "--json")).stdout);
+  for (const { backend, served, survivorsIntact, before, error } of backends) {
+    assert.deepEqual([served, survivorsIntact, before], [backend === "expandable", true, "#...".repeat(32)]);
+    if (!served) assert.match(error, /fragmentation.*backend: "expandable"/);
+  }
+});
+
+Deno.test("doctor lists the GPU's backends, or says what is missing", async () => {
+  const { code, stdout } = await task("doctor");
+  assert.equal(code, NO_GPU ? 1 : 0);
+  assert.match(
+    stdout,
+    NO_GPU ? /CUDA: no (driver|library|gpu)[^]*Tried:/ : /runtime: .*CUDA \d[^]*GPU 0: [^]*expandable: works/,
+  );
+});

@@ -1,0 +1,45 @@
+// Installs the package outside the checkout, both ways that the README gives.
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { deno, NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
+import { examplesIn, onSimulatedDevice } from "./support/docs.ts";
+import { findProgram } from "./support/toolkits.ts";
+
+function run(cwd, program, ...args) {
+  const { success, stdout, stderr } = new Deno.Command(program, { args, cwd }).outputSync();
+  assert.ok(success, new TextDecoder().decode(stderr));
+  return new TextDecoder().decode(stdout);
+}
+
+async function assertWorks(cwd) {
+  const [example] = examplesIn("README.md");
+  Deno.writeTextFileSync(`${cwd}/example.ts`, NO_GPU ? onSimulatedDevice(example) : example);
+  const { stdout, stderr } = await deno(["run", "--check", "--allow-ffi", "example.ts"], { cwd });
+  assert.match(stdout, /Float32Array[^]*Reserved/, stderr);
+  const cli = (...args) => deno(["run", "--allow-ffi", "-RW", "@gpupool/cuda/cli", ...args], { cwd });
+  const churn = await cli("churn", "--steps", "2", "--width", "32");
+  assert.match(churn.stdout, /identical/, churn.stderr);
+  const report = await cli("report", fileURLToPath(new URL("data/mlp.pickle", import.meta.url)));
+  assert.match(report.stdout, /Wrote mlp.html/, report.stderr);
+}
+
+const noCheckout = !existsSync(new URL(".git", ROOT)) ? "not a git checkout" : !findProgram("git") && "no git";
+
+testUnless(noCheckout, "A clone runs the README's example and the commands", async () => {
+  using dir = tempDir();
+  run(dir.path, "git", "clone", "--quiet", ROOT.href, "gpupool");
+  Deno.mkdirSync(`${dir.path}/app`);
+  Deno.writeTextFileSync(`${dir.path}/app/deno.json`, "{}");
+  run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
+  await assertWorks(`${dir.path}/app`);
+});
+
+testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, and runs the same", async () => {
+  using dir = tempDir();
+  run(ROOT, Deno.execPath(), "pack", "--allow-dirty", "--output", `${dir.path}/gpupool.tgz`);
+  assert.doesNotMatch(run(dir.path, "tar", "-tzf", "gpupool.tgz"), /_test\.|tests\/|bench\/|\.csv|\.pickle/);
+  Deno.writeTextFileSync(`${dir.path}/package.json`, "{}");
+  run(dir.path, "npm", "install", "--no-audit", "--no-fund", "./gpupool.tgz", "@types/node@24");
+  await assertWorks(dir.path);
+});

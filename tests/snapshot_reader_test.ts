@@ -1,0 +1,94 @@
+import assert from "node:assert/strict";
+import { analyze } from "../src/insight/analysis.ts";
+import { Playback } from "../src/insight/playback.ts";
+import { RecordingError } from "../src/insight/recording.ts";
+import { readRecording } from "../src/trace/read.ts";
+
+const json = (value, options) => readRecording(new TextEncoder().encode(JSON.stringify(value)), options);
+const latin1 = (text) => Uint8Array.from(text, (char) => char.charCodeAt(0));
+const live = (size, more) => ({ size, requested_size: size, state: "active_allocated", ...more });
+const hole = (size) => ({ size, requested_size: 12345, state: "inactive" });
+const segment = (address, blocks, more) => ({
+  address,
+  total_size: blocks.reduce((n, b) => n + b.size, 0),
+  blocks,
+  ...more,
+});
+
+Deno.test("A snapshot in format 1 opens whole", async () => {
+  const recording = await readRecording(Deno.readFileSync(new URL("data/snapshot-v1.json", import.meta.url)));
+  const { peakLiveBytes, peakReservedBytes, failure } = analyze(recording);
+  assert.deepEqual([peakLiveBytes, peakReservedBytes], [12 * 2 ** 20 + 100, 16 * 2 ** 20]);
+  assert.match(failure.text, /fragmentation/);
+  assert.ok(
+    recording.sites.some(({ label, frames }) => label === "weights" && frames[0] === "main (file:///app/main.ts:7)"),
+  );
+});
+
+Deno.test("What was live and reserved before the history began is counted", async () => {
+  const recording = await json({
+    segments: [segment(1000, [live(100), hole(50), live(30)])],
+    device_traces: [[
+      { action: "free_completed", addr: 7000, size: 1 },
+      { action: "alloc", addr: 1150, size: 30 },
+      { action: "free_requested", addr: 5000, size: 400 },
+      { action: "free_completed", addr: 5000, size: 400 },
+      { action: "segment_free", addr: 5000, size: 500 },
+      { action: "teleport" },
+    ]],
+  });
+  const { peakLiveBytes, peakReservedBytes } = analyze(recording),
+    last = new Playback(recording).runTo(recording.length);
+  assert.deepEqual([peakLiveBytes, peakReservedBytes, last.liveBytes, last.spans.bytes], [530, 680, 130, 180]);
+  assert.match(recording.notes.join(), /"teleport".*mid-run.*2 \(500 B\)/);
+});
+
+Deno.test("Older layouts are read: a bare list of segments, with a history in each block", async () => {
+  const history = [{
+    real_size: 90,
+    frames: [{ name: "f", filename: "a.py", line: 3 }, { name: "at::x", filename: "??", line: 0 }],
+  }];
+  const recording = await json([segment(512, [{ size: 100, state: "active_allocated", history }])]);
+  assert.deepEqual([analyze(recording).peakLiveBytes, recording.sites[1].frames], [90, ["f (a.py:3)"]]);
+});
+
+Deno.test("A failed job is told fragmentation from too much live data, on the GPU that failed", async () => {
+  const snapshot = (size) => ({
+    segments: [
+      segment(1000, [live(10)], { device: 0 }),
+      segment(1000, [live(100), hole(300), live(100), hole(200)], { device: 1 }),
+    ],
+    device_traces: [[{ action: "snapshot" }, { action: "snapshot" }], [{ action: "oom", size, device_free: 50 }]],
+  });
+  assert.match(analyze(await json(snapshot(400))).failure.text, /fragmentation: 500 B .* largest hole was 300 B/);
+  assert.match(analyze(await json(snapshot(600))).failure.text, /too much live data.* 50 B short/);
+  assert.equal(analyze(await json(snapshot(1), { gpu: 0 })).peakLiveBytes, 10);
+  assert.match((await json(snapshot(1))).notes[0], /GPU 1 of \[0,1\]/);
+  await assert.rejects(json(snapshot(1), { gpu: 2 }), /no GPU 2, only \[0,1\]/);
+});
+
+Deno.test("A pickle is only ever data, and bad snapshots are refused with the cause", async () => {
+  for (
+    const [text, message] of [
+      ["\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R.", /refers to Python code, which is never run/],
+      ["\x80\x04\x8c\x02os\x8c\x06system\x93.", /never run/],
+      ["\x80\x04B\xfb\xff\xff\xff.", /more than plain data/],
+      ["\x80\x04\x8a\x06\0\0\0\0\0\xff.", /number outside/],
+      ["\x80\x04}\x8c\x09segm", /cut off/],
+      ["\x80\x04e.", /damaged/],
+      [`\x80\x04${"(".repeat(100)}`, /nests more than 64/],
+      ["[".repeat(100), /nests more than 64/],
+      ['{"segments": [', /JSON is damaged or cut off/],
+      ['{"weights": 1}', /no "segments"/],
+      ['{"segments": 5}', /"segments" is 5/],
+      ['{"segments": [], "format_version": 2}', /format 2, which needs a newer gpupool/],
+      ['{"segments": [], "device_traces": [[{"action": "alloc", "addr": 1, "size": -1}]]}', /event 1, "size" is -1/],
+    ]
+  ) {
+    await assert.rejects(
+      readRecording(latin1(text)),
+      (e) => e instanceof RecordingError && message.test(e.message),
+      text,
+    );
+  }
+});
