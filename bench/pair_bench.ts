@@ -1,10 +1,13 @@
-// A warm allocate and free, beside CUDA's own calls. The harness itself adds a few ns to every figure.
+// A warm allocate and free, beside CUDA's own calls.
 import { C } from "../ffi/constants.ts";
 import { loadCuda } from "../ffi/load.ts";
 import { type DeviceBuffer, MemoryPool } from "../mod.ts";
 import { seededRandom } from "../src/random.ts";
 import { KiB, MiB } from "../src/size.ts";
 import { device, group, hasFfi, noGpu } from "./device.ts";
+
+/** In each iteration, since the harness costs a third as much as one pair. */
+const PAIRS = 100;
 
 const pool = new MemoryPool(device), stream = device.createStream();
 /** Results go here, where V8 must not optimise a handle away. */
@@ -23,48 +26,46 @@ if (!noGpu) {
 }
 
 for (const [name, bytes] of [["4 KiB", 4 * KiB], ["16 MiB", 16 * MiB]] as const) {
-  const options = { group: group(`allocate and free ${name}`) }, raw = { ...options, ignore: noGpu };
+  const options = { group: group(`${PAIRS} times allocate and free ${name}`), warmup: 1000 },
+    raw = { ...options, ignore: noGpu };
   const runtime = noGpu ? undefined! : loadCuda().runtime, size = BigInt(bytes), outBytes = out.buffer;
 
-  Deno.bench("free()", { ...options, baseline: true }, () => pool.allocate(bytes, stream).free());
+  Deno.bench("free()", { ...options, baseline: true }, () => {
+    for (let i = 0; i < PAIRS; i++) pool.allocate(bytes, stream).free();
+  });
   Deno.bench("free(), the handle stored", options, () => {
-    (sink[0] = pool.allocate(bytes, stream)).free();
+    for (let i = 0; i < PAIRS; i++) (sink[0] = pool.allocate(bytes, stream)).free();
   });
   Deno.bench("using", options, () => {
-    using buffer = pool.allocate(bytes, stream);
-    sink[0] = buffer;
+    for (let i = 0; i < PAIRS; i++) {
+      using buffer = pool.allocate(bytes, stream);
+      sink[0] = buffer;
+    }
   });
-  Deno.bench(".address, free()", options, () => {
-    const buffer = pool.allocate(bytes, stream);
-    sink[0] = buffer.address;
-    buffer.free();
+  Deno.bench("in one scope", options, () => {
+    using scope = pool.scope();
+    for (let i = 0; i < PAIRS; i++) scope.allocate(bytes, stream);
   });
   Deno.bench(".pointer, free()", { ...options, ignore: !hasFfi }, () => {
-    const buffer = pool.allocate(bytes, stream);
-    sink[0] = buffer.pointer;
-    buffer.free();
+    for (let i = 0; i < PAIRS; i++) {
+      const buffer = pool.allocate(bytes, stream);
+      sink[0] = buffer.pointer;
+      buffer.free();
+    }
   });
   Deno.bench("cudaMallocAsync, cudaFreeAsync", raw, () => {
-    check(runtime.cudaMallocAsync(outBytes, size, stream.handle));
-    check(runtime.cudaFreeAsync(out[0], stream.handle));
+    for (let i = 0; i < PAIRS; i++) {
+      check(runtime.cudaMallocAsync(outBytes, size, stream.handle));
+      check(runtime.cudaFreeAsync(out[0], stream.handle));
+    }
   });
-  Deno.bench("cudaMalloc, cudaFree", raw, () => {
-    check(runtime.cudaMalloc(outBytes, size));
-    check(runtime.cudaFree(out[0]));
+  Deno.bench("cudaMalloc, cudaFree", { ...raw, warmup: 1 }, () => {
+    for (let i = 0; i < PAIRS; i++) {
+      check(runtime.cudaMalloc(outBytes, size));
+      check(runtime.cudaFree(out[0]));
+    }
   });
 }
-
-const hundred = { group: group("100 buffers of 4 KiB at once") };
-
-Deno.bench("in a scope", { ...hundred, baseline: true }, () => {
-  using scope = pool.scope();
-  for (let i = 0; i < 100; i++) scope.allocate(4 * KiB, stream);
-});
-
-Deno.bench("in a DisposableStack", hundred, () => {
-  using stack = new DisposableStack();
-  for (let i = 0; i < 100; i++) stack.use(pool.allocate(4 * KiB, stream));
-});
 
 // Sizes are spread evenly over the powers of two from 256 B to 16 MiB, and a random one of 1,024 buffers is replaced.
 const random = seededRandom(1), mixed = { group: group("random sizes, one free and one allocate") };

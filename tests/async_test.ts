@@ -3,7 +3,7 @@ import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { serveScaling } from "../examples/server.ts";
 import { scaleTwin } from "../examples/scale.ts";
-import { openDevice } from "../mod.ts";
+import { MemoryPool, openDevice } from "../mod.ts";
 import { contract, contractOnce, MiB, NO_GPU, simulated, testUnless } from "./support/contract.ts";
 import { loadProbes } from "./support/probes.ts";
 
@@ -116,3 +116,27 @@ for (const [skip, open] of [[false, () => simulated({ kernels: { scale: scaleTwi
     assert.match(`${tooLarge.status} ${await tooLarge.text()}`, /^413 Out of memory/);
   });
 }
+
+contract(
+  "allocateAsync() serves one waiter from what the one before left over",
+  async ({ device, newPool, probes }) => {
+    const pool = newPool({ limit: "64MiB" }), [a, b, c] = [0, 1, 2].map(() => device.createStream());
+    const whole = pool.allocate(64 * MiB, a);
+    const waiting = [pool.allocateAsync(33 * MiB, { stream: b }), pool.allocateAsync(31 * MiB, { stream: c })];
+    for (const stream of [a, b]) probes.busy(stream, 20);
+    whole.free();
+    await Promise.all(waiting);
+    assert.equal(pool.stats().requestedBytes, 64 * MiB);
+  },
+);
+
+Deno.test("allocateAsync() notices room that another pool has made", async () => {
+  using device = simulated({ memory: "100MiB" });
+  const [pool, other] = [new MemoryPool(device), new MemoryPool(device)];
+  pool.allocate(MiB);
+  other.allocate(90 * MiB);
+  const waiting = pool.allocateAsync(50 * MiB);
+  await sleep(20);
+  other.close();
+  assert.equal((await waiting).byteLength, 50 * MiB);
+});

@@ -76,3 +76,10 @@ Deno.test("Debug mode reports collected buffers by site, and does not free them"
   assert.match(stderr, /^gpupool: Leak: 3 buffers \(3.00 KiB\) never freed, and collected. Allocated\n +at forgetful /);
   assert.equal(stderr.match(/Leak/g).length, 1);
 });
+
+contractOnce("A scope frees all its buffers even when one reports an overrun", ({ newPool, raw }) => {
+  const pool = newPool({ debug: true }), scope = pool.scope(), [, middle] = [1, 2, 3].map(() => scope.allocate(8));
+  raw((driver) => driver.fill(middle.address + 8, 0, 1, 0n));
+  assert.throws(() => scope.close(), /Overrun/);
+  assert.equal(pool.stats().liveBuffers, 0);
+});

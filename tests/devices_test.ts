@@ -161,3 +161,16 @@ for (const [kind, open] of Object.entries(OPEN)) {
     }));
   });
 }
+
+Deno.test("Closing a pool waits for another GPU's graph, on whichever stream it was launched", () => {
+  const { zero, one } = twoGpus(),
+    pinned = new PinnedPool(zero),
+    host = pinned.allocate(8),
+    stream = one.createStream();
+  const x = new MemoryPool(one).allocate(8, stream);
+  host.fill(4);
+  stream.capture(() => x.copyFrom(host)).launch(one.createStream());
+  pinned.close();
+  one.synchronize();
+  assertFilled(x, 4);
+});

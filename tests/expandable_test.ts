@@ -139,3 +139,17 @@ Deno.test("The simulated driver shares a page between mappings, and faults when 
     });
   }
 });
+
+expandable("Growth beside many unmerged holes remaps no page that is in place", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "1GiB" }), stream = device.createStream();
+  const many = Array.from({ length: 140 }, () => pool.allocate(3 * MiB, stream));
+  const [left, right] = [pool.allocate(MiB, stream), pool.allocate(MiB, stream)];
+  left.free();
+  pool.allocate(8 * MiB, device.createStream()).free();
+  pool.emptyCache();
+  probes.busy(stream, 20);
+  right.fill(1);
+  for (const buffer of [right, ...many.filter((_, i) => i % 2 === 0)]) buffer.free();
+  assert.ok(!driverCalls(device, () => pool.allocate(16 * MiB, stream).fill(2)).includes("unmapPage"));
+  device.synchronize();
+});

@@ -196,6 +196,9 @@ Deno.test("Capturing a blocking stream never touches the default stream", () => 
   old.fill(1);
   old.free();
   let x;
-  stream.capture(() => (x = pool.allocate(2 * MiB, stream)).fill(2)).launch();
+  stream.capture(() => {
+    pool.allocate(64 * MiB);
+    (x = pool.allocate(2 * MiB, stream)).fill(2);
+  }).launch();
   assertFilled(x, 2);
 });

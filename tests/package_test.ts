@@ -12,12 +12,12 @@ function run(cwd, program, ...args) {
   return new TextDecoder().decode(stdout);
 }
 
-async function assertWorks(cwd) {
+async function assertWorks(cwd, name) {
   const [example] = examplesIn("README.md");
   Deno.writeTextFileSync(`${cwd}/example.ts`, NO_GPU ? onSimulatedDevice(example) : example);
   const { stdout, stderr } = await deno(["run", "--check", "--allow-ffi", "example.ts"], { cwd });
   assert.match(stdout, /Float32Array[^]*Reserved/, stderr);
-  const cli = (...args) => deno(["run", "--allow-ffi", "-RW", "@gpupool/cuda/cli", ...args], { cwd });
+  const cli = (...args) => deno(["run", "--allow-ffi", "-RW", `${name}/cli`, ...args], { cwd });
   const churn = await cli("churn", "--steps", "2", "--width", "32");
   assert.match(churn.stdout, /identical/, churn.stderr);
   const report = await cli("report", fileURLToPath(new URL("data/mlp.pickle", import.meta.url)));
@@ -32,7 +32,7 @@ testUnless(noCheckout, "A clone runs the README's example and the commands", asy
   Deno.mkdirSync(`${dir.path}/app`);
   Deno.writeTextFileSync(`${dir.path}/app/deno.json`, "{}");
   run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
-  await assertWorks(`${dir.path}/app`);
+  await assertWorks(`${dir.path}/app`, "@gpupool/cuda");
 });
 
 testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, and runs the same", async () => {
@@ -40,6 +40,6 @@ testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, a
   run(ROOT, Deno.execPath(), "pack", "--allow-dirty", "--output", `${dir.path}/gpupool.tgz`);
   assert.doesNotMatch(run(dir.path, "tar", "-tzf", "gpupool.tgz"), /_test\.|tests\/|bench\/|\.csv|\.pickle/);
   Deno.writeTextFileSync(`${dir.path}/package.json`, "{}");
-  run(dir.path, "npm", "install", "--no-audit", "--no-fund", "./gpupool.tgz", "@types/node@24");
-  await assertWorks(dir.path);
+  run(dir.path, "npm", "install", "--no-audit", "--no-fund", "./gpupool.tgz");
+  await assertWorks(dir.path, "npm:@gpupool/cuda");
 });

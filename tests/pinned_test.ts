@@ -65,3 +65,22 @@ contractOnce("Stale views are empty, or keep memory that no one else gets", ({ n
   assert.equal(escaped.fill(7).at(-1), 7);
   raw((driver) => driver.hostFree(was.address));
 });
+
+contractOnce(
+  "Host access to a pinned buffer waits for the runs of an open graph",
+  ({ device, newPool, newPinnedPool, probes }) => {
+    const stream = device.createStream(), pinned = newPinnedPool(), x = newPool().allocate(8, stream);
+    const [input, output] = [pinned.allocate(8, stream), pinned.allocate(8, stream)];
+    const graph = stream.capture(() => {
+      probes.busy(stream, 20);
+      x.copyFrom(input);
+      output.copyFrom(x);
+    });
+    input.fill(7);
+    graph.launch();
+    input.fill(9);
+    assertFilled(output, 7);
+    graph.launch();
+    assertFilled(output, 9);
+  },
+);

@@ -222,3 +222,13 @@ contractOnce("Thousands of short-lived streams and events leave nothing behind",
   assert.ok(pool.stats().reservedBytes <= 16 * MiB);
   if (device.simulated) assert.ok(device.context.driver.census().events < 100);
 });
+
+contractOnce("A graph last launched on a wrapped stream closes after that stream is destroyed", (env) => {
+  const { open, destroy } = foreignStreams(env), stream = open(), pool = env.newPool();
+  const graph = stream.capture(() => pool.allocate(8, stream).fill(1));
+  graph.launch();
+  destroy(stream);
+  graph.close();
+  pool.close();
+  assert.equal(pool.stats().reservedBytes, 0);
+});

@@ -5,7 +5,7 @@ import { pageProperties, poolProperties, readWriteAccess } from "../../ffi/struc
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { ParameterType } from "./api.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
-import type { Driver, DriverKernel, DriverReserve, Handle } from "./driver.ts";
+import { type Driver, type DriverKernel, type DriverReserve, type Handle, NULL_STREAM } from "./driver.ts";
 
 // One out-parameter for all calls: a fresh array would cost more than most of them.
 const out = new ArrayBuffer(8);
@@ -254,8 +254,10 @@ export class CudaDriver implements Driver {
   }
 
   recordAll(event: Handle): void {
-    if (this.#cu.cuCtxRecordEvent === null) this.synchronize();
-    else this.#checkCu("cuCtxRecordEvent", this.#cu.cuCtxRecordEvent(this.currentContext(), event));
+    const record = this.#cu.cuCtxRecordEvent;
+    if (record !== null) return this.#checkCu("cuCtxRecordEvent", record(this.currentContext(), event));
+    this.synchronize();
+    this.recordEvent(event, NULL_STREAM);
   }
 
   eventDone(event: Handle): boolean {

@@ -1,4 +1,5 @@
 import type { Graph, Stream } from "./api.ts";
+import { cleanUpEach } from "../each.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import type { Position } from "./event.ts";
@@ -54,6 +55,7 @@ export class GpuGraph implements Graph {
         result.catch(() => {});
         throw new TypeError("The function given to capture() must be synchronous, but it returned a promise");
       }
+      if (this.closed) throw new TypeError(`The graph was closed during its capture${this.#closedBecause}`);
       this.#joinForks();
       begun = false;
       this.#executable = context.call((driver) => driver.endCapture(origin.handle));
@@ -75,7 +77,7 @@ export class GpuGraph implements Graph {
   #abort(): void {
     const steps = [
       () => this.#joinForks(),
-      () => this.#executable = this.#context.call((driver) => driver.endCapture(this.#origin.handle)),
+      () => this.#context.call((driver) => driver.destroyGraph(driver.endCapture(this.#origin.handle))),
     ];
     for (const step of steps) {
       try {
@@ -137,6 +139,11 @@ export class GpuGraph implements Graph {
     this.#lastStream = target;
   }
 
+  /** The end of the runs queued so far. */
+  runsSoFar(): Fence | undefined {
+    return this.closed ? this.lastRun : this.#lastStream?.timeline.fence();
+  }
+
   /** Closes the graph because something it needs is going. */
   revoke(reason: string): void {
     if (!this.closed) this.#closedBecause = `, because ${reason}`;
@@ -145,13 +152,13 @@ export class GpuGraph implements Graph {
 
   close(): void {
     if (this.closed) return;
-    const context = this.#context, executable = this.#executable, last = this.#lastStream?.timeline;
-    context.ignoringFault(() => this.lastRun = last?.idle() === false ? last.fence() : undefined);
+    const context = this.#context, executable = this.#executable;
+    context.ignoringFault(() => this.lastRun = this.#lastStream?.timeline.partingFence());
     if (executable !== undefined) context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;
     this.closed = true;
     context.resources.delete(this);
-    for (const listener of this.#closeListeners.splice(0)) listener();
+    cleanUpEach(this.#closeListeners.splice(0), (listener) => listener());
   }
 
   [Symbol.dispose](): void {

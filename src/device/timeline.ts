@@ -46,6 +46,11 @@ export class Timeline {
     return this.#state === "ended";
   }
 
+  /** Whether a capture forbids queueing work here that is meant to run now. */
+  get frozen(): boolean {
+    return this.#state === "frozen";
+  }
+
   #touchable(): boolean {
     if (this.#state === "open") this.#verify?.();
     return this.#state === "open";
@@ -67,6 +72,11 @@ export class Timeline {
     if (this.#verify === undefined || this.#state !== "open" || this.#context.capture !== undefined) return this.mark();
     this.#events.set(this.#issued + 1, this.#context.record());
     return ++this.#issued;
+  }
+
+  /** A fence for closing, or undefined if there is nothing to wait for. */
+  partingFence(): Fence | undefined {
+    return this.#verify === undefined && this.idle() ? undefined : { timeline: this, ticket: this.partingMark() };
   }
 
   fence(): Fence {
@@ -93,6 +103,11 @@ export class Timeline {
     let over = true;
     this.#context.ignoringFault(() => over = this.reached(ticket));
     return over;
+  }
+
+  /** Waits for all work, as a step of closing. */
+  drain(): void {
+    this.#context.ignoringFault(() => this.wait(this.partingMark()));
   }
 
   /** Like `wait`, in the sense of `over`. */
@@ -147,7 +162,7 @@ export class Timeline {
 
   /** Takes the last ticket, before the stream goes. */
   end(): void {
-    this.#context.ignoringFault(() => this.#verify === undefined ? this.freeze() : this.partingMark());
+    this.#context.ignoringFault(() => this.partingFence());
     this.#state = "ended";
     this.#retire(this.#finished);
   }

@@ -3,7 +3,6 @@ import type { Stream } from "../device/api.ts";
 import type { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/kernel.ts";
 import { GpuStream } from "../device/stream.ts";
-import type { Fence } from "../device/timeline.ts";
 import type { Block } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";
 import type { Lane } from "./lane.ts";
@@ -86,7 +85,7 @@ export class Allocation implements Operand {
     if (lane.stream.graph !== undefined) this.#holdFor(lane.stream.graph);
     // The driver calls come first, so that if one fails the buffer is still whole.
     if (core.cache.pending.backlogged) core.cache.pending.poll();
-    const fences = this.userFences();
+    const fences = this.#users?.fences() ?? [];
     if (block !== null) core.guards?.inspect(block, this.#users);
     this.#forget();
     core.put(lane, this.beforeFree(block), this.#bytes, this.#users, fences);
@@ -135,10 +134,7 @@ export class Allocation implements Operand {
     if (stream.graph !== undefined) this.#holdFor(stream.graph);
     else if (stream !== own || this.onHost) this.ensureUsers().addStream(stream);
     if (stream !== own) this.#users!.scratchOf = undefined;
-    if (stream.context !== own.context && !core.visitors.has(stream)) {
-      for (const old of core.visitors) if (old.closed && old.timeline.idle()) core.visitors.delete(old);
-      core.visitors.add(stream);
-    }
+    if (stream.context !== own.context) core.noteVisitor(stream.timeline);
     return this.rawAddress();
   }
 
@@ -156,10 +152,6 @@ export class Allocation implements Operand {
 
   protected ensureUsers(): Users {
     return this.#users ??= new Users();
-  }
-
-  protected userFences(): Fence[] {
-    return this.#users?.fences() ?? [];
   }
 
   /** A subclass's last word on a free. It returns the block to give back, or null to keep it for good. */

@@ -71,7 +71,7 @@ export class Cache {
   /** Takes a block that other work may still be using, and makes `lane`'s stream wait for that work. */
   borrow(lane: Lane, size: SizeClass, units: number): Block | null {
     // The host cannot wait in stream order, and a capture's waits would not cover the rest of the block.
-    if (!lane.ordered || lane.stream.graph !== undefined) return null;
+    if (!lane.ordered || lane.stream.timeline.frozen) return null;
     for (const other of this.lanes) {
       for (const shelf of other === lane ? [] : other.ownShelves) {
         const block = shelf[size].find(units, false);

@@ -3,7 +3,7 @@ import { openBackend } from "../backends/open.ts";
 import type { Context, Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { GpuStream } from "../device/stream.ts";
-import type { Fence } from "../device/timeline.ts";
+import type { Fence, Timeline } from "../device/timeline.ts";
 import { type Block, UNIT, unitsFor } from "../heap/block.ts";
 import { Heap } from "../heap/heap.ts";
 import { Cache } from "./cache.ts";
@@ -39,7 +39,7 @@ export class PoolCore implements Resource {
   /** The default stream's lane. */
   readonly home: Lane;
   /** Streams of other devices that have used its buffers, which closing has to wait for too. */
-  readonly visitors = new Set<GpuStream>();
+  readonly #visitors = new Set<Timeline>();
   /** Addresses that must stay valid for good, because JavaScript can still reach them. */
   readonly abandoned: number[] = [];
   /** Run on closing, once no work is left and before the memory goes. */
@@ -110,6 +110,12 @@ export class PoolCore implements Resource {
     this.waiters.wake();
   }
 
+  noteVisitor(timeline: Timeline): void {
+    if (this.#visitors.has(timeline) || this.context.timelines.has(timeline)) return;
+    for (const old of this.#visitors) if (old.ended && old.over(old.mark())) this.#visitors.delete(old);
+    this.#visitors.add(timeline);
+  }
+
   /** The units of the block for a request, guards included. */
   unitsFor(bytes: number): number {
     return unitsFor(bytes > 0 && this.guards !== undefined ? bytes + 2 * GUARD_BYTES : bytes);
@@ -149,9 +155,7 @@ export class PoolCore implements Resource {
     this.waiters.rejectAll(new TypeError("The pool was closed while allocateAsync() was waiting"));
     this.graphs.revokeAll();
     context.ignoringFault(() => context.drain());
-    for (const { context, timeline } of this.visitors) {
-      context.ignoringFault(() => timeline.wait(timeline.partingMark()));
-    }
+    for (const timeline of this.#visitors) timeline.drain();
     for (const step of this.onClose) step();
     this.guards?.close();
     this.recorder.close();

@@ -19,6 +19,7 @@ export class GraphMemory {
     this.#graphs.add(graph);
     graph.onClose(() => {
       this.#graphs.delete(graph);
+      if (graph.lastRun !== undefined) this.#core.noteVisitor(graph.lastRun.timeline);
       this.#core.waiters.wake();
     });
   }

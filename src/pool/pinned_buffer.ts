@@ -70,7 +70,7 @@ export class HostBuffer extends PoolBuffer implements PinnedBuffer {
   /** Its bytes, once the GPU has done with them. */
   #settled(stream: GpuStream): Uint8Array {
     stream.checkWaitable("touch pinned memory from the host on");
-    for (const { timeline, ticket } of this.userFences()) timeline.wait(ticket);
+    for (const { timeline, ticket } of this.ensureUsers().fencesForHost()) timeline.wait(ticket);
     stream.context.checkHealthy();
     return this.view();
   }
@@ -84,7 +84,7 @@ export class HostBuffer extends PoolBuffer implements PinnedBuffer {
   }
 
   protected async downloadAsync(offset: number, into: Uint8Array, stream: GpuStream): Promise<void> {
-    await Promise.all(this.userFences().map(({ timeline, ticket }) => timeline.done(ticket)));
+    await Promise.all(this.ensureUsers().fencesForHost().map(({ timeline, ticket }) => timeline.done(ticket)));
     stream.context.checkHealthy();
     into.set(this.view().subarray(offset, offset + into.length));
   }

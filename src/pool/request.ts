@@ -49,6 +49,8 @@ export function take(lane: Lane, bytes: number): Block | null {
     if (block !== undefined) return block;
     // The error should describe a pool that holds only what it must, and other programs may use the rest.
     if (core.context.capture === undefined) core.emptyCache(true);
+    block = tryTake(lane, bytes);
+    if (block !== undefined) return block;
     giveUp(lane, bytes, true);
   }
 }

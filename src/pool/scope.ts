@@ -1,5 +1,6 @@
 import { show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
+import { cleanUpEach } from "../each.ts";
 import type { DeviceBuffer, Scope } from "./api.ts";
 
 export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
@@ -26,13 +27,10 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   }
 
   close(): void {
-    const buffers = this.#buffers;
     this.#closed = true;
-    // Each leaves the list only once it is freed, so that closing again after a driver failure finishes the job.
-    while (buffers.length > 0) {
-      buffers[buffers.length - 1][Symbol.dispose]();
-      buffers.pop();
-    }
+    cleanUpEach(this.#buffers, (buffer) => buffer[Symbol.dispose]());
+    // Only now, so that closing again after a driver failure finishes the job.
+    this.#buffers.length = 0;
   }
 
   [Symbol.dispose](): void {

@@ -34,7 +34,7 @@ export class Segments implements Supply {
 
   /** The stream in whose order the backend can work for a lane. A capture would make the memory the graph's. */
   #order(lane: Lane): Handle | undefined {
-    return this.#backend.streamOrdered && lane.stream.graph === undefined ? lane.stream.handle : undefined;
+    return this.#backend.streamOrdered && !lane.stream.timeline.frozen ? lane.stream.handle : undefined;
   }
 
   /** The idle segments that can be released on a lane's behalf without waiting, largest first. */

@@ -21,6 +21,11 @@ export class Users {
     this.graphs = [...this.graphs.filter((old) => !over(old)), graph];
   }
 
+  /** Like `fences`, for the host to touch the bytes: open graphs count too, as far as they have been launched. */
+  fencesForHost(): Fence[] {
+    return [...this.fences(), ...this.graphs.flatMap((graph) => graph.closed ? [] : graph.runsSoFar() ?? [])];
+  }
+
   /** Marks the end of the work that the streams and closed graphs have queued. A faulted GPU runs nothing more. */
   fences(): Fence[] {
     const fences = this.graphs.flatMap((graph) => graph.lastRun ?? []);

@@ -11,11 +11,14 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
+const RETRY_MS = 100;
+
 /** The queue behind `allocateAsync`: first come, first served. */
 export class Waiters {
   readonly #core: PoolCore;
   readonly #queue = new Set<Waiter>();
   #scheduled = false;
+  #timer: ReturnType<typeof setTimeout> | undefined;
   /** Counts wakings, so that a wait for the GPU that has been overtaken is ignored. */
   #round = 0;
 
@@ -33,7 +36,9 @@ export class Waiters {
     const leave = () => {
       signal?.removeEventListener("abort", abort);
       this.#queue.delete(waiter);
-      if (!this.any) this.#core.refresh();
+      if (this.any) return;
+      clearTimeout(this.#timer);
+      this.#core.refresh();
     };
     const waiter: Waiter = {
       lane,
@@ -76,13 +81,22 @@ export class Waiters {
   /** `settled` says that all freed memory has just become idle, so that only another free can help. */
   #serve(settled: boolean): void {
     const { usage, reserve, cache } = this.#core, round = ++this.#round;
+    clearTimeout(this.#timer);
     for (const waiter of this.#queue) {
       try {
         if (settled) cache.collectAll();
-        if (waiter.attempt()) continue;
+        if (waiter.attempt()) {
+          // What was left over of its block may be on a busy stream.
+          settled = false;
+          continue;
+        }
         if (usage.units * UNIT + waiter.bytes > reserve.limit) return;
         if (!settled) return void this.#settle(round);
-        if (usage.units > 0 || cache.pending.bytes > 0) return;
+        if (usage.units > 0 || cache.pending.bytes > 0) {
+          // When it is the GPU that is full, another pool or process may make room, and tells no one.
+          if (waiter.bytes <= reserve.room) this.#timer = setTimeout(() => this.wake(), RETRY_MS);
+          return;
+        }
         // No other task holds anything that it could free.
         giveUp(waiter.lane, waiter.bytes, true);
         return this.wake();

@@ -63,6 +63,11 @@ export class PageTable {
     this.#slots.delete(range);
   }
 
+  /** How many more pages the limit allows. */
+  get room(): number {
+    return Math.floor(this.#reserve.room / (this.pageUnits * UNIT)) + this.orphans.size;
+  }
+
   /** A new page, or undefined if the limit or the GPU has no room. */
   create(): Page | undefined {
     for (const orphan of this.orphans) if (this.orphans.delete(orphan)) return orphan;

@@ -71,6 +71,8 @@ export class Pages implements Supply {
   grow(lane: Lane, units: number): Block | null {
     const { usage, reserve } = this.#core, highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
     if (highWater > this.#peak.bytes) this.#peak = { bytes: highWater, at: usage.allocations, patience: PATIENCE };
+    // A page that lies across two unmerged blocks would be whole in neither.
+    this.#core.cache.merge(lane, "large", Infinity);
     const allowance = Math.max(0, highWater * SLACK - reserve.bytes);
     // A hole that the program has outgrown would be waste for good. One that it still uses is grown again, later.
     const rising = this.#peak.patience > 0 && usage.allocations < 2 * this.#peak.at;
@@ -95,13 +97,13 @@ export class Pages implements Supply {
 
   /** Serves a request from `lists`' neighbourhood and new pages; with a `mover`, from its free pages anywhere too. */
   #serve(units: number, lists: readonly FreeList[], mover?: Mover): Block | null {
-    const { reserve } = this.#core, table = this.#table, search = ++this.#searches;
+    const table = this.#table, search = ++this.#searches;
     const gaps = findGaps(this.vacant, lists, mover ? Infinity : SCAN);
     const blocks = mover
       ? lists.flatMap((list) => list.blocks())
       : gaps.flatMap((gap) => freeBlocksOf(gap, this.vacant));
     const free = this.#pagesIn(blocks.reverse()),
-      room = Math.floor(reserve.room / (table.pageUnits * UNIT));
+      room = table.room;
     for (const page of free) page.freeIn = search;
     table.poll();
     const crowded = table.mappings > MOST_MAPPINGS * table.pages.size;
@@ -131,13 +133,13 @@ export class Pages implements Supply {
     moving: Mover & { free: Page[] } | undefined,
     search: number,
   ): Block | null {
-    const { heap, reserve } = this.#core, table = this.#table, size = table.pageUnits;
+    const { heap } = this.#core, table = this.#table, size = table.pageUnits;
     const ready = (slot: Slot) => slot.page?.freeIn === search && (moving !== undefined || slot.page.home === slot);
     const kept = new Set(window.slots.filter(ready).map((slot) => slot.page));
     const needy = window.slots.filter((slot) => !ready(slot)),
       donors = moving?.free.filter((page) => !kept.has(page)) ?? [];
     if (needy.some((slot) => slot.page !== undefined && slot.busy > 0)) return null;
-    if ((needy.length - donors.length) * size * UNIT > reserve.room) return null;
+    if (needy.length - donors.length > table.room) return null;
 
     // First the driver calls, none of which the heap notices: a failure leaves at most some spare mappings.
     const fresh: Page[] = [];
@@ -146,7 +148,7 @@ export class Pages implements Supply {
       const allowed = Math.floor((moving?.allowance ?? Infinity) / (size * UNIT));
       const wanted = Math.min(needy.length, Math.max(allowed, needy.length - donors.length));
       for (let page; fresh.length < wanted && (page = table.create()) !== undefined;) fresh.push(page);
-      if (wanted > 0) this.#full = fresh.length < wanted && reserve.room >= size * UNIT;
+      if (wanted > 0) this.#full = fresh.length < wanted && table.room > 0;
       if (fresh.length + donors.length < needy.length) return this.#discard(fresh);
       needy.forEach((slot, i) => table.map(slot, i < fresh.length ? fresh[i] : donors[i - fresh.length]));
       fence = moving?.lane.stream.timeline.fence();

@@ -47,7 +47,9 @@ class Tally {
     const { page } = slot;
     // A free page that is mapped here costs nothing, but can only fill one slot of a window.
     const available = page?.freeIn === this.#search, fits = available && (by > 0 ? page.count++ : --page.count) === 0;
-    if (!fits) this.cost += by * (page === undefined ? 1 : available ? BLOCKED : slot.busy > 0 ? BLOCKED : this.#remap);
+    if (fits) return;
+    this.cost += by *
+      (page === undefined ? 1 : available || slot.busy > 0 || page.home === slot ? BLOCKED : this.#remap);
   }
 }
 
