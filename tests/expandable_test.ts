@@ -140,16 +140,13 @@ Deno.test("The simulated driver shares a page between mappings, and faults when 
   }
 });
 
-expandable("Growth beside many unmerged holes remaps no page that is in place", ({ device, newPool, probes }) => {
-  const pool = newPool({ limit: "1GiB" }), stream = device.createStream();
-  const many = Array.from({ length: 140 }, () => pool.allocate(3 * MiB, stream));
-  const [left, right] = [pool.allocate(MiB, stream), pool.allocate(MiB, stream)];
-  left.free();
-  pool.allocate(8 * MiB, device.createStream()).free();
+expandable("Growth beside many holes remaps no page that lies across two unmerged blocks", ({ device, newPool }) => {
+  const pool = newPool(), holes = Array.from({ length: 140 }, (_, i) => pool.allocate((i % 2 ? 4 : 16) * MiB));
+  const [front, back] = [pool.allocate(13 * MiB), pool.allocate(3 * MiB)];
+  back.free();
   pool.emptyCache();
-  probes.busy(stream, 20);
-  right.fill(1);
-  for (const buffer of [right, ...many.filter((_, i) => i % 2 === 0)]) buffer.free();
-  assert.ok(!driverCalls(device, () => pool.allocate(16 * MiB, stream).fill(2)).includes("unmapPage"));
+  front.fill(1);
+  for (const buffer of [front, ...holes.filter((_, i) => i % 2 === 0)]) buffer.free();
+  assert.ok(!driverCalls(device, () => pool.allocate(24 * MiB)).includes("unmapPage"));
   device.synchronize();
 });

@@ -9,6 +9,9 @@ import { Lane } from "./lane.ts";
 import { Pending } from "./pending.ts";
 import { Shelf, SIZE_CLASSES, type SizeClass } from "./shelf.ts";
 
+/** Gathering that no miss forces costs driver calls, and happens at most once in this many allocations. */
+const GATHER_EVERY = 128;
+
 /** A pool's free memory across all streams, and the ways it changes hands. It never calls the backend. */
 export class Cache {
   /** Blocks that no queued work touches. */
@@ -21,6 +24,7 @@ export class Cache {
   readonly #core: PoolCore;
   readonly #heap: Heap;
   readonly #ordered: boolean;
+  #gatheredAt = 0;
 
   constructor(core: PoolCore, ordered: boolean) {
     this.#core = core;
@@ -54,9 +58,18 @@ export class Cache {
     return best && this.#heap.carve(best, units);
   }
 
+  /**
+   * Whether a stream that has nothing cached should gather before it takes idle memory. Otherwise it would start its turn
+   * in the scraps that the last stream left, and pin them: over many turns that doubles the reserve.
+   */
+  shouldGather(lane: Lane): boolean {
+    return this.lanes.size > 1 && lane.recent.large.empty && this.#core.usage.allocations >= this.#gatheredAt + GATHER_EVERY;
+  }
+
   /** Brings within `lane`'s reach whatever other streams have finished with. Waits for nothing. */
   gather(lane: Lane): void {
     this.pending.poll();
+    this.#gatheredAt = this.#core.usage.allocations;
     lane.flush();
     for (const other of this.lanes) if (other !== lane) this.#share(other);
   }

@@ -58,7 +58,10 @@ export class Lane {
   #search(own: FreeList, idle: FreeList, units: number): Block | null {
     const { heap } = this;
     let block = own.find(units, heap.picky);
-    if (!idle.empty) block = smaller(block, idle.find(units, heap.picky));
+    if (!idle.empty) {
+      if (block === null && this.core.cache.shouldGather(this)) return null;
+      block = smaller(block, idle.find(units, heap.picky));
+    }
     return block === null ? null : heap.carve(block, units);
   }
 

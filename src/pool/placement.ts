@@ -9,6 +9,7 @@ const TIDY = 64;
 
 /** A taken block for a request, or null if only waiting on the host or freeing buffers could make room. */
 export function place(lane: Lane, size: SizeClass, units: number): Block | null {
+  if (lane.core.cache.shouldGather(lane)) lane.core.cache.gather(lane);
   if (size === "small") return placeSmall(lane, units);
   return lane.core.cache.take(lane, "large", units) || gatherOrGrow(lane, units) || underPressure(lane, units) ||
     lane.core.cache.borrow(lane, "large", units);
