@@ -63,7 +63,8 @@ export class Cache {
    * in the scraps that the last stream left, and pin them: over many turns that doubles the reserve.
    */
   shouldGather(lane: Lane): boolean {
-    return this.lanes.size > 1 && lane.recent.large.empty && this.#core.usage.allocations >= this.#gatheredAt + GATHER_EVERY;
+    return this.lanes.size > 1 && lane.recent.large.empty &&
+      this.#core.usage.allocations >= this.#gatheredAt + GATHER_EVERY;
   }
 
   /** Brings within `lane`'s reach whatever other streams have finished with. Waits for nothing. */
