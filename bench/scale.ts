@@ -64,6 +64,20 @@ class Workload implements Disposable {
   }
 }
 
+/** The same loop with no pool at all: what replacing random small objects costs in cache misses and collection. */
+function bareObjects(live: number, active: number): number {
+  const objects = Array.from({ length: live }, () => ({ bytes: 0, live: true })),
+    picks = Int32Array.from({ length: 2 ** 20 }, () => random(active));
+  return median(Array.from({ length: 7 }, () => {
+    const start = performance.now();
+    for (let i = 0; i < picks.length; i++) {
+      objects[picks[i]].live = false;
+      objects[picks[i]] = { bytes: i, live: true };
+    }
+    return (performance.now() - start) * 1e6 / (2 * picks.length);
+  }));
+}
+
 function hostBytesPerBuffer(live: number): number {
   using pool = new MemoryPool(device);
   const buffers = Array.from<DeviceBuffer>({ length: live }), before = hostBytes();
@@ -71,12 +85,26 @@ function hostBytesPerBuffer(live: number): number {
   return (hostBytes() - before) / buffers.length;
 }
 
-const rows = [["Live buffers", "Holes", "Replaced among", "ns per operation", "99.9% of pairs, ns", "Worst pair, µs"]];
+const rows = [[
+  "Live buffers",
+  "Holes",
+  "Replaced among",
+  "ns per operation",
+  "With no pool",
+  "99.9% of pairs, ns",
+  "Worst pair, µs",
+]];
 const CASES = [[1e3, 0, 1e3], [1e3, 65536, 1e3], [1e4, 0, 1e4], [1e5, 0, 1e5], [1e6, 0, 1e3], [1e6, 0, 1e6]];
 for (const [live, holes, active] of CASES) {
   using workload = new Workload(live, holes, active);
   const time = workload.nsPerOperation(), [tail, worst] = workload.latency();
-  rows.push([...[live, holes, active].map(formatCount), time.toFixed(1), tail.toFixed(0), (worst / 1000).toFixed(0)]);
+  rows.push([
+    ...[live, holes, active].map(formatCount),
+    time.toFixed(1),
+    bareObjects(live, active).toFixed(1),
+    tail.toFixed(0),
+    (worst / 1000).toFixed(0),
+  ]);
 }
 console.log(`${group(device.name)}\n${formatTable(rows)}\n`);
 console.log(`Host memory per live buffer, at 1,000,000: ${hostBytesPerBuffer(1e6).toFixed(0)} bytes\n`);

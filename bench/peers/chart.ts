@@ -9,7 +9,12 @@ export function drawChart(results: readonly Result[], deviceName: string): strin
   const text = (x: number, y: number, words: string, more = "") => `<text x="${x}" y="${y}" ${more}>${words}</text>`;
   const panels = [
     { x: 160, metric: WARM, title: "Time per allocate or free, warm", label: (v: number) => `${v.toFixed(0)} ns` },
-    { x: 490, metric: RESERVE, title: "Peak reserve over peak live bytes", label: (v: number) => `${v.toFixed(2)}×` },
+    {
+      x: 490,
+      metric: RESERVE,
+      title: "Peak reserve over peak live, first pass",
+      label: (v: number) => `${v.toFixed(2)}×`,
+    },
   ].flatMap(({ x, metric, title, label }) => {
     const values = peers.map((peer) => meanOf(metric, results, peer)), most = Math.max(...values.map((v) => v ?? 0));
     return [

@@ -29,7 +29,15 @@ function speed(): Partial<Result> {
   if (warm === undefined) throw shortfall!.error;
   const [peakReserved, finalReserved] = [cold, warm.stats].map((stats) => (stats.driver ?? stats).peakReservedBytes);
   const callsPer100 = 100 * driverCalls(pool) / replay.operations;
-  return { peakLive, peakReserved, finalReserved, firstPassMs, warmNsPerOp: warm.nsPerOp, callsPer100 };
+  return {
+    peakLive,
+    peakReserved,
+    finalReserved,
+    firstPassMs,
+    warmNsPerOp: warm.nsPerOp,
+    earlyNsPerOp: warm.earlyNsPerOp,
+    callsPer100,
+  };
 }
 
 /** The last of `passes` that completes on a new pool, or undefined if the first does not. */
@@ -57,7 +65,6 @@ function squeezed(room: number, passes: number): number | undefined {
 function fit(): Partial<Result> {
   const room = leastRoom(peakLive, device.memoryInfo().free - 2 ** 26, (room) => squeezed(room, 1) !== undefined)!;
   const filled = { fitRatio: room / peakLive, tightPassMs: squeezed(room, 3) };
-  if (backend === "mempool") return filled;
   const limited = lastPass(3, Math.floor(1.02 * peakLive));
   const limitRatio = leastLimit(device, { backend }, replay)! / peakLive;
   return { ...filled, limitRatio, limitedPassMs: limited?.ms, limitedPageMoves: limited?.pageMoves };

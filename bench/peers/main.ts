@@ -1,4 +1,5 @@
 // deno task bench:peers [LOG...] [--fit] [--chart FILE] [--only PEER,PEER]
+// --fit also finds the least memory that the two expandable allocators need, by filling the GPU.
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { chooseDevice, describeDevice } from "../../src/cli/choose_device.ts";
@@ -62,7 +63,9 @@ for (const path of positionals.length > 0 ? positionals : LOGS) {
   for (const contender of contenders) {
     progress.show(`${trace}: ${NAMES[contender.peer]}`);
     const result = await run(contender, trace, log);
-    const fit = values.fit && contender.peer !== "rmm-pool" ? await run(contender, trace, log, "fit") : undefined;
+    const fit = values.fit && contender.peer.endsWith("expandable")
+      ? await run(contender, trace, log, "fit")
+      : undefined;
     if (result !== undefined) results.push({ ...result, ...fit });
   }
 }

@@ -3,11 +3,13 @@ export interface Result {
   peer: string;
   trace: string;
   peakLive: number;
-  /** After the first pass, and after all 22. */
+  /** After the first pass, and after the last. */
   peakReserved: number;
   finalReserved: number;
   firstPassMs: number;
   warmNsPerOp: number;
+  /** Over passes 2 to 8. */
+  earlyNsPerOp: number;
   callsPer100?: number;
   /** The least free GPU memory in which the log completes, over its peak live bytes, and a warm pass in that much. */
   fitRatio?: number;

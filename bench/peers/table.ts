@@ -18,8 +18,9 @@ export const RESERVE: Metric = {
 
 const METRICS: readonly Metric[] = [
   WARM,
+  { title: "Passes 2 to 8, ns per operation", digits: 1, value: (r) => r.earlyNsPerOp },
   RESERVE,
-  { title: "Reserve over live, pass 22", digits: 3, value: (r) => r.finalReserved / r.peakLive },
+  { title: "Reserve over live, last pass", digits: 3, value: (r) => r.finalReserved / r.peakLive },
   { title: "First pass, ms", digits: 0, value: (r) => r.firstPassMs },
   { title: "Warm driver calls per 100", digits: 2, count: true, value: (r) => r.callsPer100 },
   { title: "Least free memory over live", digits: 3, value: (r) => r.fitRatio },

@@ -13,7 +13,7 @@ import { openRecording } from "./open_recording.ts";
 
 const HELP = `Usage: replay FILE [FLAGS]
 
-Runs a recording's allocations and frees through a pool: once cold, then 21 more times. No kernels run. FILE is an
+Runs a recording's allocations and frees through a pool: once cold, then again until warm. No kernels run. FILE is an
 RMM-format CSV log, a gpupool snapshot or a PyTorch .pickle snapshot, plain or gzipped. If it runs out of memory, this
 says at which operation and why, and exits with 1.
 

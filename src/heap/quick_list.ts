@@ -14,6 +14,8 @@ const EMPTY: readonly (Block | null)[] = Array.from({ length: MOST_UNITS + 1 }, 
 export class QuickList {
   readonly #tops = EMPTY.slice();
   #count = 0;
+  /** A bit for each 128 sizes that have been pushed, so that a flush skips the rest. */
+  #groups = 0;
 
   pop(units: number): Block | null {
     const block = this.#tops[units];
@@ -28,12 +30,16 @@ export class QuickList {
   push(block: Block, units: number): boolean {
     block.next = this.#tops[units];
     this.#tops[units] = block;
+    this.#groups |= 1 << (units - 1 >> 7);
     return ++this.#count === CAPACITY;
   }
 
   flush(heap: Heap, list: FreeList): void {
+    const tops = this.#tops;
     for (let units = 1; this.#count > 0; units++) {
-      for (let block; (block = this.pop(units)) !== null;) heap.put(list, block);
+      if ((this.#groups & 1 << (units - 1 >> 7)) === 0) units += 127;
+      else while (tops[units] !== null) heap.put(list, this.pop(units)!);
     }
+    this.#groups = 0;
   }
 }

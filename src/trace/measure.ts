@@ -5,7 +5,8 @@ import { MemoryPool } from "../pool/pool.ts";
 import { median } from "../timing.ts";
 import type { Replay, Shortfall } from "./replay.ts";
 
-const WARM_PASSES = 21;
+/** Warm passes go on until they add up to this many operations or milliseconds: V8 takes a while to compile the pool. */
+const WARM = { leastPasses: 7, mostPasses: 1000, operations: 2_000_000, milliseconds: 2000 };
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;
 
@@ -13,26 +14,38 @@ export interface Measurement {
   /** After the first pass. */
   readonly cold: PoolStats;
   readonly firstPassMs: number;
-  /** Over the further passes, if the first completed. */
-  readonly warm?: { readonly nsPerOp: number; readonly backendCallsPerPass: number; readonly stats: PoolStats };
+  /** Medians and means over the further passes, if the first completed. */
+  readonly warm?: {
+    readonly nsPerOp: number;
+    /** The same over the first seven only. */
+    readonly earlyNsPerOp: number;
+    readonly backendCallsPerPass: number;
+    readonly stats: PoolStats;
+  };
   /** `pass` counts from 1. */
   readonly shortfall?: Shortfall & { readonly pass: number };
 }
 
-/** Times a first pass on a new pool, then the median of 21 more. */
+function isWarm(times: number[], operations: number): boolean {
+  const enough = times.length * operations >= WARM.operations || times.reduce((a, b) => a + b, 0) >= WARM.milliseconds;
+  return times.length >= (enough ? WARM.leastPasses : WARM.mostPasses);
+}
+
+/** Times a first pass on a new pool, then more until the pool is warm. bench/peers/peer_replay.cpp does the same. */
 export function measure(device: Device, pool: MemoryPool, replay: Replay): Measurement {
   const times: number[] = [];
   let cold: PoolStats | undefined;
-  for (let pass = 1; pass <= 1 + WARM_PASSES; pass++) {
+  for (let pass = 1; !isWarm(times.slice(1), replay.operations); pass++) {
     const start = performance.now(), shortfall = replay.pass(pool);
     times.push(performance.now() - start);
     device.synchronize();
     cold ??= pool.stats();
     if (shortfall !== undefined) return { cold, firstPassMs: times[0], shortfall: { ...shortfall, pass } };
   }
-  const stats = pool.stats(), nsPerOp = median(times.slice(1)) * 1e6 / replay.operations;
-  const backendCallsPerPass = (stats.backendCalls - cold!.backendCalls) / WARM_PASSES;
-  return { cold: cold!, firstPassMs: times[0], warm: { nsPerOp, backendCallsPerPass, stats } };
+  const stats = pool.stats(),
+    [nsPerOp, earlyNsPerOp] = [times.slice(1), times.slice(1, 8)].map((some) => median(some) * 1e6 / replay.operations);
+  const backendCallsPerPass = (stats.backendCalls - cold!.backendCalls) / (times.length - 1);
+  return { cold: cold!, firstPassMs: times[0], warm: { nsPerOp, earlyNsPerOp, backendCallsPerPass, stats } };
 }
 
 /** The least room from `peak` up to `most` for which `fits`, or undefined. It takes more room never to hurt. */

@@ -1,5 +1,6 @@
 import { C } from "../../../ffi/constants.ts";
 import { hasCode } from "../../../ffi/errors.ts";
+import type { Fence } from "../../device/timeline.ts";
 import { type Block, MAX_UNITS, Region, UNIT } from "../../heap/block.ts";
 import { FreeList } from "../../heap/free_list.ts";
 import { GiB, roundUp } from "../../size.ts";
@@ -114,7 +115,9 @@ export class Pages implements Supply {
       const range = this.#addRange(units);
       window = chooseWindow(table, [{ first: range.first, start: 0, end: range.units }], request)!;
     }
-    return this.#fill(window, units, lists, mover && { ...mover, free }, search);
+    // Work that is queued by now may still use the addresses that moving pages leave.
+    const fence = mover?.lane.stream.timeline.fence();
+    return this.#map(window.slots, search, free, mover) ? this.#occupy(window, units, lists, fence) : null;
   }
 
   #addRange(units: number): Region {
@@ -126,55 +129,50 @@ export class Pages implements Supply {
     return range;
   }
 
-  #fill(
-    window: Window,
-    units: number,
-    lists: readonly FreeList[],
-    moving: Mover & { free: Page[] } | undefined,
-    search: number,
-  ): Block | null {
-    const { heap } = this.#core, table = this.#table, size = table.pageUnits;
-    const ready = (slot: Slot) => slot.page?.freeIn === search && (moving !== undefined || slot.page.home === slot);
-    const kept = new Set(window.slots.filter(ready).map((slot) => slot.page));
-    const needy = window.slots.filter((slot) => !ready(slot)),
-      donors = moving?.free.filter((page) => !kept.has(page)) ?? [];
-    if (needy.some((slot) => slot.page !== undefined && slot.busy > 0)) return null;
-    if (needy.length - donors.length > table.room) return null;
-
-    // First the driver calls, none of which the heap notices: a failure leaves at most some spare mappings.
+  /** Maps a page into each slot of the window that lacks a free one. The heap does not notice, so failing is harmless. */
+  #map(slots: Slot[], search: number, free: Page[], mover?: Mover): boolean {
+    const table = this.#table;
+    const ready = (slot: Slot) => slot.page?.freeIn === search && (mover !== undefined || slot.page.home === slot);
+    const kept = new Set(slots.filter(ready).map((slot) => slot.page)), needy = slots.filter((slot) => !ready(slot));
+    const donors = mover === undefined ? [] : free.filter((page) => !kept.has(page)),
+      short = needy.length - donors.length;
+    if (short > table.room || needy.some((slot) => slot.page !== undefined && slot.busy > 0)) return false;
+    const allowed = Math.floor((mover?.allowance ?? Infinity) / (table.pageUnits * UNIT));
+    const wanted = Math.min(needy.length, Math.max(allowed, short));
     const fresh: Page[] = [];
-    let fence;
+    let mapped = false;
     try {
-      const allowed = Math.floor((moving?.allowance ?? Infinity) / (size * UNIT));
-      const wanted = Math.min(needy.length, Math.max(allowed, needy.length - donors.length));
       for (let page; fresh.length < wanted && (page = table.create()) !== undefined;) fresh.push(page);
       if (wanted > 0) this.#full = fresh.length < wanted && table.room > 0;
-      if (fresh.length + donors.length < needy.length) return this.#discard(fresh);
+      if (fresh.length < short) return false;
       needy.forEach((slot, i) => table.map(slot, i < fresh.length ? fresh[i] : donors[i - fresh.length]));
-      fence = moving?.lane.stream.timeline.fence();
+      this.pageMoves += needy.length - fresh.length;
+      return mapped = true;
     } catch (error) {
-      this.#discard(fresh);
       // A full GPU can also lack room for its page tables.
-      if (hasCode(error, C.cudaErrorMemoryAllocation)) return null;
+      if (hasCode(error, C.cudaErrorMemoryAllocation)) return false;
       throw error;
+    } finally {
+      if (!mapped) this.#discard(fresh);
     }
-    this.pageMoves += needy.length - fresh.length;
+  }
 
-    const left = window.slots.flatMap((slot) => slot.page!.home === slot ? [] : slot.page!.home ?? []);
+  /** Makes the window its pages' home, and takes the request from it. No driver call can fail here. */
+  #occupy({ gap, offset, slots }: Window, units: number, lists: readonly FreeList[], fence?: Fence): Block {
+    const { heap } = this.#core, size = this.#table.pageUnits;
+    const arriving = slots.filter((slot) => slot.page!.home !== slot),
+      left = arriving.flatMap((slot) => slot.page!.home ?? []);
     this.#record("segment_unmap", left);
-    this.#record("segment_map", window.slots.filter((slot) => slot.page!.home !== slot));
-    for (const slot of window.slots) slot.page!.home = slot;
-    const { gap, offset } = window, start = Math.max(gap.start, Math.floor(offset / size) * size);
-    let block = cutOut(heap, gap.first, start, Math.min(gap.end, roundUp(offset + units, size)));
+    this.#record("segment_map", arriving);
+    for (const slot of arriving) slot.page!.home = slot;
+    const start = Math.max(gap.start, Math.floor(offset / size) * size);
+    const before = cutOut(heap, gap.first, start, Math.min(gap.end, roundUp(offset + units, size)));
     if (left.length > 0) {
-      table.hold(left, fence!);
+      this.#table.hold(left, fence!);
       this.#vacateLeft(lists);
     }
-    if (offset > start) {
-      const before = block;
-      block = heap.split(before, offset - start);
-      heap.put(lists[0], before);
-    }
+    const block = offset > start ? heap.split(before, offset - start) : before;
+    if (block !== before) heap.put(lists[0], before);
     if (block.units > units) heap.put(lists[0], heap.split(block, units));
     return block;
   }
@@ -191,9 +189,8 @@ export class Pages implements Supply {
     }
   }
 
-  #discard(pages: readonly Page[]): null {
+  #discard(pages: readonly Page[]): void {
     this.#core.context.ignoringFault(() => this.#table.destroy(pages));
-    return null;
   }
 
   /** Makes the free blocks let go of the slots whose pages serve elsewhere now, or nowhere. */
