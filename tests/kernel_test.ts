@@ -13,8 +13,12 @@ function assertEchoes(device, image) {
   using pool = new MemoryPool(device);
   using module = device.loadModule(image);
   const out = pool.allocate(13 * 8);
-  module.kernel("echo", ECHO).launch({ grid: [1, 3], block: [1, 1, 2], sharedMemory: 64 * 1024 }, out, ...VALUES, null);
-  assert.deepEqual([...out.read(new Float64Array(13))], [...VALUES.map(Number), 1, 3, 2]);
+  const echo = module.kernel("echo", ECHO);
+  // Small values come second, over the wide ones that they must wholly replace.
+  for (const values of [VALUES, VALUES.map((_, i) => i)]) {
+    echo.launch({ grid: [1, 3], block: [1, 1, 2], sharedMemory: 64 * 1024 }, out, ...values, null);
+    assert.deepEqual([...out.read(new Float64Array(13))], [...values.map(Number), 1, 3, 2]);
+  }
 }
 
 contractOnce("Every type of argument reaches a kernel, from PTX as text or bytes", ({ device }) => {
@@ -54,6 +58,7 @@ contractOnce("Bad modules, signatures and launches are refused, and the device w
         /Argument 1 of kernel "stamp" must be a pool's buffer/,
       ],
       [() => stamp.launch(one, x, -1, 2, 0), "RangeError", /Argument 2.*not -1/],
+      [() => stamp.launch(one, 0, 1, 2, 0), "TypeError", /Argument 1.*not 0/],
       [() => stamp.launch(one, x, 1, 0.5, 0), "RangeError", /Argument 3.*not 0.5/],
       [() => stamp.launch({ grid: 0, block: 1 }, x, 1, 2, 0), "RangeError", /grid.*not 0/],
       [() => stamp.launch({ grid: 1, block: [64, 64] }, x, 1, 2, 0), "RangeError", /threads.*not 4096/],

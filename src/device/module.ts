@@ -2,10 +2,11 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError, hasCode } from "../../ffi/errors.ts";
 import { checkChoice, show } from "../check.ts";
 import type { Kernel, Module, ParameterType } from "./api.ts";
+import { PARAMETER_BYTES } from "./arguments.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
 import { terminatedImage } from "./image.ts";
-import { GpuKernel, PARAMETER_BYTES } from "./kernel.ts";
+import { GpuKernel } from "./kernel.ts";
 import type { GpuStream } from "./stream.ts";
 import type { StreamTable } from "./stream_table.ts";
 

@@ -1,7 +1,7 @@
 import { show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
 import type { GpuGraph } from "../device/graph.ts";
-import { type Operand, USE_ON } from "../device/kernel.ts";
+import { type Operand, USE_ON } from "../device/arguments.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Block } from "../heap/block.ts";
 import type { PoolCore } from "./core.ts";

@@ -1,5 +1,5 @@
 import type { Stream } from "../device/api.ts";
-import { type Operand, USE_ON } from "../device/kernel.ts";
+import { type Operand, USE_ON } from "../device/arguments.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Block } from "../heap/block.ts";
 import type { CopyOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";

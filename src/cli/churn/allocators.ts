@@ -1,7 +1,7 @@
 import { bytesOf } from "../../bytes.ts";
 import type { GpuDevice } from "../../device/device.ts";
 import type { Driver } from "../../device/driver.ts";
-import { type Operand, USE_ON } from "../../device/kernel.ts";
+import { type Operand, USE_ON } from "../../device/arguments.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { MemoryPool } from "../../pool/pool.ts";
 

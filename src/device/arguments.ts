@@ -1,0 +1,98 @@
+// Checks a kernel's arguments and writes them where the driver reads them.
+import { checkInteger, show } from "../check.ts";
+import type { ParameterType } from "./api.ts";
+import { SLOT_BYTES } from "./driver.ts";
+import type { GpuStream } from "./stream.ts";
+
+export const USE_ON: unique symbol = Symbol("useOn");
+
+/** Memory that a kernel can take as a `"buffer"` argument. */
+export interface Operand {
+  /** Notes that work on `stream` is about to use the memory, and returns its address. */
+  [USE_ON](stream: GpuStream): number;
+}
+
+export const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {
+  buffer: 8,
+  i8: 1,
+  u8: 1,
+  i16: 2,
+  u16: 2,
+  i32: 4,
+  u32: 4,
+  i64: 8,
+  u64: 8,
+  f32: 4,
+  f64: 8,
+};
+
+interface Parameter {
+  readonly type: ParameterType;
+  readonly what: string;
+  /** The range of an integer given as a number. */
+  readonly least: number;
+  readonly most: number;
+  /** Numbers from 0 to here are written as they are. It is -1 for all but integers. */
+  readonly mostPlain: number;
+}
+
+function describe(type: ParameterType, what: string): Parameter {
+  const signed = type[0] === "i", bits = 8 * PARAMETER_BYTES[type];
+  const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
+  const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
+  return { type, what, least, most, mostPlain: signed || type[0] === "u" ? Math.min(most, 2 ** 31 - 1) | 0 : -1 };
+}
+
+export class Arguments {
+  readonly #name: string;
+  readonly #parameters: Parameter[];
+  readonly #slots: DataView;
+  /** The same bytes, two words to a slot. */
+  readonly #words: Int32Array;
+
+  constructor(name: string, types: readonly ParameterType[], slots: DataView) {
+    this.#name = name;
+    this.#parameters = types.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
+    this.#slots = slots;
+    this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
+  }
+
+  /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */
+  set(values: readonly unknown[], stream: GpuStream): void {
+    const parameters = this.#parameters, words = this.#words;
+    if (values.length !== parameters.length) {
+      throw new TypeError(`Kernel "${this.#name}" takes ${parameters.length} arguments, not ${values.length}`);
+    }
+    for (let i = 0; i < parameters.length; i++) {
+      const parameter = parameters[i], value = values[i];
+      if (typeof value === "number" && (value | 0) === value && value >= 0 && value <= parameter.mostPlain) {
+        words[2 * i] = value;
+        words[2 * i + 1] = 0;
+      } else if (parameter.type === "buffer" && (value as Partial<Operand> | undefined)?.[USE_ON] !== undefined) {
+        this.#setWhole(i, (value as Operand)[USE_ON](stream));
+      } else this.#setOther(i, value);
+    }
+  }
+
+  #setWhole(i: number, value: number): void {
+    this.#words[2 * i] = value;
+    this.#words[2 * i + 1] = Math.floor(value / 2 ** 32);
+  }
+
+  #setOther(i: number, value: unknown): void {
+    const { type, what, least, most } = this.#parameters[i], slots = this.#slots, at = i * SLOT_BYTES;
+    if (type === "buffer") {
+      if (value !== null) throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}`);
+      this.#setWhole(i, 0);
+    } else if (type === "f32" || type === "f64") {
+      if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
+      if (type === "f32") slots.setFloat32(at, value, true);
+      else slots.setFloat64(at, value, true);
+    } else if (typeof value === "bigint" && (type === "i64" || type === "u64")) {
+      if ((type === "i64" ? BigInt.asIntN : BigInt.asUintN)(64, value) !== value) {
+        throw new RangeError(`${what} must fit in ${type}, but is ${value}`);
+      }
+      slots.setBigUint64(at, value, true);
+    } else this.#setWhole(i, checkInteger(what, value, least, most));
+  }
+}
