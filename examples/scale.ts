@@ -11,10 +11,10 @@ export function anyDevice(): Device {
   return deviceCount() > 0 ? openDevice() : createSimulatedDevice({ kernels: { scale: scaleTwin } });
 }
 
-/** Returns a function that queues multiplying a buffer's floats in place. */
+/** Returns a function that queues multiplying a buffer's floats in place, by default on its own stream. */
 export function loadScale(device: Device): (values: DeviceBuffer, factor: number, stream?: Stream) => void {
   const kernel = device.loadModule(PTX).kernel("scale", ["buffer", "i32", "f32"]);
-  return (values, factor, stream = values.stream) => {
+  return (values, factor, stream) => {
     const count = values.byteLength / 4;
     kernel.launch({ grid: Math.ceil(count / 256), block: 256, stream }, values, count, factor);
   };

@@ -4,7 +4,7 @@
 export function show(value: unknown): string {
   if (typeof value === "string") return JSON.stringify(value.length > 60 ? `${value.slice(0, 60)}…` : value);
   if (typeof value === "bigint") return `${value}n`;
-  if (typeof value === "function") return "a function";
+  if (typeof value === "function") return "BYTES_PER_ELEMENT" in value ? `the class ${value.name}` : "a function";
   if (typeof value !== "object" || value === null) return String(value);
   if (Array.isArray(value)) return `[${value.slice(0, 8).map((item) => Array.isArray(item) ? "[…]" : show(item))}]`;
   const kind = (value as Record<symbol, unknown>)[Symbol.toStringTag];
@@ -27,6 +27,11 @@ export function checkChoice<T extends string>(what: string, value: unknown, choi
   if (choices.includes(value as T)) return value as T;
   const Kind = typeof value === "string" ? RangeError : TypeError;
   throw new Kind(`${what} must be one of ${choices.join(", ")}, not ${show(value)}`);
+}
+
+/** For a call that other libraries give more arguments, so that those are not silently ignored. */
+export function checkNoMore(what: string, extra: readonly unknown[]): void {
+  if (extra.length > 0) throw new TypeError(`${what}, but was also given ${show(extra[0])}`);
 }
 
 /** Refuses anything but a plain object with known keys, so that no setting is silently ignored. */

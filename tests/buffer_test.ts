@@ -84,3 +84,27 @@ contractOnce("Every use after free throws", async ({ device, newPool, probes }) 
   await assert.rejects(x.readAsync(), error);
   assert.equal(Deno.inspect(x), "DeviceBuffer { 16 bytes, freed }");
 });
+
+contractOnce("Calls in the shape of another library's are refused by name", ({ device, newPool, newPinnedPool }) => {
+  const pool = newPool(), stream = device.createStream(), x = pool.allocate(8), host = newPinnedPool().allocate(8);
+  const freed = Object.assign(pool.allocate(8), { label: "weights" });
+  freed.free();
+  for (
+    const [use, message] of [
+      [() => pool.allocate(8, { stream }), /pass the stream itself/],
+      [() => pool.scope(() => {}), /Expected a Stream, not a function/],
+      [() => device.createStream({ priority: 1 }), /no flags or priority/],
+      [() => x.read(Float32Array), /not the class Float32Array/],
+      [() => host.view(Float32Array, 4), /only a class.*also given 4/],
+      [() => host.view(new Float32Array(2)), /typed array class, not a Float32Array/],
+      [() => freed.fill(0), /Use after free: the buffer "weights" of 8 bytes/],
+    ]
+  ) assert.throws(use, { name: "TypeError", message });
+});
+
+contractOnce("A scope's stream is the default for its buffers", ({ device, newPool }) => {
+  const stream = device.createStream();
+  using scope = newPool().scope(stream);
+  assert.equal(scope.allocate(8).stream, stream);
+  assert.equal(scope.allocate(8, device.defaultStream).stream, device.defaultStream);
+});

@@ -31,6 +31,16 @@ Deno.test("replay --fit finds a limit that completes, and below the peak it says
   assert.match(stderr, new RegExp(`operation ${operation} of \\d+ \\(line ${line}\\)[^]*cause is the limit`));
 });
 
+Deno.test("replay --fit also says what limit the request that failed would have needed", async () => {
+  using dir = tempDir();
+  const rows = ["Action,Pointer,Size", "allocate,0x100,8388608", "allocate failure,0,25165824", "free,0x100,8388608"];
+  Deno.writeTextFileSync(`${dir.path}/failed.csv`, `${rows.join("\n")}\n`);
+  const { stdout } = await task("replay", `${dir.path}/failed.csv`, "--device", "simulated", "--fit", "--json");
+  const { peakRequestedBytes, leastLimitBytes, leastLimitWithFailedBytes } = JSON.parse(stdout);
+  const sizes = [peakRequestedBytes, leastLimitBytes, leastLimitWithFailedBytes];
+  assert.deepEqual(sizes.map((bytes) => Math.floor(bytes / 2 ** 20)), [8, 8, 32]);
+});
+
 Deno.test("report writes beside where it was typed, and never over its input", async () => {
   using dir = tempDir();
   Deno.copyFileSync(new URL("data/mlp.csv", import.meta.url), `${dir.path}/run.csv`);

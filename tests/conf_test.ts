@@ -41,3 +41,13 @@ Deno.test("GPUPOOL_CONF gives defaults only where it may be read, and code wins"
   assert.match(await run(["--allow-env=GPUPOOL_CONF"]), /\(backend expandable from GPUPOOL_CONF, limit 1.00 GiB\)/);
   assert.match(await run([]), /\(backend mempool, limit 1.00 GiB\)/);
 });
+
+Deno.test("An error says which settings came from GPUPOOL_CONF", async () => {
+  const program =
+    `import { MemoryPool } from "ROOT/mod.ts"; import { createSimulatedDevice } from "ROOT/src/simulated/mod.ts";
+    for (const options of [{}, { initialSize: "2MiB" }]) {
+      try { new MemoryPool(createSimulatedDevice(), options).allocate(2 ** 21); } catch (e) { console.log(e.message); }
+    }`;
+  const { stdout } = await runProgram(program, ["--allow-env=GPUPOOL_CONF"], { env: { GPUPOOL_CONF: "limit:1MiB" } });
+  assert.match(stdout, /GPUPOOL_CONF set this pool's limit\.\n.*more than limit \(1.00 MiB from GPUPOOL_CONF\)/);
+});

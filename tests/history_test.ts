@@ -155,7 +155,8 @@ contract("onOutOfMemory can drop caches and retry, but cannot loop for ever", ({
   const pool = newPool({
     limit: "64MiB",
     history: true,
-    onOutOfMemory(error) {
+    onOutOfMemory(error, given) {
+      assert.equal(given, pool);
       seen.push(`${error.reason} ${actions(pool).at(-1)}`);
       assert.throws(() => pool.allocate(64 * MiB), { name: "OutOfMemoryError" });
       cache.pop()?.free();

@@ -4,7 +4,7 @@ import { fingerprint, outputOf, SOURCES } from "../kernels/build.ts";
 import { MemoryPool, openDevice } from "../mod.ts";
 import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "./support/contract.ts";
 import { PTX } from "./support/probe.ptx.ts";
-import { ECHO } from "./support/probes.ts";
+import { ECHO, loadProbes } from "./support/probes.ts";
 import { findProgram } from "./support/toolkits.ts";
 
 const VALUES = [-128, 255, -32768, 65535, -(2 ** 31), 2 ** 32 - 1, -(2 ** 40) - 1, 2n ** 63n, 1.5, Math.PI];
@@ -69,6 +69,17 @@ contractOnce("Bad modules, signatures and launches are refused, and the device w
   module.close();
   assert.throws(() => stamp.launch(one, x, 1, 2, 0), /module is closed/);
   assert.deepEqual(x.read(new Uint32Array(1)), Uint32Array.of(42));
+});
+
+contractOnce("A launch with no stream runs on its buffers' stream", ({ device, newPool }) => {
+  const probes = loadProbes(device), stream = device.createStream(), pool = newPool(), one = { grid: 1, block: 1 };
+  const x = pool.allocate(13 * 8, stream);
+  probes.stamp.launch(one, x, 1, 42, 50_000);
+  assert.deepEqual(x.read(new Uint32Array(1)), Uint32Array.of(42));
+  const echo = probes.module.kernel("echo", ECHO), other = pool.allocate(4);
+  assert.throws(() => echo.launch(one, x, ...VALUES, other), { name: "TypeError", message: /different streams/ });
+  echo.launch({ ...one, stream }, x, ...VALUES, other);
+  assert.equal(x.read(new Float64Array(1))[0], VALUES[0]);
 });
 
 Deno.test("The generated PTX is fresh, and old enough for every CUDA 12 driver", () => {

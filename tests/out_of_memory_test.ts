@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { loadCuda } from "../ffi/load.ts";
 import { MemoryPool, OutOfMemoryError } from "../mod.ts";
-import { assertFilled, contract, GiB, KiB, MiB, simulated } from "./support/contract.ts";
+import { assertFilled, contract, contractOnce, GiB, KiB, MiB, simulated } from "./support/contract.ts";
 
 const SEGMENTED = ["mempool", "malloc"];
 
@@ -69,6 +69,14 @@ contract("The error for a limit has the figures, and the pool works afterwards",
   assert.match(error.message, /32.00 MiB[^]*48.00 MiB live and 48.00 MiB reserved[^]*the limit.*at least 80.00 MiB/);
   pool.allocate(16 * MiB).fill(4);
   assertFilled(held, 3, { byteLength: MiB });
+});
+
+contractOnce("The error explains a limit that was rounded, and speaks of pinned memory as such", (env) => {
+  const rounded = failure(() => env.newPool({ backend: "expandable", limit: MiB }).allocate(1));
+  assert.match(rounded.message, /at least 2.00 MiB[^]*1048576 bytes is rounded down to whole pages of 2.00 MiB/);
+  const { message } = failure(() => env.newPinnedPool({ limit: MiB }).allocate(2 * MiB));
+  assert.match(message, /^Out of pinned host memory/);
+  assert.doesNotMatch(message, /GPU|checkpoint/);
 });
 
 contract("Holes between live buffers are called fragmentation", ({ newPool }) => {

@@ -57,6 +57,22 @@ Deno.test("A simulated device asks for a missing twin, and refuses bad options",
   assert.throws(() => createSimulatedDevice({ seed: 0.5 }), /seed.*0.5/);
 });
 
+Deno.test("A twin that misuses its launch is told how", () => {
+  for (
+    const [spin, message] of [
+      [(gpu) => gpu.read(undefined, new Uint8Array(1)), /address for read\(\) must be a number, not undefined/],
+      [(gpu) => gpu.write(256.5, new Uint8Array(1)), /address for write\(\).*not 256.5/],
+      [(gpu) => gpu.read(256, Float32Array), /typed array, not the class Float32Array/],
+      [(gpu) => gpu.write(256, [1, 2]), /typed array, not \[1,2\]/],
+      [() => Promise.reject(new Error()), /"spin" returned a promise/],
+    ]
+  ) {
+    using device = createSimulatedDevice({ kernels: { spin } });
+    device.loadModule(PTX).kernel("spin", ["u32"]).launch({ grid: 1, block: 1 }, 0);
+    assert.throws(() => device.synchronize(), message);
+  }
+});
+
 Deno.test("The simulated driver enforces CUDA's capture rules", () => {
   const forbidden = [
     [900, (d, { stream }) => d.syncStream(stream)],

@@ -13,6 +13,8 @@ const HELP = `Usage: doctor
 Prints the CUDA libraries found, their versions, each GPU and the backends that work on it; or what is missing and how
 to get it. Exits with 1 if no GPU can be used.`;
 
+const CONF_HINT = " (a program needs --allow-env=GPUPOOL_CONF to read it)";
+
 /** Runs a check that says what it found, and prints that or the error. Returns whether it passed. */
 function check(name: string, probe: () => string): boolean {
   try {
@@ -48,7 +50,7 @@ function checkGpu(ordinal: number): boolean {
 function run(args: string[]): void {
   new Flags(args, {});
   console.log(`Deno ${Deno.version.deno} on ${Deno.build.target}`);
-  check("GPUPOOL_CONF", () => Deno.inspect(confFromEnvironment()).replace("{}", "none in force"));
+  check("GPUPOOL_CONF", () => Deno.inspect(confFromEnvironment()).replace("{}", "none in force") + CONF_HINT);
   let gpus = 0;
   check("CUDA", () => {
     const { driverPath, driverVersion, runtimePath, runtimeVersion, deviceCount } = loadCuda();

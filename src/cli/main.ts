@@ -28,7 +28,7 @@ Each command takes --help.`;
 async function main([name, ...args]: string[]): Promise<number> {
   const command = Object.hasOwn(COMMANDS, name) ? COMMANDS[name] : undefined;
   try {
-    if (name === undefined || [name, ...args].some((arg) => arg === "--help" || arg === "-h")) {
+    if (name === undefined || name === "help" || [name, ...args].some((arg) => arg === "--help" || arg === "-h")) {
       console.log(command?.help ?? HELP);
     } else if (command === undefined) throw new UsageError(`Unknown command ${show(name)}`);
     // `deno task churn -- --json` passes the dashes on.

@@ -20,6 +20,6 @@ export async function openRecording(path: string, gpu?: number): Promise<Recordi
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) throw new Failure(`Cannot read ${path}: there is no such file`);
     if (!(error instanceof RecordingError) && !(error instanceof Error && "code" in error)) throw error;
-    throw new Failure(`Cannot read ${path}. ${error.message}`);
+    throw new Failure(`Cannot read ${/\.$/.test(path) ? `"${path}"` : path}. ${error.message}`);
   }
 }

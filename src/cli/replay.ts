@@ -5,7 +5,7 @@ import { MemoryPool } from "../pool/pool.ts";
 import { formatSize, parseSize } from "../size.ts";
 import { formatTime } from "../timing.ts";
 import { leastLimit, measure, type Measurement } from "../trace/measure.ts";
-import type { Recording } from "../insight/recording.ts";
+import { Action, type Recording } from "../insight/recording.ts";
 import { Replay } from "../trace/replay.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "./choose_device.ts";
 import { type Command, Failure, Flags } from "./flags.ts";
@@ -22,7 +22,7 @@ says at which operation and why, and exits with 1.
   --device DEVICE   auto (default), cuda or simulated
   --memory SIZE     the simulated device's capacity (default 1TiB)
   --gpu N           which GPU of a snapshot that has several
-  --fit             also search for the least limit under which the log completes
+  --fit             also search, to within 0.1%, for the least limit under which the log completes
   --json            print one JSON object`;
 
 interface Result extends Measurement {
@@ -33,6 +33,8 @@ interface Result extends Measurement {
   readonly replay: Replay;
   /** null if the log does not fit the device at all. */
   readonly fit?: number | null;
+  /** The same with the requests that failed in the recording, if any did. */
+  readonly fitWithFailed?: number | null;
 }
 
 async function run(args: string[]): Promise<void> {
@@ -54,14 +56,17 @@ async function run(args: string[]): Promise<void> {
   const measurement = measure(device, pool, replay);
   pool.close();
   const fit = flags.on("fit") ? leastLimit(device, { backend }, replay) ?? null : undefined;
-  const result = { ...measurement, file, chosen, backend, recording, replay, fit };
+  const failed = flags.on("fit") && recording.action.includes(Action.outOfMemory);
+  using whole = failed ? new Replay(device, recording, true) : undefined;
+  const fitWithFailed = whole && (leastLimit(device, { backend }, whole) ?? null);
+  const result = { ...measurement, file, chosen, backend, recording, replay, fit, fitWithFailed };
   console.log(flags.on("json") ? toJson(result) : toText(result));
   if (result.shortfall !== undefined) throw new Failure(describeShortfall(result));
 }
 
 function failures(recording: Recording): string[] {
   const { failure } = analyze(recording);
-  return failure === undefined ? [] : [`${failure.text} The failed request is not replayed.`];
+  return failure === undefined ? [] : [`${failure.text} The failed request is left out of the passes.`];
 }
 
 function describeShortfall({ shortfall, replay, recording }: Result): string {
@@ -71,7 +76,8 @@ function describeShortfall({ shortfall, replay, recording }: Result): string {
   return `Stopped at operation ${operation} of ${replay.operations} (${where})${again}.\n${error.message}`;
 }
 
-function toText({ file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit }: Result): string {
+function toText(result: Result): string {
+  const { file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit, fitWithFailed } = result;
   const overLive = (
     name: string,
     bytes: number,
@@ -90,13 +96,16 @@ function toText({ file, chosen, backend, recording, replay, cold, firstPassMs, w
     fit === null && ["Least limit", "none fits"],
     typeof fit === "number" &&
     ["Least limit", formatSize(fit), `${(fit / (replay.peakRequestedBytes || 1)).toFixed(3)} × live`],
+    fitWithFailed !== undefined &&
+    ["Least limit with the failed request", fitWithFailed === null ? "none fits" : formatSize(fitWithFailed)],
   ].filter((row) => Array.isArray(row));
   const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
   return [describeDevice(chosen), title, ...recording.notes, ...failures(recording), "", formatTable(rows)].join("\n");
 }
 
-function toJson({ chosen, backend, recording, replay, cold, firstPassMs, warm, shortfall, fit }: Result): string {
+function toJson(result: Result): string {
+  const { chosen, backend, recording, replay, cold, firstPassMs, warm, shortfall, fit, fitWithFailed } = result;
   return JSON.stringify({
     device: chosen.kind,
     deviceName: chosen.device.name,
@@ -111,6 +120,7 @@ function toJson({ chosen, backend, recording, replay, cold, firstPassMs, warm, s
     warmNsPerOp: warm?.nsPerOp,
     warmBackendCallsPerPass: warm?.backendCallsPerPass,
     leastLimitBytes: fit,
+    leastLimitWithFailedBytes: fitWithFailed,
     outOfMemory: shortfall && {
       operation: shortfall.operation,
       [recording.positionName]: shortfall.position,

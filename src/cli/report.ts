@@ -26,11 +26,11 @@ async function run(args: string[]): Promise<void> {
   const flags = new Flags(args, { values: ["out", "gpu"], switches: ["json"], positionals: ["FILE"] });
   const [file] = flags.positionals, name = basename(file);
   const out = flags.get("out", (_, text) => text) ?? `${name.replace(/(\.[^.]+)?(\.gz)?$/, "")}.html`;
+  const recording = await openRecording(file, flags.integer("gpu", 0, 1023));
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
-  const recording = await openRecording(file, flags.integer("gpu", 0, 1023)), page = renderReport(recording, name);
-  await Deno.writeTextFile(userPath(out), page).catch((error: Error) => {
+  await Deno.writeTextFile(userPath(out), renderReport(recording, name)).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
   const { peakLiveBytes, peakReservedBytes, reserveEstimated, failure } = analyze(recording), { notes } = recording;

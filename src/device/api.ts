@@ -80,7 +80,8 @@ export interface Kernel<P extends readonly ParameterType[] = readonly ParameterT
   launch(
     options: LaunchOptions,
     ...args: {
-      -readonly [I in keyof P]: P[I] extends "buffer" ? { readonly address: number; readonly byteLength: number } | null
+      -readonly [I in keyof P]: P[I] extends "buffer"
+        ? { readonly address: number; readonly stream: Stream; free(): void } | null
         : P[I] extends "i64" | "u64" ? number | bigint
         : number;
     }
@@ -95,6 +96,6 @@ export interface LaunchOptions {
   block: number | readonly [number, number?, number?];
   /** Dynamic shared memory for each block, in bytes. Default 0. */
   sharedMemory?: number;
-  /** Default: the device's default stream. */
+  /** Default: the stream of the buffer arguments, which must then agree; with none, the device's default stream. */
   stream?: Stream;
 }

@@ -8,6 +8,7 @@ export const USE_ON: unique symbol = Symbol("useOn");
 
 /** Memory that a kernel can take as a `"buffer"` argument. */
 export interface Operand {
+  readonly stream: GpuStream;
   /** Notes that work on `stream` is about to use the memory, and returns its address. */
   [USE_ON](stream: GpuStream): number;
 }
@@ -55,6 +56,21 @@ export class Arguments {
     this.#parameters = types.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
     this.#slots = slots;
     this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
+  }
+
+  /** The stream that the buffers among `values` were allocated on, if there are any. */
+  commonStream(values: readonly unknown[]): GpuStream | undefined {
+    let common: GpuStream | undefined;
+    for (const value of values) {
+      if ((value as Partial<Operand> | undefined)?.[USE_ON] === undefined) continue;
+      const { stream } = value as Operand;
+      if (stream !== (common ??= stream)) {
+        throw new TypeError(
+          `The buffers for kernel "${this.#name}" are of different streams; choose one as { stream }`,
+        );
+      }
+    }
+    return common;
   }
 
   /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */

@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { checkNoMore, show } from "../check.ts";
 import type { Device, Module, Stream } from "./api.ts";
 import { Context } from "./context.ts";
 import type { Driver } from "./driver.ts";
@@ -36,7 +36,8 @@ export class GpuDevice implements Device {
     return this.context.call((driver) => driver.memoryInfo());
   }
 
-  createStream(): GpuStream {
+  createStream(...extra: unknown[]): GpuStream {
+    checkNoMore("createStream() takes no flags or priority (wrapStream() adopts such a stream)", extra);
     return this.streams.create();
   }
 

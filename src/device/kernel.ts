@@ -48,7 +48,8 @@ export class GpuKernel implements Kernel {
   launch(options: LaunchOptions, ...args: unknown[]): void {
     const kernel = this.#kernel, streams = this.#module.streams;
     if (!plainOptions(options)) checkOptions("launch()", options, LAUNCH_OPTIONS);
-    const stream = options.stream === undefined ? streams.default : streams.check(options.stream);
+    const chosen = options.stream === undefined ? this.#arguments.commonStream(args) : options.stream;
+    const stream = chosen === undefined ? streams.default : streams.check(chosen);
     this.#module.useOn(stream);
     setDimensions("grid", options.grid, 0, 2 ** 31 - 1, 65535);
     setDimensions("block", options.block, 3, MAX_THREADS, MAX_THREADS);

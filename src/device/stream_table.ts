@@ -21,7 +21,10 @@ export class StreamTable {
 
   /** Checks that a caller's argument is an open stream of this device. */
   check(value: unknown): GpuStream {
-    if (!(value instanceof GpuStream)) throw new TypeError(`Expected a Stream, not ${show(value)}`);
+    if (!(value instanceof GpuStream)) {
+      const wrapped = (value as { stream?: unknown } | null | undefined)?.stream instanceof GpuStream;
+      throw new TypeError(`Expected a Stream, not ${show(value)}${wrapped ? ": pass the stream itself here" : ""}`);
+    }
     if (value.table !== this) {
       const [theirs, ours] = [value.context.ordinal, this.context.ordinal];
       throw new TypeError(`The stream belongs to another Device (GPU ${theirs}) than this one (GPU ${ours})`);

@@ -79,7 +79,7 @@ export class Allocation implements Operand {
 
   #freeCarefully(): void {
     const block = this.#block, lane = this.#lane, core = lane.core;
-    if (this.#freed) throw new TypeError(`Double free: this buffer of ${this.#bytes} bytes was freed before`);
+    if (this.#freed) throw new TypeError(`Double free: ${this.#describe()} was freed before`);
     // Closing the pool took the memory already.
     if (core.closed) return this.#forget();
     if (lane.stream.graph !== undefined) this.#holdFor(lane.stream.graph);
@@ -168,8 +168,12 @@ export class Allocation implements Operand {
   }
 
   protected checkLive(): void {
-    if (this.#freed) throw new TypeError(`Use after free: this buffer of ${this.#bytes} bytes was freed`);
-    if (this.core.closed) throw new TypeError(`The pool of this buffer of ${this.#bytes} bytes is closed`);
+    if (this.#freed) throw new TypeError(`Use after free: ${this.#describe()} was freed`);
+    if (this.core.closed) throw new TypeError(`The pool of ${this.#describe()} is closed`);
+  }
+
+  #describe(): string {
+    return `${this.#label === "" ? "this buffer" : `the buffer ${show(this.#label)}`} of ${this.#bytes} bytes`;
   }
 
   get [Symbol.toStringTag](): string {

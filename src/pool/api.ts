@@ -1,11 +1,12 @@
 import type { Stream } from "../device/api.ts";
 import type { OutOfMemoryError } from "./out_of_memory.ts";
+import type { MemoryPool } from "./pool.ts";
 
 /** Where in a buffer a transfer starts, and on which stream it runs. */
 export interface TransferOptions {
   /** Bytes into this buffer. Default 0. */
   offset?: number;
-  /** Default: the buffer's own stream. Another one is treated as by `recordStream`. */
+  /** Default: the buffer's own stream, but the source's for a copy from the GPU to pinned memory. Another one is treated as by `recordStream`. */
   stream?: Stream;
 }
 
@@ -69,7 +70,7 @@ export interface PinnedBuffer extends DeviceBuffer {
 
 /** Frees many buffers at once, which is cheaper than a `using` for each. */
 export interface Scope<B extends DeviceBuffer = DeviceBuffer> extends Disposable {
-  /** Allocates from the pool. The buffer may also be freed early. */
+  /** Allocates from the pool, by default on the scope's stream. The buffer may also be freed early. */
   allocate(bytes: number, stream?: Stream): B;
   /** Lets a buffer outlive the scope, and returns it. Freeing it is then up to the caller. */
   keep(buffer: B): B;
@@ -91,7 +92,7 @@ export interface PoolOptions {
    * Called before `OutOfMemoryError` is thrown, to save a snapshot or to free caches. If it returns true and has freed
    * something, the request is tried again.
    */
-  onOutOfMemory?: (error: OutOfMemoryError) => boolean | void;
+  onOutOfMemory?: (error: OutOfMemoryError, pool: MemoryPool) => boolean | void;
 }
 
 /** Options for a `MemoryPool`. */

@@ -11,7 +11,7 @@ import { GraphMemory } from "./graph_memory.ts";
 import type { Lane } from "./lane.ts";
 import type { Settings } from "./settings.ts";
 import { Pages } from "./pages/pages.ts";
-import { describeShortage } from "./request.ts";
+import { describeShortage, type ShortageHandler } from "./request.ts";
 import { Segments } from "./segments.ts";
 import { sizeClassOf } from "./shelf.ts";
 import { Slabs } from "./slabs.ts";
@@ -49,14 +49,16 @@ export class PoolCore implements Resource {
   /** The most that could ever be live. */
   readonly capacity: number;
   closed = false;
+  readonly onOutOfMemory: ShortageHandler | undefined;
   /** Whether `onOutOfMemory` is running, and so must not be called again. */
   handlingShortage = false;
 
-  constructor(device: GpuDevice, settings: Settings) {
+  constructor(device: GpuDevice, settings: Settings, onOutOfMemory?: ShortageHandler) {
     const host = settings.backend === "pinned";
     this.device = device;
     this.context = device.context;
     this.settings = settings;
+    this.onOutOfMemory = onOutOfMemory;
     const total = host ? Infinity : device.memoryInfo().total;
     this.recorder = new Recorder(settings);
     this.guards = settings.debug && new Guards(this, settings.debug.onReport);

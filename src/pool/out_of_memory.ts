@@ -1,4 +1,5 @@
 import { formatSize, GiB, MiB, roundUp } from "../size.ts";
+import type { Settings } from "./settings.ts";
 
 /** A pool could not serve a request, even after waiting for pending frees and releasing idle memory. */
 export class OutOfMemoryError extends Error {
@@ -41,7 +42,7 @@ export interface Shortage extends Omit<OutOfMemoryError, keyof Error | "reason">
   deviceTotalBytes: number;
   /** What the GPU has lost to this pool, the driver's own slack included. */
   footprintBytes: number;
-  backend: string;
+  settings: Settings;
   /** For a backend that works in pages, their size. */
   pageBytes: number | undefined;
   simulated: boolean;
@@ -54,10 +55,11 @@ const DRIVER_SLACK = 64 * MiB;
 const CONTEXT_BYTES = GiB;
 
 const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
+const FREE_PINNED = "Free pinned buffers sooner.";
 
 function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
   const held = s.liveBytes + s.pendingBytes, need = held + s.roundedBytes, free = s.reservedBytes - held;
-  const host = s.backend === "pinned", total = host ? Infinity : s.deviceTotalBytes;
+  const host = s.settings.backend === "pinned", total = host ? Infinity : s.deviceTotalBytes;
   if (need > total && (s.limit >= total || s.roundedBytes > total)) {
     const what = s.roundedBytes > total ? "the request alone is" : "live data and the request together are";
     return ["live-data", `live data: ${what} more than the GPU has. ${USE_LESS}`];
@@ -65,9 +67,10 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
   if (need > s.limit) {
     const least = roundUp(need, s.pageBytes ?? 1);
     const raise = need > total ? "" : `Raise it to at least ${formatSize(least)} (${least} bytes), or use less: `;
+    const less = host ? FREE_PINNED : USE_LESS;
     return [
       "limit",
-      `the limit, which live data and the request exceed. ${raise}${raise ? USE_LESS.replace("F", "f") : USE_LESS}`,
+      `the limit, which live data and the request exceed. ${raise}${raise ? less.replace("F", "f") : less}`,
     ];
   }
   const reachable = host ? 0 : Math.max(0, s.deviceFreeBytes - (s.simulated ? 0 : DRIVER_SLACK));
@@ -85,7 +88,7 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
       `fragmentation: ${formatSize(trapped)} is free, but in pieces between live buffers. ${advice}`,
     ];
   }
-  if (host) return ["live-data", "live data: the system would not lock more host memory. Free some pinned buffers."];
+  if (host) return ["live-data", `live data: the system would not lock more host memory. ${FREE_PINNED}`];
   const others = total - s.deviceFreeBytes - s.footprintBytes, own = s.simulated ? 0 : CONTEXT_BYTES;
   if (others > own && need <= total - own) {
     const advice = "Find it with nvidia-smi and stop it, or empty the caches of this program's other pools.";
@@ -97,13 +100,22 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
 export function outOfMemory(s: Shortage): OutOfMemoryError {
   const [reason, explanation] = diagnose(s);
   const limit = s.limit === Infinity ? "" : ` of a ${formatSize(s.limit)} limit`;
+  const { backend, limit: givenLimit, fromEnvironment = [] } = s.settings, host = backend === "pinned";
+  const gpu = ` The ${s.simulated ? "simulated " : ""}GPU has ${formatSize(s.deviceFreeBytes)} free of ` +
+    `${formatSize(s.deviceTotalBytes)}.`;
   const lines = [
-    `Out of memory: cannot allocate ${formatSize(s.requestedBytes)} (${s.requestedBytes} bytes).`,
+    `Out of ${host ? "pinned host " : ""}memory: cannot allocate ${
+      formatSize(s.requestedBytes)
+    } (${s.requestedBytes} bytes).`,
     `The pool has ${formatSize(s.liveBytes)} live and ${formatSize(s.reservedBytes)} reserved${limit}; its largest ` +
-    `free block is ${formatSize(s.largestFreeBlock)}. The ${s.simulated ? "simulated " : ""}GPU has ` +
-    `${formatSize(s.deviceFreeBytes)} free of ${formatSize(s.deviceTotalBytes)}.`,
+    `free block is ${formatSize(s.largestFreeBlock)}.${host ? "" : gpu}`,
     `The cause is ${explanation}`,
   ];
+  if (givenLimit !== s.limit) {
+    lines.push(`The limit of ${givenLimit} bytes is rounded down to whole pages of ${formatSize(s.pageBytes!)}.`);
+  }
+  const inherited = fromEnvironment.filter((key) => key !== "history");
+  if (inherited.length > 0) lines.push(`GPUPOOL_CONF set this pool's ${inherited.join(" and ")}.`);
   if (s.pendingBytes > 0) lines.push(`Open graphs hold ${formatSize(s.pendingBytes)} more, until they are closed.`);
   if (s.capturing) lines.push("During a capture this backend cannot release memory: call emptyCache() before it.");
   return new OutOfMemoryError(lines.join("\n"), { ...s, reason });

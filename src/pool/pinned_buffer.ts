@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { checkNoMore, show } from "../check.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Block } from "../heap/block.ts";
 import type { PinnedBuffer } from "./api.ts";
@@ -32,10 +32,13 @@ export class HostBuffer extends PoolBuffer implements PinnedBuffer {
 
   view(): Uint8Array<ArrayBuffer>;
   view<T extends ArrayBufferView>(type: new (buffer: ArrayBuffer) => T): T;
-  view(type: new (buffer: ArrayBuffer) => ArrayBufferView = Uint8Array): ArrayBufferView {
+  view(type: new (buffer: ArrayBuffer) => ArrayBufferView = Uint8Array, ...extra: unknown[]): ArrayBufferView {
     this.checkLive();
+    checkNoMore("view() takes only a class (subarray() gives a part)", extra);
     const width = type === DataView ? 1 : (type as { BYTES_PER_ELEMENT?: number } | null)?.BYTES_PER_ELEMENT;
-    if (width === undefined) throw new TypeError(`view() takes a typed array class, not ${show(type)}`);
+    if (width === undefined || typeof type !== "function") {
+      throw new TypeError(`view() takes a typed array class, not ${show(type)}`);
+    }
     if (this.byteLength % width !== 0) {
       throw new RangeError(`Cannot view ${this.byteLength} bytes as ${type.name}: it is no multiple of ${width}`);
     }

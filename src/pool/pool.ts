@@ -43,7 +43,8 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     const gpu = GpuDevice.from(device);
     this.#onHost = this instanceof PinnedPool;
     const settings = this.#onHost ? pinnedSettings(options) : deviceSettings(gpu, options);
-    this.#core = new PoolCore(gpu, settings);
+    const handler = options.onOutOfMemory;
+    this.#core = new PoolCore(gpu, settings, handler && ((error) => handler(error, this)));
     this.#home = this.#lastLane = this.#core.home;
   }
 
@@ -83,7 +84,8 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
 
   /**
    * Allocates a buffer, waiting in turn until other tasks have freed enough. Rejects at once with `OutOfMemoryError` if
-   * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit.
+   * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit. Only
+   * then is `onOutOfMemory` called.
    */
   async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
     checkOptions("allocateAsync()", options, ["stream", "signal"]);
@@ -102,10 +104,11 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(lane, bytes, attempt, signal);
   }
 
-  /** Opens a scope, whose buffers are freed together when it closes. */
-  scope(): Scope<B> {
+  /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
+  scope(stream?: Stream): Scope<B> {
     this.#core.checkOpen();
-    return new BufferScope(this);
+    if (stream !== undefined) this.#core.device.streams.check(stream);
+    return new BufferScope(this, stream);
   }
 
   /** Waits for the pool's streams, then gives back all the memory that it can without moving live buffers. */

@@ -7,6 +7,8 @@ import { outOfMemory, type OutOfMemoryError } from "./out_of_memory.ts";
 import { place } from "./placement.ts";
 import { sizeClassOf } from "./shelf.ts";
 
+export type ShortageHandler = (error: OutOfMemoryError) => boolean | void;
+
 /** Throws for a request that is misuse, or that no amount of freeing could serve. */
 export function checkRequest(lane: Lane, bytes: number): void {
   const { core } = lane;
@@ -57,7 +59,7 @@ export function take(lane: Lane, bytes: number): Block | null {
 
 /** Throws `OutOfMemoryError`, unless `onOutOfMemory` asks for another try and has made some room for one. */
 export function giveUp(lane: Lane, bytes: number, mayRetry: boolean): void {
-  const { core } = lane, error = describeShortage(core, bytes), { onOutOfMemory } = core.settings;
+  const { core } = lane, error = describeShortage(core, bytes), { onOutOfMemory } = core;
   core.recorder.failed(error, lane.stream);
   if (onOutOfMemory === undefined || core.handlingShortage) throw error;
   core.handlingShortage = true;
@@ -85,7 +87,7 @@ export function describeShortage(core: PoolCore, bytes: number): OutOfMemoryErro
     deviceFreeBytes: free,
     deviceTotalBytes: total,
     limit: reserve.limit,
-    backend: core.settings.backend,
+    settings: core.settings,
     pageBytes: backend.pager && backend.granularity,
     simulated: device.simulated,
     capturing: core.context.capture !== undefined && !backend.releasesInCapture,

@@ -5,14 +5,16 @@ import type { DeviceBuffer, Scope } from "./api.ts";
 
 export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   readonly #pool: { allocate(bytes: number, stream?: Stream): B };
+  readonly #stream: Stream | undefined;
   readonly #buffers: B[] = [];
   #closed = false;
 
-  constructor(pool: { allocate(bytes: number, stream?: Stream): B }) {
+  constructor(pool: { allocate(bytes: number, stream?: Stream): B }, stream?: Stream) {
     this.#pool = pool;
+    this.#stream = stream;
   }
 
-  allocate(bytes: number, stream?: Stream): B {
+  allocate(bytes: number, stream: Stream | undefined = this.#stream): B {
     if (this.#closed) throw new TypeError("The scope is closed");
     const buffer = this.#pool.allocate(bytes, stream);
     this.#buffers.push(buffer);

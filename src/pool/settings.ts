@@ -13,7 +13,6 @@ export interface Settings {
   readonly initialSize: number;
   readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
   readonly log?: string | URL;
-  readonly onOutOfMemory?: PoolOptions["onOutOfMemory"];
   readonly debug?: { readonly onReport?: (report: DebugReport) => void };
   /** The options that GPUPOOL_CONF supplied. */
   readonly fromEnvironment?: readonly string[];
@@ -31,12 +30,20 @@ export function deviceSettings(device: GpuDevice, given: MemoryPoolOptions): Set
   const { backend = "mempool" } = options, debug = switchOrOptions("debug", options.debug, ["onReport"]);
   checkFunction("debug.onReport", debug?.onReport);
   const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
-  return { ...common, debug, fromEnvironment: defaults.map(([key]) => key) };
+  return checkFits({ ...common, debug, fromEnvironment: defaults.map(([key]) => key) });
 }
 
 export function pinnedSettings(options: PoolOptions): Settings {
   checkOptions("PinnedPool", options, COMMON);
-  return settings("pinned", options);
+  return checkFits(settings("pinned", options));
+}
+
+function checkFits(settings: Settings): Settings {
+  if (settings.initialSize <= settings.limit) return settings;
+  const [size, limit] = (["initialSize", "limit"] as const).map((key) =>
+    `${key} (${formatSize(settings[key])}${settings.fromEnvironment?.includes(key) ? " from GPUPOOL_CONF" : ""})`
+  );
+  throw new RangeError(`${size} cannot be more than ${limit}`);
 }
 
 function switchOrOptions<T extends object>(
@@ -70,14 +77,11 @@ function settings(backend: BackendName, options: PoolOptions, whole?: number): S
   const { limit: givenLimit = Infinity, initialSize: givenSize = 0, log, onOutOfMemory } = options;
   const limit = givenLimit === Infinity ? Infinity : parseSize("limit", givenLimit, whole);
   const initialSize = parseSize("initialSize", givenSize, whole);
-  if (initialSize > limit) {
-    throw new RangeError(`initialSize (${formatSize(initialSize)}) cannot be more than limit (${formatSize(limit)})`);
-  }
   if (log !== undefined && !(log instanceof URL) && (typeof log !== "string" || log === "")) {
     throw new TypeError(`log must be a file's path or URL, not ${show(log)}`);
   }
   checkFunction("onOutOfMemory", onOutOfMemory);
-  return { backend, limit, initialSize, history: historySettings(options.history), log, onOutOfMemory };
+  return { backend, limit, initialSize, history: historySettings(options.history), log };
 }
 
 export function describeSettings(

@@ -1,12 +1,11 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { bytesOf } from "../bytes.ts";
 import type { ParameterType } from "../device/api.ts";
 import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint } from "./capture.ts";
 import type { Gpu } from "./gpu.ts";
-import { declaredKernels, readArguments, type SimulatedLaunch } from "./kernel.ts";
+import { checkAccess, declaredKernels, readArguments, runTwin, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
 import { passed, type Point, Queue } from "./queue.ts";
@@ -288,14 +287,14 @@ export class SimulatedDriver implements Driver {
       const view: SimulatedLaunch = {
         grid: [gx, gy, gz],
         block: [bx, by, bz],
-        read: (address, into) => (space.read(gpu.ordinal, address, bytesOf(into)), into),
-        write: (address, data) => space.write(gpu.ordinal, address, bytesOf(data)),
+        read: (address, into) => (space.read(gpu.ordinal, address, checkAccess("read", address, into)), into),
+        write: (address, data) => space.write(gpu.ordinal, address, checkAccess("write", address, data)),
       };
       this.machine.submit(stream, () => {
         if (!module.loaded) {
           throw new CudaError(C.cudaErrorIllegalAddress, `Kernel "${name}" ran after it was unloaded`);
         }
-        gpu.kernels[name](view, ...args);
+        runTwin(name, gpu.kernels[name], view, args);
       });
     };
     return { slots, sizes: module.kernels?.get(name), launch };

@@ -1,5 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
+import { bytesOf } from "../bytes.ts";
+import { checkInteger, show } from "../check.ts";
 import type { ParameterType } from "../device/api.ts";
 import { SLOT_BYTES } from "../device/driver.ts";
 
@@ -15,7 +17,7 @@ export interface SimulatedLaunch {
   write(address: number, data: ArrayBufferView): void;
 }
 
-/** A kernel's CPU twin: called once for the whole grid, with every argument as a number and buffers as addresses. */
+/** A kernel's CPU twin: synchronous, called once for the whole grid, with numbers for arguments and addresses for buffers. */
 export type SimulatedKernel = (launch: SimulatedLaunch, ...args: number[]) => void;
 
 const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = {
@@ -34,6 +36,21 @@ const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = 
 
 export function readArguments(slots: DataView, parameters: readonly ParameterType[]): number[] {
   return parameters.map((type, i) => READERS[type](slots, i * SLOT_BYTES));
+}
+
+/** Checks a twin's arguments to `read` or `write`, and returns the bytes. */
+export function checkAccess(method: string, address: unknown, data: unknown): Uint8Array {
+  checkInteger(`The address for ${method}()`, address);
+  if (!ArrayBuffer.isView(data)) throw new TypeError(`${method}() takes a typed array, not ${show(data)}`);
+  return bytesOf(data);
+}
+
+export function runTwin(name: string, twin: SimulatedKernel, launch: SimulatedLaunch, args: number[]): void {
+  const result: unknown = twin(launch, ...args);
+  if (!(result instanceof Promise)) return;
+  // The error below says it all; the twin's own would end the process as an unhandled rejection.
+  result.catch(() => {});
+  throw new TypeError(`The twin of "${name}" returned a promise, but must be synchronous to keep stream order`);
 }
 
 /** The kernels that an image declares, with their parameters' sizes. A binary is not looked into. */

@@ -50,6 +50,7 @@ export function measure(device: Device, pool: MemoryPool, replay: Replay): Measu
 
 /** The least room from `peak` up to `most` for which `fits`, or undefined. It takes more room never to hurt. */
 export function leastRoom(peak: number, most: number, fits: (room: number) => boolean): number | undefined {
+  if (peak > most) return undefined;
   let low = peak, high = Math.min(most, Math.ceil(peak * 1.01));
   while (!fits(high)) {
     if (high >= most) return undefined;

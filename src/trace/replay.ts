@@ -30,28 +30,38 @@ export class Replay implements Disposable {
   readonly #mostLive: number;
   #next = 0;
 
-  constructor(device: Device, recording: Recording) {
-    const most = recording.length + recording.slots, { action, bytes, slot, stream, position } = recording;
+  /** With `retryFailed`, each request that failed in the recording is made too, and freed at once. */
+  constructor(device: Device, recording: Recording, retryFailed = false) {
+    const { action, bytes, slot, stream, position, slots: spareSlot } = recording;
+    const retries = retryFailed ? action.filter((kind) => kind === Action.outOfMemory).length : 0;
+    const most = recording.length + recording.slots + retries;
     this.#sizes = new Float64Array(most).fill(FREE);
     this.#slots = new Int32Array(most);
     this.#streamIds = new Uint16Array(most);
     this.#positions = new Int32Array(most);
     const streamOf = new Int32Array(recording.slots).fill(-1);
     let count = 0, live = 0, peak = 0;
+    const add = (event: number, size: number, at: number): void => {
+      this.#sizes[count] = size;
+      this.#slots[count] = at;
+      this.#streamIds[count] = stream[event];
+      this.#positions[count++] = position[event];
+    };
     for (let i = 0; i < recording.length; i++) {
+      if (retryFailed && action[i] === Action.outOfMemory) {
+        for (const size of [bytes[i], FREE]) add(i, size, spareSlot);
+        peak = Math.max(peak, live + bytes[i]);
+      }
       if (action[i] !== Action.allocate && action[i] !== Action.free) continue;
       const allocates = action[i] === Action.allocate;
-      this.#sizes[count] = allocates ? bytes[i] : streamOf[slot[i]] === stream[i] ? FREE : FREE_ELSEWHERE;
-      this.#slots[count] = slot[i];
-      this.#streamIds[count] = stream[i];
-      this.#positions[count++] = position[i];
+      add(i, allocates ? bytes[i] : streamOf[slot[i]] === stream[i] ? FREE : FREE_ELSEWHERE, slot[i]);
       streamOf[slot[i]] = allocates ? stream[i] : -1;
       peak = Math.max(peak, live += allocates ? bytes[i] : -bytes[i]);
     }
     streamOf.forEach((id, leftOver) => id >= 0 && (this.#slots[count++] = leftOver));
     this.operations = count;
     this.peakRequestedBytes = peak;
-    this.#mostLive = recording.slots;
+    this.#mostLive = spareSlot + 1;
     this.#streams = recording.streams.map(() => device.createStream());
   }
 

@@ -1,4 +1,5 @@
 import { bytesOf } from "../../bytes.ts";
+import type { Stream } from "../../device/api.ts";
 import type { GpuDevice } from "../../device/device.ts";
 import type { Driver } from "../../device/driver.ts";
 import { type Operand, USE_ON } from "../../device/arguments.ts";
@@ -8,6 +9,7 @@ import type { MemoryPool } from "../../pool/pool.ts";
 export interface Tensor {
   readonly address: number;
   readonly byteLength: number;
+  readonly stream: Stream;
   read(into: Float32Array): unknown;
   free(): void;
 }
