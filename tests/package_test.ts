@@ -1,7 +1,6 @@
 // Installs the package outside the checkout, both ways that the README gives.
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { deno, NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
 import { examplesIn, onSimulatedDevice } from "./support/docs.ts";
 import { findProgram } from "./support/toolkits.ts";
@@ -24,11 +23,15 @@ async function assertWorks(cwd, name) {
   assert.match(report.stdout, /Wrote mlp.html/, report.stderr);
 }
 
-const noCheckout = !existsSync(new URL(".git", ROOT)) ? "not a git checkout" : !findProgram("git") && "no git";
-
-testUnless(noCheckout, "A clone runs the README's example and the commands", async () => {
+testUnless(!findProgram("git") && "no git", "A clone runs the README's example and the commands", async () => {
   using dir = tempDir();
-  run(dir.path, "git", "clone", "--quiet", ROOT.href, "gpupool");
+  // A repository of its own holds the tree as it is now, whether or not that has a history.
+  const origin = `${dir.path}/origin.git`, author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
+  const git = (...args) => run(ROOT, "git", `--git-dir=${origin}`, "--work-tree=.", ...author, ...args);
+  run(dir.path, "git", "init", "--quiet", "--bare", origin);
+  git("add", "--", ".", ":!.*");
+  git("commit", "--quiet", "--no-gpg-sign", "--message=The working tree");
+  run(dir.path, "git", "clone", "--quiet", pathToFileURL(origin).href, "gpupool");
   Deno.mkdirSync(`${dir.path}/app`);
   Deno.writeTextFileSync(`${dir.path}/app/deno.json`, "{}");
   run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
