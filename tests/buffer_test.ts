@@ -92,6 +92,8 @@ contractOnce("Calls in the shape of another library's are refused by name", ({ d
   for (
     const [use, message] of [
       [() => pool.allocate(8, { stream }), /pass the stream itself/],
+      [() => x.free(stream), /free\(\) takes no stream/],
+      [() => host.free(stream), /free\(\) takes no stream/],
       [() => pool.scope(() => {}), /Expected a Stream, not a function/],
       [() => device.createStream({ priority: 1 }), /no flags or priority/],
       [() => x.read(Float32Array), /not the class Float32Array/],

@@ -41,6 +41,28 @@ Deno.test("replay --fit also says what limit the request that failed would have 
   assert.deepEqual(sizes.map((bytes) => Math.floor(bytes / 2 ** 20)), [8, 8, 32]);
 });
 
+Deno.test("replay names a request that no one buffer can hold", async () => {
+  using dir = tempDir();
+  const replay = (action) => {
+    Deno.writeTextFileSync(
+      `${dir.path}/huge.csv`,
+      `Action,Pointer,Size\nallocate,0x100,4\n${action},0x200,${2 ** 39}\n`,
+    );
+    return task("replay", `${dir.path}/huge.csv`, "--device", "simulated", "--fit");
+  };
+  assert.match((await replay("allocate")).stderr, /^error: Stopped at .*line 3.*\nThe size of one buffer .*\n$/);
+  assert.match((await replay("allocate failure")).stdout, /with the failed request +none fits/);
+});
+
+Deno.test("Commands that may read GPUPOOL_CONF follow it, and name a mistake in it", async () => {
+  const replay = (GPUPOOL_CONF) =>
+    deno(["run", "-A", "src/cli/main.ts", "replay", "tests/data/mlp.csv", "--device", "simulated", "--fit", "--json"], {
+      env: { GPUPOOL_CONF },
+    });
+  assert.equal(JSON.parse((await replay("backend:malloc,initialSize:1GiB")).stdout).backend, "malloc");
+  assert.match((await replay("limit:lots")).stderr, /^error: limit in GPUPOOL_CONF .*\n$/);
+});
+
 Deno.test("report writes beside where it was typed, and never over its input", async () => {
   using dir = tempDir();
   Deno.copyFileSync(new URL("data/mlp.csv", import.meta.url), `${dir.path}/run.csv`);

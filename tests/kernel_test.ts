@@ -71,7 +71,7 @@ contractOnce("Bad modules, signatures and launches are refused, and the device w
   assert.deepEqual(x.read(new Uint32Array(1)), Uint32Array.of(42));
 });
 
-contractOnce("A launch with no stream runs on its buffers' stream", ({ device, newPool }) => {
+contractOnce("A launch with no stream runs on its GPU buffers' stream", ({ device, newPool, newPinnedPool }) => {
   const probes = loadProbes(device), stream = device.createStream(), pool = newPool(), one = { grid: 1, block: 1 };
   const x = pool.allocate(13 * 8, stream);
   probes.stamp.launch(one, x, 1, 42, 50_000);
@@ -80,6 +80,10 @@ contractOnce("A launch with no stream runs on its buffers' stream", ({ device, n
   assert.throws(() => echo.launch(one, x, ...VALUES, other), { name: "TypeError", message: /different streams/ });
   echo.launch({ ...one, stream }, x, ...VALUES, other);
   assert.equal(x.read(new Float64Array(1))[0], VALUES[0]);
+  echo.launch(one, x, 7, ...VALUES.slice(1), newPinnedPool().allocate(4));
+  assert.equal(x.read(new Float64Array(1))[0], 7);
+  stream.close();
+  assert.throws(() => probes.stamp.launch(one, x, 1, 0, 0), /stream is closed; pass an open one/);
 });
 
 Deno.test("The generated PTX is fresh, and old enough for every CUDA 12 driver", () => {

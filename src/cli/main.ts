@@ -36,7 +36,9 @@ async function main([name, ...args]: string[]): Promise<number> {
     return 0;
   } catch (error) {
     const expected = [UsageError, Failure, CudaError, CudaUnavailableError, OutOfMemoryError, Deno.errors.NotCapable];
-    if (!expected.some((kind) => error instanceof kind)) throw error;
+    // The pool reports a bad setting as misuse, but here it is the user's and no fault of the program's.
+    const badSetting = error instanceof Error && error.message.includes("GPUPOOL_CONF");
+    if (!badSetting && !expected.some((kind) => error instanceof kind)) throw error;
     console.error(`error: ${(error as Error).message}${error instanceof UsageError ? "\nSee --help." : ""}`);
     return error instanceof UsageError ? 2 : 1;
   }

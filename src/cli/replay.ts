@@ -1,6 +1,7 @@
 import { DEVICE_BACKENDS } from "../backends/open.ts";
 import { analyze } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
+import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize, parseSize } from "../size.ts";
 import { formatTime } from "../timing.ts";
@@ -43,7 +44,8 @@ async function run(args: string[]): Promise<void> {
     switches: ["fit", "json"],
     positionals: ["FILE"],
   });
-  const [file] = flags.positionals, backend = flags.choice("backend", DEVICE_BACKENDS) ?? "mempool";
+  const [file] = flags.positionals;
+  const backend = flags.choice("backend", DEVICE_BACKENDS) ?? confFromEnvironment().backend ?? "mempool";
   const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), {
     memory: flags.get("memory", parseSize) ?? "1TiB",
   });
@@ -125,8 +127,8 @@ function toJson(result: Result): string {
       operation: shortfall.operation,
       [recording.positionName]: shortfall.position,
       pass: shortfall.pass,
-      reason: shortfall.error.reason,
-      requestedBytes: shortfall.error.requestedBytes,
+      reason: "reason" in shortfall.error ? shortfall.error.reason : "buffer-size",
+      requestedBytes: shortfall.requestedBytes,
       message: shortfall.error.message,
     },
     notes: [...recording.notes, ...failures(recording)],

@@ -96,6 +96,6 @@ export interface LaunchOptions {
   block: number | readonly [number, number?, number?];
   /** Dynamic shared memory for each block, in bytes. Default 0. */
   sharedMemory?: number;
-  /** Default: the stream of the buffer arguments, which must then agree; with none, the device's default stream. */
+  /** Default: the stream of the GPU buffers given, which must then agree; with none, the device's default stream. */
   stream?: Stream;
 }

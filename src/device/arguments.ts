@@ -9,6 +9,8 @@ export const USE_ON: unique symbol = Symbol("useOn");
 /** Memory that a kernel can take as a `"buffer"` argument. */
 export interface Operand {
   readonly stream: GpuStream;
+  /** Pinned memory serves every stream alike. */
+  readonly onHost?: boolean;
   /** Notes that work on `stream` is about to use the memory, and returns its address. */
   [USE_ON](stream: GpuStream): number;
 }
@@ -58,18 +60,20 @@ export class Arguments {
     this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
   }
 
-  /** The stream that the buffers among `values` were allocated on, if there are any. */
+  /** The stream that the GPU buffers among `values` were allocated on, if there are any. */
   commonStream(values: readonly unknown[]): GpuStream | undefined {
     let common: GpuStream | undefined;
     for (const value of values) {
       if ((value as Partial<Operand> | undefined)?.[USE_ON] === undefined) continue;
-      const { stream } = value as Operand;
+      const { stream, onHost } = value as Operand;
+      if (onHost) continue;
       if (stream !== (common ??= stream)) {
         throw new TypeError(
           `The buffers for kernel "${this.#name}" are of different streams; choose one as { stream }`,
         );
       }
     }
+    if (common?.closed) throw new TypeError("The buffers' stream is closed; pass an open one as { stream }");
     return common;
   }
 

@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { checkNoMore, show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
 import type { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/arguments.ts";
@@ -70,7 +70,8 @@ export class Allocation implements Operand {
     if (capture !== undefined) this.#holdFor(capture);
   }
 
-  free(): void {
+  free(...extra: unknown[]): void {
+    checkNoMore("free() takes no stream (call recordStream() before it)", extra);
     const block = this.#block, lane = this.#lane;
     if (block === null || !lane.plain || this.#users !== null) return this.#freeCarefully();
     this.#forget();
@@ -163,7 +164,7 @@ export class Allocation implements Operand {
     return this.#lane.core;
   }
 
-  protected get onHost(): boolean {
+  get onHost(): boolean {
     return this.core.settings.backend === "pinned";
   }
 

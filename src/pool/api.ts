@@ -59,7 +59,8 @@ export interface DeviceBuffer extends Disposable {
 
 /**
  * Page-locked host memory, which `copyFrom` moves to and from the GPU without blocking. `read`, `write` and `fill` work
- * on the host, after waiting for the streams that use the buffer; so does `readAsync`, until which it must stay live.
+ * on the host, after waiting for the streams that use the buffer; so does `readAsync`, so leave the buffer live and
+ * unchanged until that resolves.
  */
 export interface PinnedBuffer extends DeviceBuffer {
   /** The bytes themselves, not a copy. Freeing the buffer empties every view of it. */

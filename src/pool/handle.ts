@@ -58,8 +58,9 @@ export class BufferHandle implements DeviceBuffer, Operand {
     return (this.#extra ??= Deno.UnsafePointer.create(BigInt(this.#block.address))) as Deno.PointerValue;
   }
 
-  free(): void {
+  free(extra?: unknown): void {
     const block = this.#block, lane = this.#lane;
+    if (extra !== undefined) return this[FULL]().free(extra);
     if (block === null || !lane.plain) return this[FULL]().free();
     this.#block = null;
     lane.put(block, this.#bytes);

@@ -67,7 +67,7 @@ export function leastRoom(peak: number, most: number, fits: (room: number) => bo
 /** The least `limit` under which a pass on a new pool completes. */
 export function leastLimit(device: Device, options: MemoryPoolOptions, replay: Replay): number | undefined {
   return leastRoom(replay.peakRequestedBytes, device.memoryInfo().free, (limit) => {
-    using pool = new MemoryPool(device, { ...options, limit });
+    using pool = new MemoryPool(device, { ...options, limit, initialSize: 0 });
     return replay.pass(pool) === undefined;
   });
 }

@@ -10,7 +10,9 @@ export interface Shortfall {
   readonly operation: number;
   /** As `Recording.position`. */
   readonly position: number;
-  readonly error: OutOfMemoryError;
+  readonly requestedBytes: number;
+  /** A `RangeError` is for a request that the device could hold, but no one buffer can. */
+  readonly error: OutOfMemoryError | RangeError;
 }
 
 const FREE = -1;
@@ -76,8 +78,9 @@ export class Replay implements Disposable {
       }
     } catch (error) {
       for (const buffer of buffers) buffer?.[Symbol.dispose]();
-      if (!(error instanceof OutOfMemoryError)) throw error;
-      return { operation: this.#next + 1, position: this.#positions[this.#next], error };
+      if (!(error instanceof OutOfMemoryError || error instanceof RangeError)) throw error;
+      const at = this.#next;
+      return { operation: at + 1, position: this.#positions[at], requestedBytes: this.#sizes[at], error };
     }
   }
 
