@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { fingerprint, outputOf, SOURCES } from "../kernels/build.ts";
 import { MemoryPool, openDevice } from "../mod.ts";
+import { declaredKernels } from "../src/device/ptx.ts";
 import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "./support/contract.ts";
 import { PTX } from "./support/probe.ptx.ts";
 import { ECHO, loadProbes } from "./support/probes.ts";
@@ -86,10 +87,31 @@ contractOnce("A launch with no stream runs on its GPU buffers' stream", ({ devic
   assert.throws(() => probes.stamp.launch(one, x, 1, 0, 0), /stream is closed; pass an open one/);
 });
 
+Deno.test("Parameter sizes are read from PTX, and left open where it is unclear", () => {
+  const declared = (text) => declaredKernels(new TextEncoder().encode(text));
+  const kernels = declared(`.version 8.0
+    .visible .entry plain(.param .u64 .ptr .align 8 a, /* .param .u8 gone) */ .param .f32 b) {}
+    // .entry plain(.param .u8 old)
+    .entry none {}
+    .entry struct(.param .align 8 .b8 s[16]) {}
+    .entry texture(.param .texref t) {}`);
+  assert.deepEqual([...kernels], [["plain", [8, 4]], ["none", []], ["struct", undefined], ["texture", undefined]]);
+  assert.equal(declared("\x7fELF\n.version 8.0\n"), undefined);
+});
+
 Deno.test("The generated PTX is fresh, and old enough for every CUDA 12 driver", () => {
   for (const source of SOURCES) {
     const text = Deno.readTextFileSync(outputOf(source));
     assert.ok(text.includes(fingerprint(source)), `${source} has changed: run deno task build:kernels`);
     assert.match(text, /`\.version 8\.0\s/);
   }
+});
+
+const noSanitizer = NO_GPU || (!findProgram("compute-sanitizer") && "no compute-sanitizer");
+
+testUnless(noSanitizer, "compute-sanitizer finds nothing in churn [cuda]", () => {
+  const main = fileURLToPath(new URL("../src/cli/main.ts", import.meta.url));
+  const args = [Deno.execPath(), "run", "--allow-ffi", main, "churn", "--steps", "3", "--width", "256", "--graph"];
+  const { stdout } = new Deno.Command("compute-sanitizer", { args }).outputSync();
+  assert.match(new TextDecoder().decode(stdout), /identical[^]*ERROR SUMMARY: 0 errors/);
 });

@@ -34,7 +34,12 @@ testUnless(!findProgram("git") && "no git", "A clone runs the README's example a
   run(dir.path, "git", "clone", "--quiet", pathToFileURL(origin).href, "gpupool");
   Deno.mkdirSync(`${dir.path}/app`);
   Deno.writeTextFileSync(`${dir.path}/app/deno.json`, "{}");
-  run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
+  try {
+    run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
+  } catch (error) {
+    // Linking writes its entry first, and then asks npm about the clone's test dependencies.
+    if (!/error sending request/.test(error.message)) throw error;
+  }
   await assertWorks(`${dir.path}/app`, "@gpupool/cuda");
 });
 

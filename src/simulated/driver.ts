@@ -2,10 +2,11 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { ParameterType } from "../device/api.ts";
 import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
+import { type DeclaredKernels, declaredKernels, isBinary } from "../device/ptx.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint } from "./capture.ts";
 import type { Gpu } from "./gpu.ts";
-import { checkAccess, declaredKernels, readArguments, runTwin, type SimulatedLaunch } from "./kernel.ts";
+import { checkAccess, readArguments, runTwin, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
 import { passed, type Point, Queue } from "./queue.ts";
@@ -24,7 +25,7 @@ export class SimulatedDriver implements Driver {
   readonly #allocator = new Allocator(this.machine);
   readonly #pager = new Pager(this.machine);
   readonly #events = new Handles<SimulatedEvent>("event");
-  readonly #modules = new Handles<{ kernels: ReturnType<typeof declaredKernels>; loaded: boolean }>("module");
+  readonly #modules = new Handles<{ kernels: DeclaredKernels | undefined; loaded: boolean }>("module");
   readonly #graphs = new Handles<Capture>("graph");
   #streamIds = 0n;
 
@@ -266,7 +267,11 @@ export class SimulatedDriver implements Driver {
 
   loadModule(image: Uint8Array): Handle {
     this.machine.gpu();
-    return this.#modules.add({ kernels: declaredKernels(image), loaded: true });
+    const kernels = declaredKernels(image);
+    if (kernels === undefined && !isBinary(image)) {
+      throw new CudaError(C.cudaErrorInvalidKernelImage, "The module image is not PTX, a cubin or a fatbin");
+    }
+    return this.#modules.add({ kernels, loaded: true });
   }
 
   unloadModule(module: Handle): void {

@@ -1,5 +1,3 @@
-import { C } from "../../ffi/constants.ts";
-import { CudaError } from "../../ffi/errors.ts";
 import { bytesOf } from "../bytes.ts";
 import { checkInteger, show } from "../check.ts";
 import type { ParameterType } from "../device/api.ts";
@@ -51,19 +49,4 @@ export function runTwin(name: string, twin: SimulatedKernel, launch: SimulatedLa
   // The error below says it all; the twin's own would end the process as an unhandled rejection.
   result.catch(() => {});
   throw new TypeError(`The twin of "${name}" returned a promise, but must be synchronous to keep stream order`);
-}
-
-/** The kernels that an image declares, with their parameters' sizes. A binary is not looked into. */
-export function declaredKernels(image: Uint8Array): Map<string, number[] | undefined> | undefined {
-  const text = new TextDecoder("latin1").decode(image);
-  if (text.startsWith("\x7fELF") || (image[0] === 0x50 && image[1] === 0xed)) return undefined;
-  if (!/^\s*\.version\s/m.test(text)) {
-    throw new CudaError(C.cudaErrorInvalidKernelImage, "The module image is not PTX, a cubin or a fatbin");
-  }
-  const kernels = new Map<string, number[] | undefined>();
-  for (const [, name, list = ""] of text.matchAll(/\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?/g)) {
-    const sizes = [...list.matchAll(/\.param\s+\.[bsuf](\d+)/g)].map(([, bits]) => Number(bits) / 8);
-    kernels.set(name, list.includes("[") ? undefined : sizes);
-  }
-  return kernels;
 }
