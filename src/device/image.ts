@@ -18,11 +18,6 @@ export function terminatedImage(image: unknown): Uint8Array<ArrayBuffer> {
   return copy;
 }
 
-/** Whether an image from `terminatedImage` is a cubin or a fatbin. */
-export function isBinary(image: Uint8Array): boolean {
-  return [ELF_MAGIC, FATBIN_MAGIC].includes(new DataView(image.buffer, image.byteOffset).getUint32(0, true));
-}
-
 function declaredLength(header: DataView): number {
   const u16 = (at: number) => header.getUint16(at, true), u64 = (at: number) => Number(header.getBigUint64(at, true));
   const magic = header.getUint32(0, true);

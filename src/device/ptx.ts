@@ -1,7 +1,9 @@
-import { isBinary } from "./image.ts";
-
 /** Each kernel's parameters' sizes, or undefined for one that takes a struct. */
 export type DeclaredKernels = ReadonlyMap<string, number[] | undefined>;
+
+export function isBinary(image: Uint8Array): boolean {
+  return (image[0] === 0x7f && image[1] === 0x45) || (image[0] === 0x50 && image[1] === 0xed);
+}
 
 /** The kernels that PTX declares, or undefined if the image is not PTX. */
 export function declaredKernels(image: Uint8Array): DeclaredKernels | undefined {
