@@ -1,5 +1,5 @@
 import { DEVICE_BACKENDS } from "../backends/open.ts";
-import { analyze } from "../insight/analysis.ts";
+import { lastFailure } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
@@ -67,7 +67,7 @@ async function run(args: string[]): Promise<void> {
 }
 
 function failures(recording: Recording): string[] {
-  const { failure } = analyze(recording);
+  const failure = lastFailure(recording);
   return failure === undefined ? [] : [`${failure.text} The failed request is left out of the passes.`];
 }
 

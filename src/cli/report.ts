@@ -30,10 +30,11 @@ async function run(args: string[]): Promise<void> {
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
-  await Deno.writeTextFile(userPath(out), renderReport(recording, name)).catch((error: Error) => {
+  const analysis = analyze(recording);
+  await Deno.writeTextFile(userPath(out), renderReport(recording, name, analysis)).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
-  const { peakLiveBytes, peakReservedBytes, reserveEstimated, failure } = analyze(recording), { notes } = recording;
+  const { peakLiveBytes, peakReservedBytes, reserveEstimated, failure } = analysis, { notes } = recording;
   const reserved = reserveEstimated ? undefined : peakReservedBytes;
   if (flags.on("json")) {
     const result = {

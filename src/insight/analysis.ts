@@ -35,8 +35,13 @@ function explain(recording: Recording, event: number): string {
   return `${figures} The cause was too much live data${short}.`;
 }
 
+export function lastFailure(recording: Recording): Analysis["failure"] {
+  const event = recording.action.lastIndexOf(Action.outOfMemory);
+  return event < 0 ? undefined : { moment: event + 1, text: explain(recording, event) };
+}
+
 export function analyze(recording: Recording): Analysis {
-  const { length, position, action } = recording, first = position.findIndex((at) => at > 0);
+  const { length, position } = recording, first = position.findIndex((at) => at > 0);
   const start = first < 0 ? length : first, state = new Playback(recording).runTo(start);
   let peakLiveBytes = state.liveBytes, peakMoment = start, peakReservedBytes = state.spans.bytes;
   while (state.done < length) {
@@ -44,7 +49,6 @@ export function analyze(recording: Recording): Analysis {
     if (state.liveBytes > peakLiveBytes) [peakLiveBytes, peakMoment] = [state.liveBytes, state.done];
     peakReservedBytes = Math.max(peakReservedBytes, state.spans.bytes);
   }
-  const failed = action.lastIndexOf(Action.outOfMemory);
-  const failure = failed < 0 ? undefined : { moment: failed + 1, text: explain(recording, failed) };
+  const failure = lastFailure(recording);
   return { start, peakLiveBytes, peakMoment, peakReservedBytes, reserveEstimated: state.estimated, failure };
 }

@@ -1,4 +1,4 @@
-import { MiB } from "../size.ts";
+import { MiB, roundUp } from "../size.ts";
 import { Action, type Recording } from "./recording.ts";
 import { Spans } from "./spans.ts";
 
@@ -36,7 +36,7 @@ export class Playback {
     if (!this.estimated || action !== Action.allocate || this.spans.list.length > MOST_ESTIMATED_SPANS) return;
     const span = this.spans.list[this.spans.find(address)];
     if (span !== undefined && span[0] <= address && address + bytes <= span[1]) return;
-    const start = Math.floor(address / STEP) * STEP, length = Math.ceil((address + bytes) / STEP) * STEP - start;
+    const start = Math.floor(address / STEP) * STEP, length = roundUp(address + bytes, STEP) - start;
     this.spans.add(start, length, true);
     return [start, length];
   }

@@ -1,5 +1,5 @@
 // Boils a recording down to what the page needs, at a size that opens quickly whatever the recording's.
-import { type Analysis, analyze } from "../analysis.ts";
+import type { Analysis } from "../analysis.ts";
 import { Playback } from "../playback.ts";
 import { Action, type Recording, type Site } from "../recording.ts";
 
@@ -56,9 +56,8 @@ function drawChart(recording: Recording, start: number): ReportData["chart"] {
   return chart;
 }
 
-export function reportData(recording: Recording, title: string): ReportData {
-  const analysis = analyze(recording),
-    { start, peakMoment } = analysis,
+export function reportData(recording: Recording, title: string, analysis: Analysis): ReportData {
+  const { start, peakMoment } = analysis,
     { length: end, action, address, bytes, site } = recording;
   const holders: Holder[] = [], holderIds = new Map<number, number>();
   function holderOf(event: number): number {

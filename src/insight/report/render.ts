@@ -1,4 +1,5 @@
 import { formatSize } from "../../size.ts";
+import { type Analysis, analyze } from "../analysis.ts";
 import { Action, type Recording } from "../recording.ts";
 import { Spans } from "../spans.ts";
 import { reportData } from "./data.ts";
@@ -39,8 +40,8 @@ function table(id: string, heading: string): string {
 }
 
 /** One page that loads nothing. Everything from the recording is in one JSON block, and is only ever shown as text. */
-export function renderReport(recording: Recording, title: string): string {
-  const json = JSON.stringify(reportData(recording, title)).replaceAll("<", "\\u003c");
+export function renderReport(recording: Recording, title: string, analysis: Analysis = analyze(recording)): string {
+  const json = JSON.stringify(reportData(recording, title, analysis)).replaceAll("<", "\\u003c");
   return `<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
