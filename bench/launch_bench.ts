@@ -3,6 +3,7 @@ import { loadCuda } from "../ffi/load.ts";
 import { PTX } from "../kernels/churn.ptx.ts";
 import { SIGNATURES } from "../kernels/signatures.ts";
 import { MemoryPool } from "../mod.ts";
+import { readImage } from "../src/device/image.ts";
 import { device, noGpu } from "./device.ts";
 
 /** Few enough that the stream's queue never fills, which would time the GPU instead of the call. */
@@ -34,10 +35,9 @@ if (!noGpu) {
     ),
   );
 
-  const { driver: cu } = loadCuda(),
-    out = new BigUint64Array(1),
-    encode = (text: string) => new TextEncoder().encode(`${text}\0`);
-  cu.cuModuleGetFunction(out, device.context.call((driver) => driver.loadModule(encode(PTX))), encode("affine"));
+  const { driver: cu } = loadCuda(), out = new BigUint64Array(1);
+  const module = device.context.call((driver) => driver.loadModule(readImage(PTX)));
+  cu.cuModuleGetFunction(out, module, new TextEncoder().encode("affine\0"));
   const values = [z.address, x.address, weights.address, plan.address, 0, 1, width, 0];
   const memory = new BigUint64Array(2 * values.length), base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
   values.forEach((value, i) => [memory[i], memory[values.length + i]] = [BigInt(value), base + BigInt(8 * i)]);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { fingerprint, outputOf, SOURCES } from "../kernels/build.ts";
 import { MemoryPool, openDevice } from "../mod.ts";
-import { declaredKernels } from "../src/device/ptx.ts";
+import { readImage } from "../src/device/image.ts";
 import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "./support/contract.ts";
 import { PTX } from "./support/probe.ptx.ts";
 import { ECHO, loadProbes } from "./support/probes.ts";
@@ -88,7 +88,7 @@ contractOnce("A launch with no stream runs on its GPU buffers' stream", ({ devic
 });
 
 Deno.test("Parameter sizes are read from PTX, and left open where it is unclear", () => {
-  const declared = (text) => declaredKernels(new TextEncoder().encode(text));
+  const declared = (text) => readImage(text).kernels;
   const kernels = declared(`.version 8.0
     .visible .entry plain(.param .u64 .ptr .align 8 a, /* .param .u8 gone) */ .param .f32 b) {}
     // .entry plain(.param .u8 old)
@@ -96,7 +96,7 @@ Deno.test("Parameter sizes are read from PTX, and left open where it is unclear"
     .entry struct(.param .align 8 .b8 s[16]) {}
     .entry texture(.param .texref t) {}`);
   assert.deepEqual([...kernels], [["plain", [8, 4]], ["none", []], ["struct", undefined], ["texture", undefined]]);
-  assert.equal(declared("\x7fELF\n.version 8.0\n"), undefined);
+  assert.equal(declared("\x7fELF".padEnd(64, "\0") + "\n.version 8.0\n"), undefined);
 });
 
 Deno.test("The generated PTX is fresh, and old enough for every CUDA 12 driver", () => {

@@ -6,7 +6,7 @@ import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { ParameterType } from "./api.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
 import { type Driver, type DriverKernel, type DriverReserve, type Handle, NULL_STREAM } from "./driver.ts";
-import { type DeclaredKernels, declaredKernels } from "./ptx.ts";
+import type { ModuleImage } from "./image.ts";
 
 // One out-parameter for all calls: a fresh array would cost more than most of them.
 const out = new ArrayBuffer(8);
@@ -26,7 +26,6 @@ export class CudaDriver implements Driver {
   readonly simulated = false;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
-  readonly #declared = new Map<Handle, DeclaredKernels | undefined>();
 
   constructor(cuda: Cuda) {
     this.#rt = cuda.runtime;
@@ -303,15 +302,12 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaMemsetAsync", this.#rt.cudaMemsetAsync(BigInt(address), byte, BigInt(bytes), stream));
   }
 
-  loadModule(image: Uint8Array<ArrayBuffer>): Handle {
+  loadModule(image: ModuleImage): Handle {
     const log = new Uint8Array(4096);
     const options = Int32Array.of(C.CU_JIT_ERROR_LOG_BUFFER, C.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
     const values = BigUint64Array.of(Deno.UnsafePointer.value(Deno.UnsafePointer.of(log)), BigInt(log.length - 1));
-    const status = this.#cu.cuModuleLoadDataEx(out, image, options.length, options, values);
-    if (status === 0) {
-      this.#declared.set(out64[0], declaredKernels(image));
-      return out64[0];
-    }
+    const status = this.#cu.cuModuleLoadDataEx(out, image.bytes, options.length, options, values);
+    if (status === 0) return out64[0];
     const hint = status === C.cudaErrorUnsupportedPtxVersion
       ? "\nBuild it with an older nvcc, or update the driver."
       : "";
@@ -320,13 +316,12 @@ export class CudaDriver implements Driver {
 
   unloadModule(module: Handle): void {
     this.#checkCu("cuModuleUnload", this.#cu.cuModuleUnload(module));
-    this.#declared.delete(module);
   }
 
   getKernel(module: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel {
     const status = this.#cu.cuModuleGetFunction(out, module, new TextEncoder().encode(`${name}\0`));
     this.#checkCu("cuModuleGetFunction", status);
-    return cudaKernel(this.#cu, out64[0], parameters.length, this.#declared.get(module)?.get(name));
+    return cudaKernel(this.#cu, out64[0], parameters.length);
   }
 
   beginCapture(stream: Handle): void {

@@ -7,7 +7,7 @@ import { type DriverKernel, type Handle, SLOT_BYTES } from "./driver.ts";
 const DEFAULT_SHARED_LIMIT = 48 * 1024;
 
 /** A loaded function with its argument table built once, so that a launch only writes values. */
-export function cudaKernel(cu: DriverSymbols, func: Handle, count: number, declared?: number[]): DriverKernel {
+export function cudaKernel(cu: DriverSymbols, func: Handle, count: number): DriverKernel {
   // The slots, then a pointer to each. An ArrayBuffer's bytes never move.
   const memory = new ArrayBuffer((2 * count + 1) * SLOT_BYTES);
   const base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
@@ -18,7 +18,7 @@ export function cudaKernel(cu: DriverSymbols, func: Handle, count: number, decla
 
   return {
     slots: new DataView(memory),
-    sizes: declared ?? parameterSizes(cu, func),
+    askSizes: () => parameterSizes(cu, func),
     launch(s: Uint32Array, stream: Handle): void {
       if (s[6] > sharedLimit) {
         const status = cu.cuFuncSetAttribute(func, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, s[6]);
@@ -31,7 +31,6 @@ export function cudaKernel(cu: DriverSymbols, func: Handle, count: number, decla
   };
 }
 
-/** Only for what PTX does not tell, since compute-sanitizer reports the call that fails here. */
 function parameterSizes(cu: DriverSymbols, func: Handle): number[] | undefined {
   if (cu.cuFuncGetParamInfo === null) return undefined;
   const sizes: number[] = [], offset = new BigUint64Array(1), size = new BigUint64Array(1);

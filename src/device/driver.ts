@@ -1,4 +1,5 @@
 import type { ParameterType } from "./api.ts";
+import type { ModuleImage } from "./image.ts";
 
 /** An opaque CUDA handle: a context, stream, event, pool, page, module or graph. */
 export type Handle = bigint;
@@ -11,8 +12,8 @@ export const SLOT_BYTES = 8;
 export interface DriverKernel {
   /** Where the arguments go before a launch, little-endian. */
   readonly slots: DataView;
-  /** The parameters' sizes in bytes, where the driver can tell. */
-  readonly sizes: readonly number[] | undefined;
+  /** The parameters' sizes in bytes, where the driver can tell. compute-sanitizer reports this as a failed call. */
+  askSizes?(): number[] | undefined;
   /** `shape` is the grid's x, y and z, the block's, then the shared memory in bytes. */
   launch(shape: Uint32Array, stream: Handle): void;
 }
@@ -94,8 +95,7 @@ export interface Driver {
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void;
   fill(address: number, byte: number, bytes: number, stream: Handle): void;
 
-  /** The image ends in a NUL byte. */
-  loadModule(image: Uint8Array<ArrayBuffer>): Handle;
+  loadModule(image: ModuleImage): Handle;
   unloadModule(module: Handle): void;
   getKernel(module: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel;
 

@@ -1,6 +1,6 @@
 import { checkInteger, checkOptions } from "../check.ts";
 import type { Kernel, LaunchOptions, ParameterType } from "./api.ts";
-import { Arguments, PARAMETER_BYTES } from "./arguments.ts";
+import { Arguments } from "./arguments.ts";
 import type { DriverKernel } from "./driver.ts";
 import type { GpuModule } from "./module.ts";
 
@@ -33,13 +33,6 @@ export class GpuKernel implements Kernel {
   readonly #arguments: Arguments;
 
   constructor(module: GpuModule, name: string, parameters: readonly ParameterType[], kernel: DriverKernel) {
-    const sizes = parameters.map((type) => PARAMETER_BYTES[type]);
-    if (kernel.sizes !== undefined && `${kernel.sizes}` !== `${sizes}`) {
-      throw new TypeError(
-        `Kernel "${name}" takes parameters of [${kernel.sizes.join(", ")}] bytes, ` +
-          `but [${parameters.join(", ")}] are [${sizes.join(", ")}]`,
-      );
-    }
     this.#module = module;
     this.#kernel = kernel;
     this.#arguments = new Arguments(name, parameters, kernel.slots);

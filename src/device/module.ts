@@ -5,22 +5,34 @@ import type { Kernel, Module, ParameterType } from "./api.ts";
 import { PARAMETER_BYTES } from "./arguments.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
-import { terminatedImage } from "./image.ts";
+import { readImage } from "./image.ts";
 import { GpuKernel } from "./kernel.ts";
+import type { DeclaredKernels } from "./ptx.ts";
 import type { GpuStream } from "./stream.ts";
 import type { StreamTable } from "./stream_table.ts";
 
+function checkSizes(name: string, parameters: readonly ParameterType[], actual: number[] | undefined): void {
+  const sizes = parameters.map((type) => PARAMETER_BYTES[type]);
+  if (actual === undefined || `${actual}` === `${sizes}`) return;
+  throw new TypeError(
+    `Kernel "${name}" takes parameters of [${actual.join(", ")}] bytes, ` +
+      `but [${parameters.join(", ")}] are [${sizes.join(", ")}]`,
+  );
+}
+
 export class GpuModule implements Module {
   readonly streams: StreamTable;
+  readonly #declared: DeclaredKernels | undefined;
   #handle: Handle | undefined;
   /** Open graphs that run this code. */
   readonly #graphs = new Set<GpuGraph>();
   #closed = false;
 
-  constructor(streams: StreamTable, image: string | Uint8Array) {
-    const bytes = terminatedImage(image);
+  constructor(streams: StreamTable, source: string | Uint8Array) {
+    const image = readImage(source);
+    this.#declared = image.kernels;
     this.streams = streams;
-    this.#handle = streams.context.call((driver) => driver.loadModule(bytes));
+    this.#handle = streams.context.call((driver) => driver.loadModule(image));
     streams.context.resources.add(this);
   }
 
@@ -32,8 +44,11 @@ export class GpuModule implements Module {
     }
     for (const type of parameters) checkChoice("A parameter's type", type, Object.keys(PARAMETER_BYTES));
     try {
-      const kernel = this.streams.context.call((driver) => driver.getKernel(this.#handle!, name, parameters));
-      return new GpuKernel(this, name, parameters, kernel);
+      return this.streams.context.call((driver) => {
+        const kernel = driver.getKernel(this.#handle!, name, parameters);
+        checkSizes(name, parameters, this.#declared?.get(name) ?? kernel.askSizes?.());
+        return new GpuKernel(this, name, parameters, kernel);
+      });
     } catch (cause) {
       if (!hasCode(cause, C.cudaErrorSymbolNotFound)) throw cause;
       throw new CudaError(cause.code, `The module has no kernel "${name}"; is it declared extern "C"?`, { cause });

@@ -2,7 +2,7 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { ParameterType } from "../device/api.ts";
 import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
-import { type DeclaredKernels, declaredKernels, isBinary } from "../device/ptx.ts";
+import type { ModuleImage } from "../device/image.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint } from "./capture.ts";
 import type { Gpu } from "./gpu.ts";
@@ -25,7 +25,7 @@ export class SimulatedDriver implements Driver {
   readonly #allocator = new Allocator(this.machine);
   readonly #pager = new Pager(this.machine);
   readonly #events = new Handles<SimulatedEvent>("event");
-  readonly #modules = new Handles<{ kernels: DeclaredKernels | undefined; loaded: boolean }>("module");
+  readonly #modules = new Handles<{ kernels: ModuleImage["kernels"]; loaded: boolean }>("module");
   readonly #graphs = new Handles<Capture>("graph");
   #streamIds = 0n;
 
@@ -265,10 +265,9 @@ export class SimulatedDriver implements Driver {
     );
   }
 
-  loadModule(image: Uint8Array): Handle {
+  loadModule({ binary, kernels }: ModuleImage): Handle {
     this.machine.gpu();
-    const kernels = declaredKernels(image);
-    if (kernels === undefined && !isBinary(image)) {
+    if (kernels === undefined && !binary) {
       throw new CudaError(C.cudaErrorInvalidKernelImage, "The module image is not PTX, a cubin or a fatbin");
     }
     return this.#modules.add({ kernels, loaded: true });
@@ -302,7 +301,7 @@ export class SimulatedDriver implements Driver {
         runTwin(name, gpu.kernels[name], view, args);
       });
     };
-    return { slots, sizes: module.kernels?.get(name), launch };
+    return { slots, launch };
   }
 
   beginCapture(stream: Handle): void {
