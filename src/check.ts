@@ -34,6 +34,14 @@ export function checkNoMore(what: string, extra: readonly unknown[]): void {
   if (extra.length > 0) throw new TypeError(`${what}, but was also given ${show(extra[0])}`);
 }
 
+/** Refuses the result of a callback that turned out to be async. */
+export function checkSynchronous(what: string, result: unknown): void {
+  if (!(result instanceof Promise)) return;
+  // The error below says it all; the promise's own would end the process as an unhandled rejection.
+  result.catch(() => {});
+  throw new TypeError(`${what} must be synchronous, but it returned a promise`);
+}
+
 /** Refuses anything but a plain object with known keys, so that no setting is silently ignored. */
 export function checkOptions(what: string, options: unknown, keys: readonly string[]): void {
   if (typeof options !== "object" || options === null || Array.isArray(options) || Symbol.toStringTag in options) {

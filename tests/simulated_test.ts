@@ -64,7 +64,7 @@ Deno.test("A twin that misuses its launch is told how", () => {
       [(gpu) => gpu.write(256.5, new Uint8Array(1)), /address for write\(\).*not 256.5/],
       [(gpu) => gpu.read(256, Float32Array), /typed array, not the class Float32Array/],
       [(gpu) => gpu.write(256, [1, 2]), /typed array, not \[1,2\]/],
-      [() => Promise.reject(new Error()), /"spin" returned a promise/],
+      [() => Promise.reject(new Error()), /"spin" must be synchronous, but it returned a promise/],
     ]
   ) {
     using device = createSimulatedDevice({ kernels: { spin } });

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { grantedVariable } from "../../ffi/environment.ts";
 import { formatSize } from "../size.ts";
 import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
 import { type Recording, RecordingError } from "../insight/recording.ts";
@@ -6,8 +7,7 @@ import { Failure } from "./flags.ts";
 
 /** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
 export function userPath(path: string): string {
-  const granted = Deno.permissions.querySync({ name: "env", variable: "INIT_CWD" }).state === "granted";
-  const typedIn = granted ? Deno.env.get("INIT_CWD") : undefined;
+  const typedIn = grantedVariable("INIT_CWD");
   return typedIn === undefined ? path : resolve(typedIn, path);
 }
 

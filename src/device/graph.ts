@@ -1,4 +1,5 @@
 import type { Graph, Stream } from "./api.ts";
+import { checkSynchronous } from "../check.ts";
 import { cleanUpEach } from "../each.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
@@ -50,11 +51,7 @@ export class GpuGraph implements Graph {
       context.resources.add(this);
       context.capture = this;
       context.notify();
-      const result = fn();
-      if (result instanceof Promise) {
-        result.catch(() => {});
-        throw new TypeError("The function given to capture() must be synchronous, but it returned a promise");
-      }
+      checkSynchronous("The function given to capture()", fn());
       if (this.closed) throw new TypeError(`The graph was closed during its capture${this.#closedBecause}`);
       this.#joinForks();
       begun = false;

@@ -7,11 +7,11 @@ export interface SummaryInput {
   /** The settings in force, already worded. */
   settings: readonly string[];
   stats: PoolStats;
-  /** Free bytes that cannot be given back, because live buffers sit beside them. */
-  fragmentedBytes: number;
+  /** Free bytes that can be given back. Live buffers sit beside the rest. */
+  idleBytes: number;
 }
 
-export function formatSummary({ deviceName, settings, stats, fragmentedBytes }: SummaryInput): string {
+export function formatSummary({ deviceName, settings, stats, idleBytes }: SummaryInput): string {
   const { small, large, driver } = stats;
   const row = (name: string, ...sizes: number[]) => [name, ...sizes.map(formatSize)];
   const free = stats.reservedBytes - stats.allocatedBytes - stats.pendingBytes;
@@ -21,8 +21,8 @@ export function formatSummary({ deviceName, settings, stats, fragmentedBytes }: 
     row("Allocated", stats.allocatedBytes, stats.peakAllocatedBytes, small.allocatedBytes, large.allocatedBytes),
     row("Reserved", stats.reservedBytes, stats.peakReservedBytes, small.reservedBytes, large.reservedBytes),
     row("  pending (freed, still in use)", stats.pendingBytes),
-    row("  fragmented (free, beside live data)", fragmentedBytes),
-    row("  idle (free, can be released)", free - fragmentedBytes),
+    row("  fragmented (free, beside live data)", free - idleBytes),
+    row("  idle (free, can be released)", idleBytes),
     ...driver ? [row("Held by the driver", driver.reservedBytes, driver.peakReservedBytes)] : [],
     row("Largest free block", stats.largestFreeBlock),
     [

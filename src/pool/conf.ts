@@ -1,3 +1,4 @@
+import { grantedVariable } from "../../ffi/environment.ts";
 import { DEVICE_BACKENDS } from "../backends/open.ts";
 import { checkChoice, checkInteger, show } from "../check.ts";
 import { parseSize } from "../size.ts";
@@ -52,6 +53,5 @@ export function parseConf(text: string): MemoryPoolOptions {
 
 /** The defaults from the environment, if reading them is already allowed. */
 export function confFromEnvironment(): MemoryPoolOptions {
-  const granted = Deno.permissions.querySync({ name: "env", variable: NAME }).state === "granted";
-  return granted ? parseConf(Deno.env.get(NAME) ?? "") : {};
+  return parseConf(grantedVariable(NAME) ?? "");
 }

@@ -57,12 +57,10 @@ function releasableBytes({ heap, supply }: PoolCore): number {
 }
 
 export function summarize(core: PoolCore): string {
-  const stats = readStats(core);
-  const free = stats.reservedBytes - stats.allocatedBytes - stats.pendingBytes;
   return formatSummary({
     deviceName: core.device.name,
     settings: [...describeSettings(core.settings), ...core.closed ? ["closed"] : []],
-    stats,
-    fragmentedBytes: core.closed ? 0 : free - releasableBytes(core),
+    stats: readStats(core),
+    idleBytes: core.closed ? 0 : releasableBytes(core),
   });
 }

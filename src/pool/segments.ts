@@ -50,7 +50,7 @@ export class Segments implements Supply {
   grow(lane: Lane, units: number): Block | null {
     const { heap, reserve, usage } = this.#core;
     const bytes = this.#policy.size(units * UNIT, reserve.bytes);
-    const highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
+    const highWater = usage.highWaterBytes(units);
     // Holding idle segments is free up to the most ever live. Past that, the driver gets to reuse them for the new one.
     const shed = this.#backend.streamOrdered && reserve.bytes + bytes > Math.max(highWater, this.#initialBytes)
       ? this.#idleSegments(lane, SCAN).filter((segment) => !segment.initial)

@@ -44,13 +44,13 @@ export class Usage {
     return this.allocations - this.#frees;
   }
 
-  /** The peak over the pool's whole life, so that resetting statistics does not change placement. */
-  get highWaterBytes(): number {
-    return Math.max(this.#earlierPeakUnits, this.peakUnits) * UNIT;
+  /** The peak once a request is served. It spans the pool's life, so that resetting statistics changes no placement. */
+  highWaterBytes(requestUnits: number): number {
+    return Math.max(this.#earlierPeakUnits, this.peakUnits, this.units + requestUnits) * UNIT;
   }
 
   resetPeaks(): void {
-    this.#earlierPeakUnits = this.highWaterBytes / UNIT;
+    this.#earlierPeakUnits = this.highWaterBytes(0) / UNIT;
     this.peakRequested = this.requested;
     this.peakUnits = this.units;
   }

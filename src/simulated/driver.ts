@@ -1,12 +1,13 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
+import { checkSynchronous } from "../check.ts";
 import type { ParameterType } from "../device/api.ts";
 import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint } from "./capture.ts";
 import type { Gpu } from "./gpu.ts";
-import { checkAccess, readArguments, runTwin, type SimulatedLaunch } from "./kernel.ts";
+import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
 import { passed, type Point, Queue } from "./queue.ts";
@@ -298,7 +299,7 @@ export class SimulatedDriver implements Driver {
         if (!module.loaded) {
           throw new CudaError(C.cudaErrorIllegalAddress, `Kernel "${name}" ran after it was unloaded`);
         }
-        runTwin(name, gpu.kernels[name], view, args);
+        checkSynchronous(`The twin of "${name}"`, gpu.kernels[name](view, ...args));
       });
     };
     return { slots, launch };

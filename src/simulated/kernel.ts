@@ -42,11 +42,3 @@ export function checkAccess(method: string, address: unknown, data: unknown): Ui
   if (!ArrayBuffer.isView(data)) throw new TypeError(`${method}() takes a typed array, not ${show(data)}`);
   return bytesOf(data);
 }
-
-export function runTwin(name: string, twin: SimulatedKernel, launch: SimulatedLaunch, args: number[]): void {
-  const result: unknown = twin(launch, ...args);
-  if (!(result instanceof Promise)) return;
-  // The error below says it all; the twin's own would end the process as an unhandled rejection.
-  result.catch(() => {});
-  throw new TypeError(`The twin of "${name}" returned a promise, but must be synchronous to keep stream order`);
-}

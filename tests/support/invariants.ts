@@ -56,7 +56,7 @@ export function checkPools(device) {
     }
     assert.equal(totalBytes(parents), core.slabs.bytes);
     assert.equal(totalBytes(pending), cache.pending.bytes);
-    const placed = reserve.bytes - (core.supply.orphanedBytes ?? 0);
+    const placed = reserve.bytes - (core.supply.table?.orphans.size ?? 0) * core.backend.granularity;
     assert.equal(totalBytes(blocks) - totalBytes(parents), placed);
     assert.ok(reserve.peakBytes <= reserve.limit, "the limit holds");
     if (core.abandoned.length === 0) {

@@ -37,8 +37,8 @@ function largeLists(lane: Lane): FreeList[] {
 export class Pages implements Supply {
   readonly vacant = new FreeList();
   pageMoves = 0;
+  readonly table: PageTable;
   readonly #core: PoolCore;
-  readonly #table: PageTable;
   readonly #rangeUnits: number;
   #peak = { bytes: 0, at: 0, patience: 0 };
   #searches = 0;
@@ -49,13 +49,9 @@ export class Pages implements Supply {
   constructor(core: PoolCore, deviceBytes: number) {
     const { backend, reserve } = core, size = backend.granularity / UNIT;
     this.#core = core;
-    this.#table = new PageTable(backend.pager!, backend.granularity, reserve);
+    this.table = new PageTable(backend.pager!, backend.granularity, reserve);
     const wanted = Math.max(GiB, Math.min(MOST_MAPPINGS * 2 * reserve.limit, 2 * deviceBytes)) / UNIT;
     this.#rangeUnits = Math.floor(Math.min(wanted, MAX_UNITS) / size) * size;
-  }
-
-  get orphanedBytes(): number {
-    return this.#table.orphans.size * this.#table.pageUnits * UNIT;
   }
 
   preallocate(units: number): boolean {
@@ -70,7 +66,7 @@ export class Pages implements Supply {
   }
 
   grow(lane: Lane, units: number): Block | null {
-    const { usage, reserve } = this.#core, highWater = Math.max(usage.highWaterBytes, (usage.units + units) * UNIT);
+    const { usage, reserve } = this.#core, highWater = usage.highWaterBytes(units);
     if (highWater > this.#peak.bytes) this.#peak = { bytes: highWater, at: usage.allocations, patience: PATIENCE };
     // A page that lies across two unmerged blocks would be whole in neither.
     this.#core.cache.merge(lane, "large", Infinity);
@@ -90,7 +86,7 @@ export class Pages implements Supply {
 
   /** The wholly free pages in some blocks. */
   #pagesIn(blocks: readonly Block[]): Page[] {
-    const table = this.#table;
+    const table = this.table;
     return blocks.flatMap((block) => table.slots(block.region).slice(...wholeSlots(block, table.pageUnits))).map((
       slot,
     ) => slot.page!);
@@ -98,7 +94,7 @@ export class Pages implements Supply {
 
   /** Serves a request from `lists`' neighbourhood and new pages; with a `mover`, from its free pages anywhere too. */
   #serve(units: number, lists: readonly FreeList[], mover?: Mover): Block | null {
-    const table = this.#table, search = ++this.#searches;
+    const table = this.table, search = ++this.#searches;
     const gaps = findGaps(this.vacant, lists, mover ? Infinity : SCAN);
     const blocks = mover
       ? lists.flatMap((list) => list.blocks())
@@ -122,7 +118,7 @@ export class Pages implements Supply {
 
   #addRange(units: number): Region {
     const { heap, backend, reserve } = this.#core;
-    const length = Math.min(MAX_UNITS, Math.max(this.#rangeUnits, roundUp(units, this.#table.pageUnits)));
+    const length = Math.min(MAX_UNITS, Math.max(this.#rangeUnits, roundUp(units, this.table.pageUnits)));
     reserve.backendCalls++;
     const range = new Region(backend.acquire(length * UNIT), length);
     heap.put(this.vacant, heap.addRegion(range));
@@ -131,7 +127,7 @@ export class Pages implements Supply {
 
   /** Maps a page into each slot of the window that lacks a free one. The heap does not notice, so failing is harmless. */
   #map(slots: Slot[], search: number, free: Page[], mover?: Mover): boolean {
-    const table = this.#table;
+    const table = this.table;
     const ready = (slot: Slot) => slot.page?.freeIn === search && (mover !== undefined || slot.page.home === slot);
     const kept = new Set(slots.filter(ready).map((slot) => slot.page)), needy = slots.filter((slot) => !ready(slot));
     const donors = mover === undefined ? [] : free.filter((page) => !kept.has(page)),
@@ -159,7 +155,7 @@ export class Pages implements Supply {
 
   /** Makes the window its pages' home, and takes the request from it. No driver call can fail here. */
   #occupy({ gap, offset, slots }: Window, units: number, lists: readonly FreeList[], fence?: Fence): Block {
-    const { heap } = this.#core, size = this.#table.pageUnits;
+    const { heap } = this.#core, size = this.table.pageUnits;
     const arriving = slots.filter((slot) => slot.page!.home !== slot),
       left = arriving.flatMap((slot) => slot.page!.home ?? []);
     this.#record("segment_unmap", left);
@@ -168,7 +164,7 @@ export class Pages implements Supply {
     const start = Math.max(gap.start, Math.floor(offset / size) * size);
     const before = cutOut(heap, gap.first, start, Math.min(gap.end, roundUp(offset + units, size)));
     if (left.length > 0) {
-      this.#table.hold(left, fence!);
+      this.table.hold(left, fence!);
       this.#vacateLeft(lists);
     }
     const block = offset > start ? heap.split(before, offset - start) : before;
@@ -179,7 +175,7 @@ export class Pages implements Supply {
 
   /** Puts slots that gain or lose their pages in the history, adjoining ones as one event. */
   #record(action: "segment_map" | "segment_unmap", slots: readonly Slot[]): void {
-    const { recorder } = this.#core, size = this.#table.pageUnits * UNIT;
+    const { recorder } = this.#core, size = this.table.pageUnits * UNIT;
     if (recorder.history === undefined) return;
     const addresses = slots.map((slot) => slot.address).sort((a, b) => a - b);
     for (let from = 0, to = 1; from < addresses.length; to++) {
@@ -190,12 +186,12 @@ export class Pages implements Supply {
   }
 
   #discard(pages: readonly Page[]): void {
-    this.#core.context.ignoringFault(() => this.#table.destroy(pages));
+    this.#core.context.ignoringFault(() => this.table.destroy(pages));
   }
 
   /** Makes the free blocks let go of the slots whose pages serve elsewhere now, or nowhere. */
   #vacateLeft(lists: readonly FreeList[]): void {
-    const table = this.#table;
+    const table = this.table;
     for (const block of lists.flatMap((list) => list.blocks()).filter(({ units }) => units >= table.pageUnits)) {
       const slots = table.slots(block.region);
       vacate(this.#core.heap, this.vacant, block, table.pageUnits, (i) => slots[i].page?.home !== slots[i]);
@@ -203,7 +199,7 @@ export class Pages implements Supply {
   }
 
   releaseIdle(keepInitial: boolean): void {
-    const { reserve, cache: { idle } } = this.#core, table = this.#table;
+    const { reserve, cache: { idle } } = this.#core, table = this.table;
     const pages = this.#pagesIn(idle.large.blocks());
     if (!keepInitial) this.#initialBytes = 0;
     pages.length = Math.min(pages.length, Math.max(0, reserve.bytes - this.#initialBytes) / (table.pageUnits * UNIT));
@@ -221,17 +217,17 @@ export class Pages implements Supply {
     const { heap, backend, context, reserve } = this.#core;
     reserve.release(0, () => context.ignoringFault(() => backend.release(range.base, range.units * UNIT)));
     heap.removeRegion(range);
-    this.#table.forget(range);
+    this.table.forget(range);
   }
 
   releasableBytes(range: Region, address: number, bytes: number): number {
-    const size = this.#table.pageUnits * UNIT, offset = address - range.base;
+    const size = this.table.pageUnits * UNIT, offset = address - range.base;
     return Math.max(0, Math.floor((offset + bytes) / size) - Math.ceil(offset / size)) * size;
   }
 
   close(): void {
     const { heap, reserve } = this.#core;
-    this.#discard([...this.#table.pages]);
+    this.#discard([...this.table.pages]);
     reserve.bytes = 0;
     for (const region of heap.regions) if (region.parent === null) this.#removeRange(region);
   }
