@@ -61,6 +61,7 @@ Deno.test("Commands that may read GPUPOOL_CONF follow it, and name a mistake in 
     });
   assert.equal(JSON.parse((await replay("backend:malloc,initialSize:1GiB")).stdout).backend, "malloc");
   assert.match((await replay("limit:lots")).stderr, /^error: limit in GPUPOOL_CONF .*\n$/);
+  assert.match((await replay("limit:1MiB,initialSize:1GiB")).stderr, /^error: initialSize .* from GPUPOOL_CONF\)\n$/);
 });
 
 Deno.test("report writes beside where it was typed, and never over its input", async () => {
@@ -98,6 +99,16 @@ Deno.test("churn --fragmentation shows that only expandable survives", async () 
     assert.deepEqual([served, survivorsIntact, before], [backend === "expandable", true, "#...".repeat(32)]);
     if (!served) assert.match(error, /fragmentation.*backend: "expandable"/);
   }
+});
+
+Deno.test("churn --fragmentation stages the same scene whatever GPUPOOL_CONF says", async () => {
+  const show = (GPUPOOL_CONF) =>
+    deno(["run", "-A", "src/cli/main.ts", "churn", "--fragmentation", "--device", "simulated"], {
+      env: { GPUPOOL_CONF },
+    });
+  const plain = await show("");
+  assert.match(plain.stdout, /The cause is fragmentation/);
+  assert.deepEqual(await show("debug:true,initialSize:1GiB,limit:2GiB,backend:malloc,history:stacks"), plain);
 });
 
 Deno.test("doctor lists the GPU's backends, or says what is missing", async () => {

@@ -56,6 +56,8 @@ Deno.test("What cannot be read is refused with its line and cause", async () => 
       [`${HEADER}1,0,allocate,0x10,1,024,0\n`, /^Line 2: it has 7 fields/],
       [`${HEADER}1,0,allocate,0x10\n1,0,free,0x10,8,0\n`, /^Line 2: the size ""/],
       [`${HEADER}1,0,allocate,0x10,512.000,0\n1,0,allocate,0x20,4096.000,0\n`, /"512.000" is ambiguous/],
+      [`${HEADER}1,0,allocate,0x10,512.000,0\n1,0,allocate,0x20,4096.000,0`, /"512.000" is ambiguous/],
+      [`${HEADER}1,0,allocate,1.4E+14,8,0`, /^Line 2: the pointer "1.4E\+14" was rounded/],
       ["a,b\n1,2\n", /not an RMM log/],
       ["Event Type,Device ID,Address\n", /dropped in 2020/],
       ["", /empty/],

@@ -1,4 +1,4 @@
-// gpupool's counterpart of peer_replay.cpp, with the same arguments and input. It too gets a fresh process for each log.
+// gpupool's counterpart of peer_replay.cpp, with the same arguments and input. Each log gets a fresh process.
 import { MemoryPool, type MemoryPoolOptions } from "../../mod.ts";
 import { chooseDevice } from "../../src/cli/choose_device.ts";
 import { leastLimit, leastRoom, measure } from "../../src/trace/measure.ts";

@@ -1,4 +1,6 @@
-/** One allocator on one log, as peer_replay.cpp and gpupool.ts print it. A figure that does not apply is 0 or absent. */
+/**
+ * One allocator on one log, as peer_replay.cpp and gpupool.ts print it. A figure that does not apply is 0 or absent.
+ */
 export interface Result {
   peer: string;
   trace: string;

@@ -10,6 +10,7 @@
 
 import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
 import { show } from "../check.ts";
+import { ConfError } from "../pool/conf.ts";
 import { OutOfMemoryError } from "../pool/out_of_memory.ts";
 import { churn } from "./churn/command.ts";
 import { type Command, Failure, UsageError } from "./flags.ts";
@@ -18,6 +19,17 @@ import { replay } from "./replay.ts";
 import { report } from "./report.ts";
 
 const COMMANDS: Record<string, Command> = { churn, replay, report, doctor };
+
+/** Errors that are no fault of the program's, and so need no stack trace. */
+const EXPECTED = [
+  UsageError,
+  Failure,
+  ConfError,
+  CudaError,
+  CudaUnavailableError,
+  OutOfMemoryError,
+  Deno.errors.NotCapable,
+];
 
 const HELP = `Usage: gpupool COMMAND [FLAGS]
 
@@ -35,10 +47,7 @@ async function main([name, ...args]: string[]): Promise<number> {
     else await command.run(args[0] === "--" ? args.slice(1) : args);
     return 0;
   } catch (error) {
-    const expected = [UsageError, Failure, CudaError, CudaUnavailableError, OutOfMemoryError, Deno.errors.NotCapable];
-    // The pool reports a bad setting as misuse, but here it is the user's and no fault of the program's.
-    const badSetting = error instanceof Error && error.message.includes("GPUPOOL_CONF");
-    if (!badSetting && !expected.some((kind) => error instanceof kind)) throw error;
+    if (!EXPECTED.some((kind) => error instanceof kind)) throw error;
     console.error(`error: ${(error as Error).message}${error instanceof UsageError ? "\nSee --help." : ""}`);
     return error instanceof UsageError ? 2 : 1;
   }

@@ -73,8 +73,7 @@ export class Arguments {
         );
       }
     }
-    if (common?.closed) throw new TypeError("The buffers' stream is closed; pass an open one as { stream }");
-    return common;
+    return common?.implied();
   }
 
   /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */

@@ -40,6 +40,12 @@ export class GpuStream implements Stream {
     this.timeline = new Timeline(table.context, handle, foreign && (() => this.verify()));
   }
 
+  /** This stream, for work on its buffers that names no other. */
+  implied(): this {
+    if (this.closed) throw new TypeError("The buffer's stream is closed; pass an open one as { stream }");
+    return this;
+  }
+
   checkOpen(): void {
     this.context.checkOpen();
     if (this.closed) throw new TypeError("The stream is closed");

@@ -34,7 +34,9 @@ export class Timeline {
   /** Unless "open", the stream must not be touched, and the last ticket covers all its work. */
   #state: "open" | "frozen" | "ended" = "open";
 
-  /** Another library's stream has a `verify`, which runs before the stream is touched and may `abandon` the timeline. */
+  /**
+   * Another library's stream has a `verify`, which runs before the stream is touched and may `abandon` the timeline.
+   */
   constructor(context: Context, stream: Handle, verify?: () => void) {
     this.#context = context;
     this.#stream = stream;

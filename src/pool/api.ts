@@ -6,7 +6,10 @@ import type { MemoryPool } from "./pool.ts";
 export interface TransferOptions {
   /** Bytes into this buffer. Default 0. */
   offset?: number;
-  /** Default: the buffer's own stream, but the source's for a copy from the GPU to pinned memory. Another one is treated as by `recordStream`. */
+  /**
+   * Default: the buffer's own stream, but the source's for a copy from the GPU to pinned memory. Another one is treated
+   * as by `recordStream`.
+   */
   stream?: Stream;
 }
 

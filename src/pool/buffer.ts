@@ -95,7 +95,5 @@ export abstract class PoolBuffer extends Allocation implements DeviceBuffer {
 }
 
 function streamFor({ stream: own }: PoolBuffer, given: Stream | undefined): GpuStream {
-  if (given !== undefined) return own.table.check(given);
-  if (own.closed) throw new TypeError("The buffer's stream is closed; pass an open one as { stream }");
-  return own;
+  return given === undefined ? own.implied() : own.table.check(given);
 }

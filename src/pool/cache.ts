@@ -59,8 +59,8 @@ export class Cache {
   }
 
   /**
-   * Whether a stream that has nothing cached should gather before it takes idle memory. Otherwise it would start its turn
-   * in the scraps that the last stream left, and pin them: over many turns that doubles the reserve.
+   * Whether a stream that has nothing cached should gather before it takes idle memory. Otherwise it would start its
+   * turn in the scraps that the last stream left, and pin them: over many turns that doubles the reserve.
    */
   shouldGather(lane: Lane): boolean {
     return this.lanes.size > 1 && lane.recent.large.empty &&

@@ -6,6 +6,9 @@ import type { MemoryPoolOptions } from "./api.ts";
 
 const NAME = "GPUPOOL_CONF";
 
+/** A mistake of whoever set the variable, and not of the program. */
+export class ConfError extends RangeError {}
+
 function parseSwitch(what: string, text: string): boolean {
   if (/^(true|1|on|yes)$/i.test(text)) return true;
   if (/^(false|0|off|no)$/i.test(text)) return false;
@@ -40,7 +43,7 @@ export function parseConf(text: string): MemoryPoolOptions {
     if (given === undefined) throw new RangeError(`${NAME} takes key:value pairs, not ${show(item.trim())}`);
     const key = Object.keys(KEYS).find((key) => plain(key) === plain(given));
     if (key === undefined) {
-      throw new TypeError(`Unknown key ${show(given)} in ${NAME}; it takes ${Object.keys(KEYS).join(", ")}`);
+      throw new RangeError(`Unknown key ${show(given)} in ${NAME}; it takes ${Object.keys(KEYS).join(", ")}`);
     }
     for (const [name, setting] of Object.entries(KEYS[key](`${given} in ${NAME}`, value))) {
       const earlier = options[name as keyof MemoryPoolOptions];
@@ -53,5 +56,9 @@ export function parseConf(text: string): MemoryPoolOptions {
 
 /** The defaults from the environment, if reading them is already allowed. */
 export function confFromEnvironment(): MemoryPoolOptions {
-  return parseConf(grantedVariable(NAME) ?? "");
+  try {
+    return parseConf(grantedVariable(NAME) ?? "");
+  } catch (error) {
+    throw new ConfError((error as Error).message);
+  }
 }

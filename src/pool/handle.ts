@@ -9,8 +9,9 @@ import type { Lane } from "./lane.ts";
 import type { HostData } from "./ranges.ts";
 
 /**
- * What `allocate()` returns for all but an empty buffer. It serves the plain cases itself, and on any other use makes a `GpuBuffer`
- * and hands its block over to that. It stands alone because V8 takes three times as long to construct a subclass.
+ * What `allocate()` returns for all but an empty buffer. It serves the plain cases itself, and on any other use makes a
+ * `GpuBuffer` and hands its block over to that. It stands alone because V8 takes three times as long to construct a
+ * subclass.
  */
 export class BufferHandle implements DeviceBuffer, Operand {
   readonly #lane: Lane;

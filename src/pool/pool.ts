@@ -137,7 +137,9 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     return takeSnapshot(this.#core);
   }
 
-  /** Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed. */
+  /**
+   * Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed.
+   */
   close(): void {
     this.#core.close();
   }

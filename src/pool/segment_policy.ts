@@ -48,7 +48,8 @@ export class SegmentPolicy {
 
   /**
    * Notes a miss, and says whether to be picky from now on. Splitting an idle segment pins it, so that it cannot be
-   * traded for a larger one; refusing costs driver calls. So refuse only while the peak is rising and sizes are changing.
+   * traded for a larger one; refusing costs driver calls. So refuse only while the peak is rising and sizes are
+   * changing.
    */
   picky(miss: { highWater: number; refused: boolean; shed: boolean }): boolean {
     if (miss.refused) this.#patience--;

@@ -4,7 +4,7 @@ import type { GpuDevice } from "../device/device.ts";
 import { formatCount } from "../insight/table.ts";
 import { formatSize, parseSize } from "../size.ts";
 import type { DebugReport, MemoryPoolOptions, PoolOptions } from "./api.ts";
-import { confFromEnvironment } from "./conf.ts";
+import { ConfError, confFromEnvironment } from "./conf.ts";
 
 /** A pool's options, checked and with the defaults filled in. */
 export interface Settings {
@@ -40,10 +40,11 @@ export function pinnedSettings(options: PoolOptions): Settings {
 
 function checkFits(settings: Settings): Settings {
   if (settings.initialSize <= settings.limit) return settings;
-  const [size, limit] = (["initialSize", "limit"] as const).map((key) =>
-    `${key} (${formatSize(settings[key])}${settings.fromEnvironment?.includes(key) ? " from GPUPOOL_CONF" : ""})`
+  const keys = ["initialSize", "limit"] as const, inherited = (key: string) => settings.fromEnvironment?.includes(key);
+  const [size, limit] = keys.map((key) =>
+    `${key} (${formatSize(settings[key])}${inherited(key) ? " from GPUPOOL_CONF" : ""})`
   );
-  throw new RangeError(`${size} cannot be more than ${limit}`);
+  throw new (keys.some(inherited) ? ConfError : RangeError)(`${size} cannot be more than ${limit}`);
 }
 
 function switchOrOptions<T extends object>(

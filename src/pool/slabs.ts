@@ -5,7 +5,9 @@ import type { Shelf } from "./shelf.ts";
 
 const SLAB_BYTES = 2 * MiB;
 
-/** The small pool's regions. Each lives in one large block, so small buffers stay together and any memory serves them. */
+/**
+ * The small pool's regions. Each lives in one large block, so small buffers stay together and any memory serves them.
+ */
 export class Slabs {
   bytes = 0;
   readonly #heap: Heap;

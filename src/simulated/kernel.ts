@@ -15,7 +15,10 @@ export interface SimulatedLaunch {
   write(address: number, data: ArrayBufferView): void;
 }
 
-/** A kernel's CPU twin: synchronous, called once for the whole grid, with numbers for arguments and addresses for buffers. */
+/**
+ * A kernel's CPU twin: synchronous, called once for the whole grid, with numbers for arguments and addresses for
+ * buffers.
+ */
 export type SimulatedKernel = (launch: SimulatedLaunch, ...args: number[]) => void;
 
 const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = {

@@ -56,7 +56,9 @@ export class RecordingBuilder {
   /** What was there before the first event. It is found late, and goes first. */
   readonly #before = new Events();
   readonly #events = new Events();
-  /** For each address ever seen, the event that allocated it, or FREED. A Map holds at most 2^24 keys, so there are two. */
+  /**
+   * For each address ever seen, the event that allocated it, or FREED. A Map holds at most 2^24 keys, so there are two.
+   */
   readonly #seen = [new Map<number, number>(), new Map<number, number>()];
   readonly #streams = new Map<string, number>();
   readonly #siteIds = new Map<string, number>([["\n", 0]]);

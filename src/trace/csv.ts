@@ -2,6 +2,9 @@
 import { show } from "../check.ts";
 import { RecordingError } from "../insight/recording.ts";
 
+/** A number that is all there, but no longer exact. Unlike other damage, a line being cut off cannot explain it. */
+export class LostDigitsError extends RecordingError {}
+
 const MAX_LINE = 1_000_000;
 const CHUNK = 2 ** 20;
 
@@ -57,7 +60,7 @@ export function wholeNumberColumn(what: string): (text: string) => number {
     if (/^\d{1,3}[.,]000$/.test(text)) thousands = text;
     else if (/^\d{4,}[.,]000$/.test(text)) decimals = text;
     if (thousands === undefined || decimals === undefined) return value;
-    throw new RecordingError(
+    throw new LostDigitsError(
       `${what} ${show(thousands)} is ambiguous in a column that also has ${show(decimals)}. ${FIX}`,
     );
   };
@@ -67,7 +70,7 @@ function parseFormatted(what: string, text: string): number {
   const [, whole, fraction = "", exponent] = /^(\d+)(?:[.,](\d+))?e\+?(\d+)$/i.exec(text) ?? [];
   if (whole !== undefined) {
     if (fraction.length < Number(exponent)) {
-      throw new RecordingError(
+      throw new LostDigitsError(
         `${what} ${show(text)} was rounded, as by a spreadsheet, and its digits are lost. ${FIX}`,
       );
     }

@@ -5,7 +5,9 @@ import { MemoryPool } from "../pool/pool.ts";
 import { median } from "../timing.ts";
 import type { Replay, Shortfall } from "./replay.ts";
 
-/** Warm passes go on until they add up to this many operations or milliseconds: V8 takes a while to compile the pool. */
+/**
+ * Warm passes go on until they add up to this many operations or milliseconds: V8 takes a while to compile the pool.
+ */
 const WARM = { leastPasses: 7, mostPasses: 1000, operations: 2_000_000, milliseconds: 2000 };
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;

@@ -26,7 +26,10 @@ export function parseJson(text: string): unknown {
   }
 }
 
-/** The opcodes of plain data, by the size of their operand. A negative one is the size of a length, then that many bytes. */
+/**
+ * The opcodes of plain data, by the size of their operand. A negative one is the size of a length, then that many
+ * bytes.
+ */
 const OPERANDS = new Map(
   Object.entries({
     0: "(.})]lteaus\x85\x86\x87\x88\x89\x94N\x8f\x90\x91",

@@ -1,6 +1,6 @@
 import { show } from "../check.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { eachLine, splitFields, wholeNumberColumn } from "./csv.ts";
+import { eachLine, LostDigitsError, splitFields, wholeNumberColumn } from "./csv.ts";
 import { Action, type RecordedEvent, type Recording, RecordingError } from "../insight/recording.ts";
 
 const REQUIRED = ["action", "pointer", "size"] as const;
@@ -33,8 +33,8 @@ function parseAddress(what: string, text: string): number {
   if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
   const value = /^0x[\da-f]+$/i.test(text) ? Number(text) : /^[\da-f]{8,}$/i.test(text) ? parseInt(text, 16) : NaN;
   if (Number.isSafeInteger(value)) return value;
-  const cause = /e\+/i.test(text) ? "was rounded, as by a spreadsheet" : "is not a hexadecimal address under 2^53";
-  throw new RecordingError(`${what} ${show(text)} ${cause}`);
+  if (/e\+/i.test(text)) throw new LostDigitsError(`${what} ${show(text)} was rounded, as by a spreadsheet`);
+  throw new RecordingError(`${what} ${show(text)} is not a hexadecimal address under 2^53`);
 }
 
 class LogReader {
@@ -56,10 +56,8 @@ class LogReader {
       this.#row(this.#header, line, number, ended);
     } catch (error) {
       if (!(error instanceof RecordingError)) throw error;
-      // A logger that was killed leaves part of a line. Lost digits are another matter.
-      if (ended || /rounded|ambiguous/.test(error.message)) {
-        throw new RecordingError(`Line ${number}: ${error.message}`);
-      }
+      // A logger that was killed leaves part of a line.
+      if (ended || error instanceof LostDigitsError) throw new RecordingError(`Line ${number}: ${error.message}`);
       this.#builder.notes.push(`The last line (${number}) is cut off, and left out.`);
     }
   }

@@ -34,7 +34,8 @@ function drawMap({ segments }: Snapshot): string {
 }
 
 function stage(device: Device, backend: typeof DEVICE_BACKENDS[number]): Outcome {
-  using pool = new MemoryPool(device, { backend, limit: TOTAL });
+  // Whatever GPUPOOL_CONF says: guards or a first segment would stage another scene.
+  using pool = new MemoryPool(device, { backend, limit: TOTAL, initialSize: 0, debug: false });
   const allocateAll = (size: number): DeviceBuffer[] => Array.from({ length: TOTAL / size }, () => pool.allocate(size));
   for (const buffer of allocateAll(WANTED)) buffer.free();
   const pieces = allocateAll(PIECE).sort((a, b) => a.address - b.address);
@@ -83,13 +84,13 @@ export function describeOutcomes(outcomes: Outcome[]): string {
       `  ${(i === 0 ? name : "").padEnd(7)}|${line}|`
     );
   return [
-    "Under a limit of 8 GiB, eight 1 GiB tensors come and go. Then 64 MiB tensors fill the pool, and three of every four",
-    "are freed. That leaves 8 GiB reserved and 2 GiB in use. Is there room for 1 GiB?",
+    "Under a limit of 8 GiB, eight 1 GiB tensors come and go. Then 64 MiB tensors fill the pool, and three of every",
+    "four are freed. That leaves 8 GiB reserved and 2 GiB in use. Is there room for 1 GiB?",
     "Each cell is 64 MiB:  # live   . free   @ the new tensor   (blank) its pages have moved",
     ...outcomes.flatMap(({ backend, served, survivorsIntact, pageMoves, error, before, after }) => [
       `\n${backend}: ${served ? `SERVED, by moving ${pageMoves ?? 0} free pages` : "OUT OF MEMORY"}`,
       ...map("before", before),
-      ...error === undefined ? map("after", after) : [`  ${error.split("\n").at(-1)}`],
+      ...error === undefined ? map("after", after) : [error.replace(/^/gm, "  ")],
       `  The live tensors ${survivorsIntact ? "kept their addresses and bytes" : "WERE DAMAGED"}.`,
     ]),
   ].join("\n");

@@ -125,7 +125,9 @@ export class Pages implements Supply {
     return range;
   }
 
-  /** Maps a page into each slot of the window that lacks a free one. The heap does not notice, so failing is harmless. */
+  /**
+   * Maps a page into each slot of the window that lacks a free one. The heap does not notice, so failing is harmless.
+   */
   #map(slots: Slot[], search: number, free: Page[], mover?: Mover): boolean {
     const table = this.table;
     const ready = (slot: Slot) => slot.page?.freeIn === search && (mover !== undefined || slot.page.home === slot);
