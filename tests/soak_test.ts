@@ -59,9 +59,9 @@ for (const backend of DEVICE_BACKENDS) {
     async () => {
       using device = openDevice();
       {
-        // CUDA loads what it needs for a first fill, and keeps it.
-        using pool = new MemoryPool(device, { backend });
-        pool.allocate(1).fill(0);
+        // CUDA keeps what a first fill loads, and 0.5 MiB for each stream: the soak's three and the backend's own.
+        using pool = new MemoryPool(device, { backend }), scope = new DisposableStack();
+        for (let i = 0; i < 4; i++) pool.allocate(1, scope.use(device.createStream())).fill(0);
       }
       const before = device.memoryInfo().free;
       const rival = new Deno.Command(Deno.execPath(), { args: ["eval", RIVAL], stdout: "piped" }).spawn();
@@ -77,7 +77,7 @@ for (const backend of DEVICE_BACKENDS) {
       const lost = before - device.memoryInfo().free;
       console.log(`soak: ${JSON.stringify({ backend, ...result, lost })}`);
       assert.ok(Object.keys(result.reasons).length > 0 && result.peak > 0.9 * before, "the GPU was full");
-      assert.ok(lost <= 4 * MiB, `${lost} bytes were lost`);
+      assert.ok(lost <= 0, `${lost} bytes were lost`);
     },
   );
 }
