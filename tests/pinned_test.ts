@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { assertFilled, contractOnce, driverCalls, extent, MiB, overlaps } from "./support/contract.ts";
+import { coresOf } from "./support/invariants.ts";
 
 contractOnce("Pinned buffers carry data to the GPU and back without blocking", async (env) => {
   const stream = env.device.createStream(), pinned = env.newPinnedPool(), x = env.newPool().allocate(16, stream);
@@ -82,5 +83,19 @@ contractOnce(
     assertFilled(output, 7);
     graph.launch();
     assertFilled(output, 9);
+  },
+);
+
+contractOnce(
+  "Sizes that creep upwards do not lock memory for each step",
+  async ({ device, newPool, newPinnedPool }) => {
+    const pool = newPool({ backend: "malloc" }), pinned = newPinnedPool(), x = newPool().allocate(20 * MiB);
+    for (let bytes = MiB; bytes <= 20 * MiB; bytes += MiB / 4) {
+      for (const each of [pool, pinned]) each.allocate(bytes).free();
+      await x.readAsync(undefined, { byteLength: bytes });
+    }
+    const reserves = coresOf(device).map(({ reserve }) => reserve.bytes / MiB);
+    assert.equal(reserves.length, 4, "the last is readAsync's");
+    assert.ok(reserves.every((size) => size <= 5 * 20), `${reserves}`);
   },
 );

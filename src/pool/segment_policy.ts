@@ -1,4 +1,5 @@
 // How large segments are and whom they admit. docs/architecture.md gives the reasoning.
+import type { Backend } from "../backends/backend.ts";
 import { MAX_UNITS, type Region, UNIT } from "../heap/block.ts";
 import { MiB, roundUp } from "../size.ts";
 
@@ -21,22 +22,27 @@ export function restrict(segment: Region, requestUnits: number): void {
 export class SegmentPolicy {
   readonly #step: number;
   readonly #limit: number;
+  /** Whether outgrown segments stay, because releasing one would wait for the GPU. */
+  readonly #hoards: boolean;
   #lastRequest = 0;
   #run = 0;
   #highWater = 0;
   #patience = 0;
 
-  constructor(step: number, limit: number) {
-    this.#step = step;
+  constructor(backend: Backend, limit: number) {
+    this.#step = backend.granularity;
+    this.#hoards = !backend.streamOrdered;
     this.#limit = limit;
   }
 
   /** A segment's size: whole steps of the driver's where that is affordable, since the GPU loses those anyway. */
-  size(bytes: number, reserved: number): number {
+  size(bytes: number, reserved: number, highWater: number): number {
     const step = this.#step, total = reserved + bytes;
     this.#run = bytes === this.#lastRequest ? this.#run + 1 : 1;
     this.#lastRequest = bytes;
     if (total <= step || 256 * step > this.#limit || 2 * total > this.#limit) return bytes;
+    // Otherwise a size that creeps upwards would leave a segment behind at every step.
+    if (this.#hoards && total > 2 * highWater) bytes *= 2;
     const waste = (size: number) => size % bytes / size;
     let best = roundUp(bytes, step);
     // Equal requests cannot use each other's remainders, so a long run of them shares a segment that they fill.

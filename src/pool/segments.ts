@@ -19,7 +19,7 @@ export class Segments implements Supply {
   constructor(core: PoolCore, backend: Backend) {
     this.#core = core;
     this.#backend = backend;
-    this.#policy = new SegmentPolicy(backend.granularity, core.reserve.limit);
+    this.#policy = new SegmentPolicy(backend, core.reserve.limit);
   }
 
   preallocate(units: number): boolean {
@@ -49,8 +49,7 @@ export class Segments implements Supply {
 
   grow(lane: Lane, units: number): Block | null {
     const { heap, reserve, usage } = this.#core;
-    const bytes = this.#policy.size(units * UNIT, reserve.bytes);
-    const highWater = usage.highWaterBytes(units);
+    const highWater = usage.highWaterBytes(units), bytes = this.#policy.size(units * UNIT, reserve.bytes, highWater);
     // Holding idle segments is free up to the most ever live. Past that, the driver gets to reuse them for the new one.
     const shed = this.#backend.streamOrdered && reserve.bytes + bytes > Math.max(highWater, this.#initialBytes)
       ? this.#idleSegments(lane, SCAN).filter((segment) => !segment.initial)
