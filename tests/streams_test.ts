@@ -6,6 +6,7 @@ import {
   contractOnce,
   driverCalls,
   extent,
+  failing,
   GiB,
   MiB,
   overlaps,
@@ -185,16 +186,50 @@ for (const order of ["before", "after"]) {
 }
 
 // CUDA need not give the handle out again, and then only closing the old wrapper is safe.
-Deno.test("Wrapping a recycled handle retires the wrapper that was never closed", () => {
-  using device = simulated();
-  const env = {
-    device,
-    probes: loadProbes(device),
-    raw: (f) => device.context.call(f),
-    newPool: (o) => new MemoryPool(device, o),
-  };
-  const { open, destroy } = foreignStreams(env);
-  assertOrderedAfterRecycling(env, open, destroy);
+for (const age of ["new", "old"]) {
+  for (const next of ["wrapped", "created"]) {
+    Deno.test(`A wrapper that was never closed is safe when its handle is ${next} again [${age} driver]`, () => {
+      using device = simulated();
+      if (age === "old") device.context.driver.streamId = () => undefined;
+      const env = {
+        device,
+        probes: loadProbes(device),
+        raw: (f) => device.context.call(f),
+        newPool: (o) => new MemoryPool(device, o),
+      };
+      const { open, destroy } = foreignStreams(env),
+        opens = [open, next === "wrapped" ? open : () => device.createStream()];
+      assertOrderedAfterRecycling(env, () => opens.shift()(), destroy);
+    });
+  }
+}
+
+contractOnce("Wrapping and closing a stream thousands of times leaves nothing behind", ({ device, newPool, raw }) => {
+  const pool = newPool(), handle = raw((driver) => driver.createStream());
+  for (let i = 0; i < 2000; i++) {
+    device.synchronize();
+    using stream = device.wrapStream(Deno.UnsafePointer.create(handle));
+    using buffer = pool.allocate(256);
+    buffer.fill(1, { stream });
+  }
+  assert.ok(device.context.timelines.size < 20, `${device.context.timelines.size}`);
+  raw((driver) => driver.destroyStream(handle));
+});
+
+contract("A stream that failed to close still protects its memory", ({ device, newPool, probes }) => {
+  const pool = newPool(), a = device.createStream(), b = device.createStream(), first = pool.allocate(8 * MiB, a);
+  {
+    using _ = failing(device, "destroyStream");
+    assert.throws(() => a.close(), /made to fail/);
+  }
+  probes.busy(a, 30);
+  first.fill(1);
+  first.free();
+  const second = pool.allocate(8 * MiB, b);
+  second.fill(2);
+  b.synchronize();
+  device.synchronize();
+  assertFilled(second, 2, HEAD);
 });
 
 contractOnce("wrapStream gives one Stream for each handle", ({ device }) => {

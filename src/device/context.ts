@@ -79,6 +79,11 @@ export class Context {
     this.ignoringFault(() => this.call(action));
   }
 
+  synchronize(): void {
+    this.checkNotCapturing("synchronize the device");
+    this.call((driver) => driver.synchronize());
+  }
+
   /** Waits for every stream of this device. Stream by stream, since a device-wide wait breaks a Worker's capture. */
   drain(): void {
     for (const timeline of this.timelines) timeline.wait(timeline.partingMark());

@@ -55,8 +55,7 @@ export class GpuDevice implements Device {
   }
 
   synchronize(): void {
-    this.context.checkNotCapturing("synchronize the device");
-    this.context.call((driver) => driver.synchronize());
+    this.context.synchronize();
   }
 
   close(): void {

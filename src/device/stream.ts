@@ -37,7 +37,7 @@ export class GpuStream implements Stream {
     this.handle = handle;
     this.slot = slot;
     this.foreign = foreign;
-    this.timeline = new Timeline(table.context, handle, foreign && (() => this.verify()));
+    this.timeline = new Timeline(table.context, handle, foreign && (() => this.#verify()));
   }
 
   /** This stream, for work on its buffers that names no other. */
@@ -115,12 +115,24 @@ export class GpuStream implements Stream {
     return GpuGraph.capture(this, fn);
   }
 
-  /** Notices that a wrapped stream's handle now names a new stream. Only a device-wide wait can then cover its work. */
-  verify(): void {
+  /** Notices that a wrapped stream's handle now names a new stream. */
+  #verify(): void {
     const id = this.foreign?.id;
     if (id === undefined || this.graph !== undefined) return;
-    if (this.context.call((driver) => driver.streamId(this.handle)) === id) return;
-    this.context.call((driver) => driver.synchronize());
+    if (this.context.call((driver) => driver.streamId(this.handle)) !== id) this.retire();
+  }
+
+  /** Its handle is being wrapped again, and may name a new stream. */
+  wrapAgain(): void {
+    if (this.foreign === undefined || this.graph !== undefined) return;
+    // An old driver cannot tell. With nothing left to run, this wrapper serves a new stream just as well.
+    if (this.foreign.id === undefined) this.context.synchronize();
+    else this.#verify();
+  }
+
+  /** Closes a wrapper whose stream is gone. Only a device-wide wait can cover its work. */
+  retire(): void {
+    this.context.synchronize();
     this.timeline.abandon();
     this.#forget();
   }
@@ -128,8 +140,10 @@ export class GpuStream implements Stream {
   close(): void {
     if (this.closed || this.handle === NULL_STREAM) return;
     this.checkWaitable("close");
-    this.timeline.end();
+    this.context.ignoringFault(() => this.timeline.partingFence());
     if (this.foreign === undefined) this.context.release((driver) => driver.destroyStream(this.handle));
+    // Not before: if destroying fails, the stream stays open, and its timeline has to follow its work.
+    this.timeline.end();
     this.#forget();
   }
 

@@ -34,11 +34,10 @@ export class StreamTable {
   }
 
   create(): GpuStream {
-    // Closed streams hold events until someone sees them finish.
-    for (const timeline of this.context.timelines) if (timeline.ended) timeline.idle();
+    this.#sweep();
     const handle = this.context.call((driver) => driver.createStream());
     try {
-      this.#byHandle.get(handle)?.verify();
+      this.#byHandle.get(handle)?.retire();
     } catch (error) {
       this.context.release((driver) => driver.destroyStream(handle));
       throw error;
@@ -49,8 +48,9 @@ export class StreamTable {
   wrap(handle: Handle): GpuStream {
     if (handle === LEGACY_STREAM) return this.default;
     const known = this.#byHandle.get(handle);
-    known?.verify();
+    known?.wrapAgain();
     if (known?.closed === false) return known;
+    this.#sweep();
     return this.context.call((driver) => {
       const { context, blocking } = driver.describeStream(handle);
       if (context !== this.context.handle) {
@@ -58,6 +58,11 @@ export class StreamTable {
       }
       return this.#add(handle, { blocking, id: driver.streamId(handle) });
     });
+  }
+
+  /** Closed streams hold events until someone sees them finish. */
+  #sweep(): void {
+    for (const timeline of this.context.timelines) if (timeline.ended) timeline.idle();
   }
 
   #add(handle: Handle, foreign?: Foreign): GpuStream {

@@ -162,9 +162,8 @@ export class Timeline {
     if (this.#state === "frozen") this.#state = "open";
   }
 
-  /** Takes the last ticket, before the stream goes. */
+  /** Ends the timeline when its stream has gone, after a `partingFence`. */
   end(): void {
-    this.#context.ignoringFault(() => this.partingFence());
     this.#state = "ended";
     this.#retire(this.#finished);
   }

@@ -1,7 +1,7 @@
 // Runs one test body on the simulated driver, and again on CUDA when a GPU is there.
 import assert from "node:assert/strict";
 import { TWINS } from "../../kernels/twins.ts";
-import { MemoryPool, openDevice, PinnedPool } from "../../mod.ts";
+import { CudaError, MemoryPool, openDevice, PinnedPool } from "../../mod.ts";
 import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
 import { plugIn } from "../../src/simulated/device.ts";
 import { SimulatedDriver } from "../../src/simulated/driver.ts";
@@ -92,6 +92,16 @@ export function driverCalls(device, action) {
 export function driverMethods(driver) {
   return Object.getOwnPropertyNames(Object.getPrototypeOf(driver))
     .filter((name) => !["constructor", "census", "currentContext", "setContext", "openContext"].includes(name));
+}
+
+/** Makes a driver method fail from its `nth` call on, until the result is disposed. */
+export function failing(device, method, { nth = 1, code = 999 } = {}) {
+  const { driver } = device.context;
+  driver[method] = (...args) => {
+    if (--nth <= 0) throw new CudaError(code, `${method} was made to fail`);
+    return Object.getPrototypeOf(driver)[method].apply(driver, args);
+  };
+  return { [Symbol.dispose]: () => delete driver[method] };
 }
 
 export function assertFilled(buffer, byte, options) {
