@@ -77,7 +77,8 @@ export const DRIVER_SYMBOLS = {
   cuModuleLoadDataEx: call("buffer", "buffer", "u32", "buffer", "buffer"), // &module, image, count, options, values
   cuModuleUnload: call("u64"),
   cuModuleGetFunction: call("buffer", "u64", "buffer"), // &function, module, name
-  cuFuncSetAttribute: call("u64", "i32", "i32"),
+  cuFuncGetAttribute: call("buffer", "i32", "u64"), // &value, attribute, function
+  cuFuncSetAttribute: call("u64", "i32", "i32"), // function, attribute, value
   cuFuncGetParamInfo: { ...call("u64", "u64", "buffer", "buffer"), optional: true }, // from 12.4: index, &offset, &size
   // function, grid, block, shared bytes, stream, argument pointers, extra
   cuLaunchKernel: call("u64", "u32", "u32", "u32", "u32", "u32", "u32", "u32", "u64", "u64", "u64"),

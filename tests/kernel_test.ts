@@ -27,6 +27,15 @@ contractOnce("Every type of argument reaches a kernel, from PTX as text or bytes
   assertEchoes(device, new TextEncoder().encode(PTX));
 });
 
+contractOnce("Dynamic shared memory is granted beside static, and to every Kernel of a function", (env) => {
+  const out = env.newPool().allocate(4), relay = () => env.probes.module.kernel("relay", ["buffer", "u32", "u32"]);
+  const [a, b] = [relay(), relay()];
+  for (const [kernel, size] of [[a, 40], [a, 48], [b, 44], [a, 48]]) {
+    kernel.launch({ grid: 1, block: 1, sharedMemory: size * 1024 }, out, size * 256, size);
+    assert.equal(out.read(new Uint32Array(1))[0], size);
+  }
+});
+
 function compile(format) {
   using dir = tempDir();
   const args = [format, NO_GPU ? "-arch=sm_90" : "-arch=native", "-o", `${dir.path}/out`, fileURLToPath(SOURCES[1])];

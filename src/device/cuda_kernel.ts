@@ -3,9 +3,6 @@ import { driverError } from "../../ffi/status.ts";
 import type { DriverSymbols } from "../../ffi/symbols.ts";
 import { type DriverKernel, type Handle, SLOT_BYTES } from "./driver.ts";
 
-/** A kernel has to ask for more shared memory than this. */
-const DEFAULT_SHARED_LIMIT = 48 * 1024;
-
 /** A loaded function with its argument table built once, so that a launch only writes values. */
 export function cudaKernel(cu: DriverSymbols, func: Handle, count: number): DriverKernel {
   // The slots, then a pointer to each. An ArrayBuffer's bytes never move.
@@ -14,21 +11,29 @@ export function cudaKernel(cu: DriverSymbols, func: Handle, count: number): Driv
   const pointers = new BigUint64Array(memory, count * SLOT_BYTES);
   for (let i = 0; i < count; i++) pointers[i] = base + BigInt(i * SLOT_BYTES);
   const table = base + BigInt(count * SLOT_BYTES);
-  let sharedLimit = DEFAULT_SHARED_LIMIT;
+  let sharedLimit = 0;
 
   return {
     slots: new DataView(memory),
     askSizes: () => parameterSizes(cu, func),
     launch(s: Uint32Array, stream: Handle): void {
-      if (s[6] > sharedLimit) {
-        const status = cu.cuFuncSetAttribute(func, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, s[6]);
-        if (status !== 0) throw driverError(cu, `Asking for ${s[6]} bytes of shared memory`, status);
-        sharedLimit = s[6];
-      }
+      if (s[6] > sharedLimit) sharedLimit = allowShared(cu, func, s[6]);
       const status = cu.cuLaunchKernel(func, s[0], s[1], s[2], s[3], s[4], s[5], s[6], stream, table, 0n);
       if (status !== 0) throw driverError(cu, "cuLaunchKernel", status);
     },
   };
+}
+
+/**
+ * Returns a limit on dynamic shared memory of at least `bytes`. It starts at 48 KiB less the kernel's static memory,
+ * and is never lowered, since every `Kernel` of the same function shares it.
+ */
+function allowShared(cu: DriverSymbols, func: Handle, bytes: number): number {
+  const attribute = C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit = new Int32Array(1);
+  let status = cu.cuFuncGetAttribute(limit, attribute, func);
+  if (status === 0 && limit[0] < bytes) status = cu.cuFuncSetAttribute(func, attribute, bytes);
+  if (status !== 0) throw driverError(cu, `Asking for ${bytes} bytes of shared memory`, status);
+  return Math.max(limit[0], bytes);
 }
 
 function parameterSizes(cu: DriverSymbols, func: Handle): number[] | undefined {

@@ -33,3 +33,12 @@ extern "C" __global__ void echo(double* out, signed char a, unsigned char b, sho
                            double(i), j, double(nothing == nullptr), double(gridDim.y), double(blockDim.z)};
   for (int n = 0; n < 13; n++) out[n] = values[n];
 }
+
+// Passes a tag through 16 KiB of static shared memory and the last of `words` dynamic ones.
+extern "C" __global__ void relay(unsigned* out, unsigned words, unsigned tag) {
+  __shared__ volatile unsigned fixed[4096];
+  extern __shared__ volatile unsigned extra[];
+  fixed[tag % 4096] = tag;
+  extra[words - 1] = fixed[tag % 4096];
+  *out = extra[words - 1];
+}

@@ -10,6 +10,9 @@ export const PROBE_TWINS = {
     const bad = gpu.read(words, new Uint32Array(count)).some((word, i) => word !== (tag + i) >>> 0);
     gpu.write(tally, Uint32Array.of(wrong | Number(bad), checks + 1));
   },
+  relay(gpu, out, _words, tag) {
+    gpu.write(out, Uint32Array.of(tag));
+  },
   echo(gpu, out, ...args) {
     gpu.write(out, Float64Array.of(...args.slice(0, 10), Number(args[10] === 0), gpu.grid[1], gpu.block[2]));
   },
