@@ -146,7 +146,8 @@ for (const [kind, open] of Object.entries(OPEN)) {
   testUnless(skip, `Leaving with pools open and work queued keeps the exit code [${kind}]`, async () => {
     const endings = [[0, ""], [7, "Deno.exit(7);"], [1, "throw new Error();"], [0, "worker"]];
     await Promise.all(endings.map(async ([expected, ending]) => {
-      const work = `const stream = device.createStream(), x = new MemoryPool(device).allocate(2 ** 22, stream);
+      const work =
+        `const stream = device.createStream(), x = new MemoryPool(device, { backend: Deno.env.get("BACKEND") }).allocate(2 ** 22, stream);
         loadProbes(device).busy(stream, 100);
         x.copyFrom(new PinnedPool(device).allocate(2 ** 22));
         stream.done();`;
@@ -154,8 +155,10 @@ for (const [kind, open] of Object.entries(OPEN)) {
         const worker = new Worker(import.meta.url, { type: "module", name: "w" });
         worker.onmessage = () => worker.terminate();
       }`;
-      for (let run = 0; run < (kind === "cuda" ? 5 : 1); run++) {
-        const { code, stderr } = await runProgram(`${PRELUDE} ${open} ${body}`, ["--allow-ffi", "--allow-read"]);
+      for (let run = 0; run < (kind === "cuda" ? 2 : 1) * DEVICE_BACKENDS.length; run++) {
+        const { code, stderr } = await runProgram(`${PRELUDE} ${open} ${body}`, ["-A"], {
+          env: { BACKEND: DEVICE_BACKENDS[run % DEVICE_BACKENDS.length] },
+        });
         assert.equal(code, expected, stderr);
       }
     }));

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { CudaError, MemoryPool } from "../mod.ts";
+import { MemoryPool } from "../mod.ts";
 import { seededRandom } from "../src/random.ts";
-import { assertFilled, assertNoLeaks, contract, driverCalls, GiB, KiB, MiB, simulated } from "./support/contract.ts";
+import { assertFilled, contract, driverCalls, failing, GiB, KiB, MiB, simulated } from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
 
 const expandable = (name, body) => contract(name, body, ["expandable"]);
@@ -90,23 +90,19 @@ Deno.test("If the free pages add up to a request it is served, in bounded addres
 
 for (const call of ["createPage", "mapPage", "grantAccess"]) {
   for (const code of [2, 999]) {
-    Deno.test(`Growth that fails at the third ${call} with ${code} is rolled back`, () => {
-      const device = simulated(), { driver } = device.context, pool = new MemoryPool(device, { backend });
-      const kept = pool.allocate(8 * MiB), before = [driver.census(), device.memoryInfo(), pool.stats().reservedBytes];
+    expandable(`Growth that fails at the third ${call} with ${code} is rolled back`, ({ device, newPool }) => {
+      const pool = newPool(), kept = pool.allocate(8 * MiB);
       kept.fill(1);
-      let count = 0;
-      driver[call] = (...args) => {
-        if (++count >= 3) throw new CudaError(code, "injected");
-        return Object.getPrototypeOf(driver)[call].apply(driver, args);
-      };
-      assert.throws(() => pool.allocate(32 * MiB), code === 2 ? { name: "OutOfMemoryError" } : /injected/);
-      assert.deepEqual([{ ...driver.census(), events: 0 }, device.memoryInfo(), pool.stats().reservedBytes], before);
-      delete driver[call];
+      const held =
+        () => [{ ...device.context.driver.census?.(), events: 0 }, device.memoryInfo(), pool.stats().reservedBytes];
+      const before = held();
+      {
+        using _ = failing(device, call, { nth: 3, code });
+        assert.throws(() => pool.allocate(32 * MiB), code === 2 ? { name: "OutOfMemoryError" } : /made to fail/);
+      }
+      assert.deepEqual(held(), before);
       pool.allocate(32 * MiB).fill(2);
       assertFilled(kept, 1);
-      checkPools(device);
-      device.close();
-      assertNoLeaks(driver);
     });
   }
 }

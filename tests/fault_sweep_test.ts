@@ -1,19 +1,29 @@
 // Makes each driver call of a scenario fail in turn. The failed step is then simply run again.
 import assert from "node:assert/strict";
 import { CudaError, MemoryPool, OutOfMemoryError, PinnedPool } from "../mod.ts";
-import { assertNoLeaks, DEVICE_BACKENDS, driverMethods, MiB, simulated } from "./support/contract.ts";
+import {
+  assertFilled,
+  assertNoLeaks,
+  contract,
+  DEVICE_BACKENDS,
+  driverMethods,
+  failing,
+  MiB,
+  simulated,
+  tempDir,
+} from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
 import { PTX } from "./support/probe.ptx.ts";
 
 const HEAD = { byteLength: 256 };
 
 /** Yields steps, each of which may be repeated after it fails. */
-function* scenario(device, options) {
+function* scenario({ device, second, library }, options) {
   let pool, pinned, a, b, module, stamp, kept, host, x, y, graph, scope;
-  const holds = (buffer, byte, stream) =>
-    assert.deepEqual([...new Set(buffer.read(undefined, { ...HEAD, stream }))], [byte]);
-  yield () => pool = new MemoryPool(device, { limit: "65MiB", initialSize: "8MiB", history: true, ...options });
-  yield () => pinned = new PinnedPool(device);
+  const holds = (buffer, byte, stream) => assertFilled(buffer, byte, { ...HEAD, stream });
+  const watched = { history: true, onOutOfMemory: () => true };
+  yield () => pool = new MemoryPool(device, { limit: "65MiB", initialSize: "8MiB", ...watched, ...options });
+  yield () => pinned = new PinnedPool(device, { limit: "6MiB" });
   yield () => a = device.createStream();
   yield () => b = device.createStream();
   yield () => module = device.loadModule(PTX);
@@ -63,19 +73,61 @@ function* scenario(device, options) {
   yield () => b.close();
   yield () => y.free();
   yield () => a.done();
+
+  // Another library's stream, a second GPU, and pinned memory under pressure.
+  let handle = library((driver) => driver.createStream(true)), wrapped, farPool, far, big;
+  yield () => wrapped = device.wrapStream(Deno.UnsafePointer.create(handle));
+  yield () => (x = pool.allocate(MiB, wrapped)).label = "x";
+  yield () => x.write(new Uint8Array(256).fill(9));
+  yield () => farPool = new MemoryPool(second, { ...options, log: undefined });
+  yield () => far = farPool.allocate(256);
+  yield () => far.copyFrom(x, HEAD);
+  yield () => holds(far, 9);
+  yield () => far.free();
+  yield () => big = pinned.allocate(3 * MiB, wrapped);
+  yield () => big.view().fill(4, 0, 256);
+  yield () => x.copyFrom(big, HEAD);
+  yield () => big.free();
+  yield () => big = pinned.allocate(5 * MiB);
+  yield () => big.fill(5, HEAD);
+  yield () => x.readAsync(big.view().subarray(0, 256));
+  yield () => holds(big, 4);
+  yield () => x.free();
+  handle = library((driver) => (driver.destroyStream(handle), driver.createStream()));
+  yield () => wrapped = device.wrapStream(Deno.UnsafePointer.create(handle));
+  yield () => wrapped.close();
+  library((driver) => driver.destroyStream(handle));
+
   yield () => pool.emptyCache();
   yield () => [pool.stats(), pool.summary(), pool.snapshot(), pool.resetPeakStats()];
   yield () => [holds(kept, 7), holds(host, 7)];
   yield () => kept.free();
   yield () => assert.equal(pool.stats().liveBuffers, 0);
-  for (const resource of [module, pool, device]) yield () => resource.close();
+  for (const resource of [module, pool, device, second]) yield () => resource.close();
+}
+
+/** Views make no CUDA call, and the name is asked for before there is anything to lose. */
+function fallible(driver) {
+  return [...driverMethods(driver).filter((name) => !/View$|^deviceName$/.test(name)), "launch"];
 }
 
 /** Returns the name of the call that failed, or undefined if the scenario has fewer calls. */
 async function run(options, failAt, code) {
-  const device = simulated(), { driver } = device.context;
+  const device = simulated(), { driver } = device.context, second = simulated({}, driver);
   let calls = 0, depth = 0, failed;
-  for (const name of driverMethods(driver).filter((name) => !/View$/.test(name))) {
+  const library = (action) => {
+    depth++;
+    const result = device.context.call(action);
+    depth--;
+    return result;
+  };
+  const getKernel = driver.getKernel.bind(driver);
+  driver.launch = (kernel, ...args) => kernel.launch(...args);
+  driver.getKernel = (...args) => {
+    const kernel = getKernel(...args);
+    return { ...kernel, launch: (...args) => driver.launch(kernel, ...args) };
+  };
+  for (const name of fallible(driver)) {
     const real = driver[name].bind(driver);
     driver[name] = (...args) => {
       if (depth === 0 && ++calls === failAt) {
@@ -93,12 +145,12 @@ async function run(options, failAt, code) {
     };
   }
   try {
-    for (const step of scenario(device, options)) {
+    for (const step of scenario({ device, second, library }, options)) {
       try {
         await step();
       } catch (error) {
         if (!(error instanceof CudaError || error instanceof OutOfMemoryError) || failed === undefined) throw error;
-        checkPools(device);
+        [device, second].forEach(checkPools);
         await step();
       }
     }
@@ -109,19 +161,43 @@ async function run(options, failAt, code) {
   return failed;
 }
 
-for (
-  const options of [...DEVICE_BACKENDS.map((backend) => ({ backend })), {
-    debug: { onReport: assert.fail },
-    backend: "mempool",
-  }]
-) {
-  Deno.test(`Any driver call may fail, and nothing is lost [simulated, ${options.debug ? "debug" : options.backend}]`, async () => {
-    const kinds = new Set();
-    // Debug mode reads whole buffers back, and is swept more coarsely.
-    for (let at = 1, name; (name = await run(options, at, 999)) !== undefined; at += options.debug ? 9 : 1) {
-      kinds.add(name);
-      if (/alloc|create|map|grant|reserve/i.test(name)) await run(options, at, 2);
+Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t) => {
+  using dir = tempDir();
+  const swept = new Set();
+  for (const [i, backend] of DEVICE_BACKENDS.entries()) {
+    for (const debug of [false, { onReport: assert.fail }]) {
+      await t.step(`${backend}${debug ? ", debug" : ""}`, async () => {
+        // Debug mode reads whole buffers back, so the backends share out its calls.
+        const options = { backend, debug, log: `${dir.path}/log.csv` }, stride = debug ? 18 : 1;
+        for (let at = debug ? 1 + 6 * i : 1, name; (name = await run(options, at, 999)) !== undefined; at += stride) {
+          swept.add(name);
+          if (/alloc|create|map|grant|reserve/i.test(name)) await run(options, at, 2);
+        }
+      });
     }
-    assert.ok(kinds.size >= (options.debug ? 8 : 20), `${[...kinds]}`);
-  });
+  }
+  assert.deepEqual(fallible(simulated().context.driver).filter((name) => !swept.has(name)), []);
+});
+
+for (
+  const [backend, call, rollback] of [["expandable", "grantAccess", "unmapPage"], [
+    "mempool",
+    "syncStream",
+    "freeAsync",
+  ]]
+) {
+  contract(`If ${call} fails and ${rollback} cannot undo it, nothing is lost`, ({ device, newPool }) => {
+    const stream = device.createStream(), pool = newPool();
+    {
+      using _call = failing(device, call), _rollback = failing(device, rollback);
+      // In a capture, mempool allocates on a stream of its own and waits for that.
+      assert.throws(() => stream.capture(() => pool.allocate(8 * MiB, stream)), /made to fail/);
+    }
+    const x = pool.allocate(8 * MiB, stream);
+    x.fill(1);
+    assertFilled(x, 1, HEAD);
+    x.free();
+    pool.emptyCache();
+    assert.equal((pool.stats().driver ?? pool.stats()).reservedBytes, 0);
+  }, [backend]);
 }

@@ -12,13 +12,14 @@ contract("A graph keeps the memory that it grew the pool for, until it is closed
     scratch.fill(7);
     out.copyFrom(scratch, { byteLength: 256 });
   });
-  let reserved;
+  const other = device.createStream(), usage = () => [pool.stats().reservedBytes, device.memoryInfo().free];
+  let warm;
   for (let i = 0; i < 1000; i++) {
     graph.launch();
-    using outside = pool.allocate(8 * MiB, stream);
-    assert.ok(!overlaps(outside, was));
+    using near = pool.allocate(8 * MiB, stream), far = pool.allocate(8 * MiB, other);
+    assert.ok(!overlaps(near, was) && !overlaps(far, was));
     if (i % 250 === 0) pool.emptyCache();
-    assert.equal(pool.stats().reservedBytes, reserved ??= pool.stats().reservedBytes);
+    assert.deepEqual(usage(), warm ??= usage());
   }
   assertFilled(out, 7);
   assert.equal(pool.stats().pendingBytes, 8 * MiB);
@@ -130,6 +131,18 @@ contract("A capture can take memory from busy streams, or fail cleanly", ({ devi
   });
   graph.launch();
   assertFilled(x, 2, { byteLength: 256 });
+});
+
+contract("A capture fails cleanly when it is the GPU that is full", ({ device, newPool, raw }) => {
+  const pool = newPool(), stream = device.createStream();
+  const ballast = raw((driver) => driver.malloc(device.memoryInfo().free - 1024 * MiB));
+  pool.allocate(256 * MiB);
+  pool.allocate(128 * MiB, stream).free();
+  assert.throws(() => stream.capture(() => pool.allocate(900 * MiB, stream)), { name: "OutOfMemoryError" });
+  const x = pool.allocate(256 * MiB, stream);
+  stream.capture(() => x.fill(3)).launch();
+  assertFilled(x, 3, { byteLength: 256 });
+  raw((driver) => driver.free(ballast));
 });
 
 contract("A capture releases idle memory to grow, where the backend can", ({ device, backend, newPool }) => {

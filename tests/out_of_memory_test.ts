@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { loadCuda } from "../ffi/load.ts";
 import { MemoryPool, OutOfMemoryError } from "../mod.ts";
-import { assertFilled, contract, contractOnce, GiB, KiB, MiB, simulated } from "./support/contract.ts";
+import { ALL_BACKENDS, assertFilled, contract, contractOnce, GiB, KiB, MiB, simulated } from "./support/contract.ts";
 
 const SEGMENTED = ["mempool", "malloc"];
 
@@ -46,7 +46,7 @@ contract("The cache does not count against the limit", ({ newPool }) => {
   pool.allocate(768 * MiB).free();
   for (const buffer of Array.from({ length: 1000 }, () => pool.allocate(900 * KiB))) buffer.free();
   assert.equal(pool.allocate(GiB).byteLength, GiB);
-});
+}, ALL_BACKENDS);
 
 contract("A small limit is filled to the byte", ({ newPool }) => {
   for (const size of [256, 300 * KiB, 3 * MiB]) {
@@ -104,6 +104,17 @@ contract("Idle memory is released when the GPU itself is full", ({ device, newPo
   for (const buffer of [pool.allocate(800 * MiB), pool.allocate(800 * MiB, device.createStream())]) buffer.free();
   assert.equal(pool.allocate(1600 * MiB).byteLength, 1600 * MiB);
   raw((driver) => driver.free(ballast));
+});
+
+contract("A callback may close the pool that is short of memory", ({ device, newPool, raw }) => {
+  const plain = newPool({ limit: "8MiB", onOutOfMemory: () => (plain.close(), true) });
+  plain.allocate(8 * MiB);
+  const guarded = newPool({ limit: "8MiB", debug: { onReport: () => guarded.close() } });
+  const freed = guarded.allocate(6 * MiB), { address } = freed;
+  freed.free();
+  raw((driver) => driver.fill(address, 0, 1, 0n));
+  device.synchronize();
+  for (const pool of [plain, guarded]) assert.throws(() => pool.allocate(6 * MiB), /pool is closed/);
 });
 
 Deno.test("One buffer's size is capped where the device is not", () => {

@@ -1,7 +1,17 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { parseSize } from "../src/size.ts";
-import { assertFilled, contract, contractOnce, driverCalls, GiB, KiB, MiB, overlaps } from "./support/contract.ts";
+import {
+  ALL_BACKENDS,
+  assertFilled,
+  contract,
+  contractOnce,
+  driverCalls,
+  GiB,
+  KiB,
+  MiB,
+  overlaps,
+} from "./support/contract.ts";
 
 contract("Buffers are aligned and apart", ({ newPool }) => {
   const pool = newPool(), sizes = [1, 255, 256, 257, 1000, MiB - 1, MiB, MiB + 1, 5 * MiB + 3];
@@ -42,7 +52,7 @@ contract("Only the first round of allocate, free and synchronize reaches the dri
     device.synchronize();
     assert.deepEqual(driverCalls(device, () => pool.allocate(64 * MiB).free()), []);
   }
-});
+}, ALL_BACKENDS);
 
 contract("The best-fitting hole is split, and neighbours merge", ({ newPool }) => {
   const pool = newPool({ initialSize: "64MiB" });
@@ -123,19 +133,24 @@ contractOnce("A scope frees its buffers, but not those freed early or kept", ({ 
 });
 
 contract("Empty buffers hold nothing and free cleanly", ({ newPool }) => {
-  const pool = newPool(), [a, b] = [pool.allocate(0), pool.allocate(0)];
-  assert.deepEqual([a.address, a.pointer, a.read().length, pool.stats().liveBuffers], [0, null, 0, 2]);
-  a.fill(1);
-  a.copyFrom(b);
-  a.free();
-  b.free();
-  const { liveBuffers, requestedBytes, reservedBytes } = pool.stats();
-  assert.deepEqual([liveBuffers, requestedBytes, reservedBytes], [0, 0, 0]);
-});
+  for (const history of [false, true]) {
+    const pool = newPool({ history }), [a, b] = [pool.allocate(0), pool.allocate(0)];
+    assert.deepEqual([a.address, a.pointer, a.read().length, pool.stats().liveBuffers], [0, null, 0, 2]);
+    a.fill(1);
+    a.copyFrom(b);
+    a.free();
+    b.free();
+    const { liveBuffers, requestedBytes, allocatedBytes, reservedBytes, pendingBytes } = pool.stats();
+    assert.deepEqual([liveBuffers, requestedBytes, allocatedBytes, reservedBytes, pendingBytes], [0, 0, 0, 0, 0]);
+  }
+}, ALL_BACKENDS);
 
-contractOnce("A double free throws, and leaves the block's next owner alone", ({ newPool }) => {
+contract("A double free throws, and leaves the block's next owner alone", ({ device, newPool }) => {
   const pool = newPool(), first = pool.allocate(512), { address } = first;
   first.free();
+  // Pinned memory comes back only once the pool has seen its stream finish.
+  device.synchronize();
+  pool.stats();
   const second = pool.allocate(512);
   second.fill(5);
   assert.equal(second.address, address);
@@ -143,9 +158,9 @@ contractOnce("A double free throws, and leaves the block's next owner alone", ({
   first[Symbol.dispose]();
   assert.ok(!overlaps(pool.allocate(512), second));
   assertFilled(second, 5);
-});
+}, ALL_BACKENDS);
 
-contractOnce("Bad sizes and streams are refused by name, also when the cache is warm", ({ newPool }) => {
+contract("Bad sizes and streams are refused by name, also when the cache is warm", ({ newPool }) => {
   const pool = newPool();
   pool.allocate(12).free();
   for (const bytes of [NaN, -1, 1.5, Infinity, 2 ** 53]) {
@@ -158,7 +173,7 @@ contractOnce("Bad sizes and streams are refused by name, also when the cache is 
   }
   for (const stream of [null, 0, {}]) assert.throws(() => pool.allocate(1, stream), /Expected a Stream/);
   assert.equal(pool.stats().allocations, 1);
-});
+}, ALL_BACKENDS);
 
 contractOnce("Bad options are refused by name", ({ device }) => {
   for (
@@ -229,4 +244,4 @@ contract("1,000 pools open and close, and 64 are open at once", ({ newPool }) =>
   const buffers = Array.from({ length: 64 }, () => newPool().allocate(256));
   buffers.forEach((buffer, i) => buffer.fill(i));
   buffers.forEach((buffer, i) => assertFilled(buffer, i));
-});
+}, ALL_BACKENDS);

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
+import { readRecording } from "../src/trace/read.ts";
+import { Replay } from "../src/trace/replay.ts";
 import {
   assertFilled,
   contract,
@@ -63,6 +65,15 @@ contract("Streams that take turns fit the limit that one needs", ({ device, newP
     for (const size of sizes) scope.allocate(size * MiB, stream).fill(turn);
   }
   assert.equal(pool.stats().liveBuffers, 0);
+});
+
+contract("A log that fits a limit on one stream fits it in turns on two", async ({ device, newPool }) => {
+  const recording = await readRecording(Deno.readFileSync(new URL("data/mlp.csv", import.meta.url)));
+  using a = new Replay(device, recording), b = new Replay(device, recording);
+  for (const turns of [[a, a, a, a], [a, b, a, b]]) {
+    using pool = newPool({ limit: Math.ceil(1.25 * a.peakRequestedBytes) });
+    for (const replay of turns) assert.equal(replay.pass(pool), undefined);
+  }
 });
 
 for (const how of ["recordStream", "copyFrom"]) {

@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
+import type { Driver } from "../device/driver.ts";
 import { MiB } from "../size.ts";
 import type { Backend } from "./backend.ts";
 
@@ -19,26 +20,26 @@ export function expandableBackend(context: Context, limit: number): Backend {
   let bytes = context.call((driver) => driver.pageGranularity(ordinal));
   while (bytes < LARGEST_PAGE && 2 * bytes * LEAST_PAGES <= room) bytes *= 2;
 
+  function call<T>(action: (driver: Driver) => T): T {
+    context.settle();
+    return context.call(action);
+  }
+
   return {
     granularity: bytes,
     releasesInCapture: true,
     streamOrdered: false,
-    acquire: (length) => context.call((driver) => driver.reserveRange(length)),
-    release: (address, length) => context.call((driver) => driver.freeRange(address, length)),
+    acquire: (length) => call((driver) => driver.reserveRange(length)),
+    release: (address, length) => call((driver) => driver.freeRange(address, length)),
     pager: {
-      create: () => context.call((driver) => driver.createPage(ordinal, bytes)),
-      destroy: (page) => context.call((driver) => driver.releasePage(page)),
+      create: () => call((driver) => driver.createPage(ordinal, bytes)),
+      destroy: (page) => call((driver) => driver.releasePage(page)),
       map: (address, page) =>
-        context.call((driver) => {
+        call((driver) => {
           driver.mapPage(address, bytes, page);
-          try {
-            driver.grantAccess(address, bytes, ordinal);
-          } catch (error) {
-            driver.unmapPage(address, bytes);
-            throw error;
-          }
+          context.orUndo(() => driver.grantAccess(address, bytes, ordinal), () => driver.unmapPage(address, bytes));
         }),
-      unmap: (address) => context.call((driver) => driver.unmapPage(address, bytes)),
+      unmap: (address) => call((driver) => driver.unmapPage(address, bytes)),
     },
   };
 }

@@ -28,12 +28,7 @@ export class MempoolBackend implements Backend {
     return this.#context.call((driver) => {
       if (stream !== undefined) return driver.mallocAsync(this.#pool, bytes, stream);
       const own = this.#ownStream ??= driver.createStream(), address = driver.mallocAsync(this.#pool, bytes, own);
-      try {
-        driver.syncStream(own);
-      } catch (error) {
-        driver.freeAsync(address, own);
-        throw error;
-      }
+      this.#context.orUndo(() => driver.syncStream(own), () => driver.freeAsync(address, own));
       return address;
     });
   }
@@ -43,6 +38,7 @@ export class MempoolBackend implements Backend {
   }
 
   trim(): void {
+    this.#context.settle();
     this.#context.call((driver) => {
       // A free that the host has not seen finish counts as live.
       if (this.#ownStream !== undefined) driver.syncStream(this.#ownStream);

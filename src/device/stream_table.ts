@@ -35,14 +35,11 @@ export class StreamTable {
 
   create(): GpuStream {
     this.#sweep();
-    const handle = this.context.call((driver) => driver.createStream());
-    try {
-      this.#byHandle.get(handle)?.retire();
-    } catch (error) {
-      this.context.release((driver) => driver.destroyStream(handle));
-      throw error;
-    }
-    return this.#add(handle);
+    return this.context.call((driver) => {
+      const handle = driver.createStream();
+      this.context.orUndo(() => this.#byHandle.get(handle)?.retire(), () => driver.destroyStream(handle));
+      return this.#add(handle);
+    });
   }
 
   wrap(handle: Handle): GpuStream {

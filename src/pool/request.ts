@@ -9,7 +9,10 @@ import { sizeClassOf } from "./shelf.ts";
 
 export type ShortageHandler = (error: OutOfMemoryError) => boolean | void;
 
-/** Throws for a request that is misuse, or that no amount of freeing could serve. */
+/**
+ * Throws for a request that is misuse, or that no amount of freeing could serve. Repeat it after a user's callback,
+ * which may have closed something.
+ */
 export function checkRequest(lane: Lane, bytes: number): void {
   const { core } = lane;
   core.checkOpen();
@@ -32,6 +35,7 @@ export function tryTake(lane: Lane, bytes: number): Block | null | undefined {
   if (block === null && guards !== undefined) {
     guards.evict();
     guards.deliver();
+    checkRequest(lane, bytes);
     block = place(lane, size, units);
   }
   if (block === null) return undefined;
@@ -51,6 +55,7 @@ export function take(lane: Lane, bytes: number): Block | null {
     if (block !== undefined) return block;
     // The error should describe a pool that holds only what it must, and other programs may use the rest.
     if (core.context.capture === undefined) core.emptyCache(true);
+    checkRequest(lane, bytes);
     block = tryTake(lane, bytes);
     if (block !== undefined) return block;
     giveUp(lane, bytes, true);
@@ -68,6 +73,7 @@ export function giveUp(lane: Lane, bytes: number, mayRetry: boolean): void {
   } finally {
     core.handlingShortage = false;
   }
+  core.checkOpen();
   const now = describeShortage(core, bytes);
   const freed = now.liveBytes < error.liveBytes || now.pendingBytes < error.pendingBytes ||
     now.deviceFreeBytes > error.deviceFreeBytes;

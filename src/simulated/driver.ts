@@ -118,11 +118,13 @@ export class SimulatedDriver implements Driver {
     this.#allocator.trimPool(pool);
   }
 
-  poolReserve(_pool: Handle): undefined {
-    return undefined;
+  poolReserve(pool: Handle): undefined {
+    this.#allocator.pools.get(pool);
   }
 
-  resetPoolPeak(_pool: Handle): void {}
+  resetPoolPeak(pool: Handle): void {
+    this.#allocator.pools.get(pool);
+  }
 
   pageGranularity(_ordinal: number): number {
     return GRANULARITY;

@@ -10,6 +10,7 @@ import { loadProbes, PROBE_TWINS } from "./probes.ts";
 
 export { GiB, KiB, MiB } from "../../src/size.ts";
 export { DEVICE_BACKENDS };
+export const ALL_BACKENDS = [...DEVICE_BACKENDS, "pinned"];
 
 function whyNoGpu() {
   try {
@@ -42,7 +43,8 @@ async function run(device, backend, body) {
     await body({
       device,
       backend,
-      newPool: (options) => new MemoryPool(device, { backend, ...options }),
+      newPool: (options) =>
+        backend === "pinned" ? new PinnedPool(device, options) : new MemoryPool(device, { backend, ...options }),
       newPinnedPool: (options) => new PinnedPool(device, options),
       /** Calls the driver as another library would. */
       raw: (action) => device.context.call(action),
