@@ -1,6 +1,6 @@
 // The CPU twins of churn.cu. `f` rounds where the GPU does; a store into a Float32Array rounds by itself.
 import { scramble } from "../src/random.ts";
-import type { SimulatedKernel } from "../src/simulated/kernel.ts";
+import type { SimulatedLaunch } from "../src/simulated/kernel.ts";
 import type { SIGNATURES } from "./signatures.ts";
 import { Slice } from "./slice.ts";
 
@@ -10,7 +10,7 @@ function uniform(key: number, index: number): number {
   return (scramble(key + index) >>> 8) / 8388608 - 1;
 }
 
-export const TWINS: Record<keyof typeof SIGNATURES, SimulatedKernel> = {
+export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ...args: number[]) => void> = {
   set_plan(gpu, plan, step, rows): void {
     gpu.write(plan, Uint32Array.of(step, rows));
   },

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
-import { deno, ROOT } from "./support/contract.ts";
+import { MemoryPool } from "../mod.ts";
+import { createSimulatedDevice } from "../src/simulated/mod.ts";
+import { deno, GiB, ROOT, tempDir } from "./support/contract.ts";
 
 const RECORD = new URL("data/api.txt", import.meta.url);
 const CONFIG = JSON.parse(Deno.readTextFileSync(new URL("deno.json", ROOT)));
 
-/** One line for each export and member, as `deno doc` declares it, and one for each command's flags. */
+/** One line for each export and member, as `deno doc` declares it, and for each command's flags and JSON keys. */
 async function publicApi() {
   const lines = [];
   for (const [entry, path] of Object.entries(CONFIG.exports)) {
@@ -25,7 +27,35 @@ async function publicApi() {
     const { stdout } = await deno(["run", CONFIG.exports["./cli"], command, "--help"]);
     lines.push(...[...stdout.matchAll(/^ {2}(--[\w-]+)/gm)].map(([, flag]) => `./cli ${command} ${flag}`));
   }
-  return lines;
+  return [...lines, ...await jsonKeys()];
+}
+
+function keysOf(value, path) {
+  if (Array.isArray(value)) return value.flatMap((item) => keysOf(item, `${path}[]`));
+  if (typeof value !== "object") return [`${path}: ${typeof value}`];
+  return Object.entries(value).flatMap(([key, item]) => keysOf(item, `${path}.${key}`));
+}
+
+async function jsonKeys() {
+  using dir = tempDir();
+  const failed = `${dir.path}/failed.csv`,
+    simulated = ["--device", "simulated"],
+    out = ["--out", `${dir.path}/out.html`];
+  Deno.writeTextFileSync(failed, "Action,Pointer,Size\nallocate,0x100,8\nallocate failure,0,9\n");
+  const runs = [
+    ["churn", "--steps", "1", "--width", "8", ...simulated],
+    ["churn", "--fragmentation", ...simulated],
+    ["replay", failed, "--fit", ...simulated],
+    ["replay", failed, "--limit", "1", ...simulated],
+    ["replay", "tests/data/snapshot-v1.json", "--limit", "1", ...simulated],
+    ["report", failed, ...out],
+    ["report", "tests/data/snapshot-v1.json", ...out],
+  ];
+  const keys = await Promise.all(runs.map(async (args) => {
+    const { stdout } = await deno(["run", "-A", CONFIG.exports["./cli"], ...args, "--json"]);
+    return keysOf(JSON.parse(stdout), `./cli ${args[0]} --json `);
+  }));
+  return new Set(keys.flat());
 }
 
 Deno.test("The public API loses and changes nothing, and gains nothing unrecorded", async () => {
@@ -37,6 +67,20 @@ Deno.test("The public API loses and changes nothing, and gains nothing unrecorde
     [],
     "Add these with: deno task test tests/api_test.ts -- --record",
   );
+});
+
+Deno.test("Typed programs keep compiling", async () => {
+  const { code, stderr } = await deno(["check", "tests/support/typed_calls.ts"]);
+  assert.equal(code, 0, stderr);
+});
+
+Deno.test("The documented defaults and the version hold", async () => {
+  using device = createSimulatedDevice();
+  assert.equal(device.memoryInfo().total, 16 * GiB);
+  const settings = (options) => new MemoryPool(device, options).summary().split("\n")[0];
+  assert.match(settings(), /\(backend mempool, no limit\)$/);
+  assert.match(settings({ history: true }), /history of 100,000 events\)$/);
+  assert.equal((await deno(["run", CONFIG.exports["./cli"], "--version"])).stdout, `gpupool ${CONFIG.version}\n`);
 });
 
 const LAYERS = [

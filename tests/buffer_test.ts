@@ -85,24 +85,32 @@ contractOnce("Every use after free throws", async ({ device, newPool, probes }) 
   assert.equal(Deno.inspect(x), "DeviceBuffer { 16 bytes, freed }");
 });
 
-contractOnce("Calls in the shape of another library's are refused by name", ({ device, newPool, newPinnedPool }) => {
-  const pool = newPool(), stream = device.createStream(), x = pool.allocate(8), host = newPinnedPool().allocate(8);
-  const freed = Object.assign(pool.allocate(8), { label: "weights" });
-  freed.free();
-  for (
-    const [use, message] of [
-      [() => pool.allocate(8, { stream }), /pass the stream itself/],
-      [() => x.free(stream), /free\(\) takes no stream/],
-      [() => host.free(stream), /free\(\) takes no stream/],
-      [() => pool.scope(() => {}), /Expected a Stream, not a function/],
-      [() => device.createStream({ priority: 1 }), /no flags or priority/],
-      [() => x.read(Float32Array), /not the class Float32Array/],
-      [() => host.view(Float32Array, 4), /only a class.*also given 4/],
-      [() => host.view(new Float32Array(2)), /typed array class, not a Float32Array/],
-      [() => freed.fill(0), /Use after free: the buffer "weights" of 8 bytes/],
-    ]
-  ) assert.throws(use, { name: "TypeError", message });
-});
+contractOnce(
+  "Calls in the shape of another library's are refused by name",
+  async ({ device, newPool, newPinnedPool }) => {
+    for (const waitable of [device.defaultStream, device.defaultStream.record()]) {
+      await assert.rejects(waitable.done({ signal: AbortSignal.abort() }), /takes no options/);
+    }
+    const pool = newPool(), stream = device.createStream(), x = pool.allocate(8), host = newPinnedPool().allocate(8);
+    const freed = Object.assign(pool.allocate(8), { label: "weights" });
+    freed.free();
+    for (
+      const [use, message] of [
+        [() => pool.allocate(8, { stream }), /pass the stream itself/],
+        [() => x.free(stream), /free\(\) takes no stream/],
+        [() => host.free(stream), /free\(\) takes no stream/],
+        [() => pool.scope(() => {}), /Expected a Stream, not a function/],
+        [() => device.createStream({ priority: 1 }), /no flags or priority/],
+        [() => pool.snapshot("memory.json"), /no path.*"memory.json"/],
+        [() => stream.record({ enableTiming: true }), /no event or flags/],
+        [() => x.read(Float32Array), /not the class Float32Array/],
+        [() => host.view(Float32Array, 4), /only a class.*also given 4/],
+        [() => host.view(new Float32Array(2)), /typed array class, not a Float32Array/],
+        [() => freed.fill(0), /Use after free: the buffer "weights" of 8 bytes/],
+      ]
+    ) assert.throws(use, { name: "TypeError", message });
+  },
+);
 
 contractOnce("A scope's stream is the default for its buffers", ({ device, newPool }) => {
   const stream = device.createStream();

@@ -71,6 +71,7 @@ Deno.test("churn --json prints one object for the device it found", async () => 
   assert.deepEqual([result.device, result.identical, result.backendCalls], [NO_GPU ? "simulated" : "cuda", true, 1]);
   assert.ok(result.peakRequestedBytes > 0 && result.finalLoss > 0);
   assert.ok(result.runs.length >= 4 && result.runs.every((run) => run.finalLoss === result.finalLoss));
+  assert.ok(result.runs.every((run) => "peakDeviceBytes" in run === !NO_GPU));
 });
 
 Deno.test("churn says that it is simulated, and why", async () => {

@@ -82,6 +82,9 @@ Deno.test("Commands name a bad file or argument, with no stack trace", async () 
       [["replay", "absent.csv"], /absent.csv: there is no such file/],
       [["replay", "tests"], /It is a folder/],
       [["replay", "tests/data/mlp.csv", "--limit", "big"], /--limit .* not "big"/],
+      [["report", "tests/data/mlp.csv", "--out", "--json"], /--out needs a value/],
+      [["report", "tests/data/mlp.csv", "--gpu", "3"], /GPU 3 cannot be chosen/],
+      [["churn", "--steps", "1.2.3"], /--steps .* not "1.2.3"/],
       [["report", "LICENSE"], /not an RMM log/],
       [["churn", "--fragmentation", "--steps", "2"], /--steps does not apply/],
     ]
@@ -95,9 +98,9 @@ Deno.test("Commands name a bad file or argument, with no stack trace", async () 
 
 Deno.test("churn --fragmentation shows that only expandable survives", async () => {
   const { backends } = JSON.parse((await task("churn", "--fragmentation", "--json")).stdout);
-  for (const { backend, served, survivorsIntact, before, error } of backends) {
+  for (const { backend, served, survivorsIntact, before, outOfMemory } of backends) {
     assert.deepEqual([served, survivorsIntact, before], [backend === "expandable", true, "#...".repeat(32)]);
-    if (!served) assert.match(error, /fragmentation.*backend: "expandable"/);
+    if (!served) assert.match(outOfMemory.message, /fragmentation.*backend: "expandable"/);
   }
 });
 

@@ -10,7 +10,7 @@ Deno.test("GPUPOOL_CONF is read as gpupool's and PyTorch's users type it", () =>
       [" initial_size = 1 GiB , debug:True, ", { initialSize: "1 GiB", debug: true }],
       ["expandable_segments:True", { backend: "expandable" }],
       ["history:stacks", { history: { stacks: true } }],
-      ["history:500", { history: { maxEvents: 500 } }],
+      ["history:500,history:500", { history: { maxEvents: 500 } }],
       ...["False", "false", "0"].map((
         off,
       ) => [`expandable_segments:${off},debug:${off},history:${off}`, { debug: false, history: false }]),
@@ -26,6 +26,7 @@ Deno.test("A mistake in GPUPOOL_CONF is named", () => {
       ["backend:native", /backend in GPUPOOL_CONF .* not "native"/],
       ["limit:lots", /limit in GPUPOOL_CONF .* not "lots"/],
       ["expandable_segments:Ture", /expandable_segments .* not "Ture"/],
+      ["history:99999999", /history in GPUPOOL_CONF .* 10000000, not 99999999/],
       ["debug", /key:value pairs, not "debug"/],
       ["backend:malloc,expandable_segments:True", /sets backend twice/],
     ]

@@ -136,11 +136,11 @@ contractOnce("A pool's log reads back with its streams and its peak", async ({ d
 
 Deno.test("A log is whole when the program ends without closing the pool", async () => {
   using dir = tempDir();
-  for (const ending of ["", "Deno.exit(3);", "throw new Error();"]) {
+  for (const ending of ["", "Deno.exit(3);", "throw new Error();", "setTimeout(() => Deno.kill(Deno.pid), 300);"]) {
     await runProgram(
       `import { MemoryPool } from "ROOT/mod.ts"; import { createSimulatedDevice } from "ROOT/src/simulated/mod.ts";
       new MemoryPool(createSimulatedDevice(), { log: "${dir.path}/log.csv" }).allocate(123); ${ending}`,
-      ["--allow-write"],
+      ["--allow-write", "--allow-run"],
     );
     assert.match(
       Deno.readTextFileSync(`${dir.path}/log.csv`),

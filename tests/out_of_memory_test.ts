@@ -87,6 +87,12 @@ contract("Holes between live buffers are called fragmentation", ({ newPool }) =>
   assert.match(error.message, /fragmentation: 32.00 MiB is free.*backend: "expandable"/);
 }, SEGMENTED);
 
+contractOnce("The error does not advise expandable where its pages would not fit either", ({ newPool }) => {
+  const pool = newPool({ limit: 25 * MiB + 256 });
+  for (const bytes of [100, 5 * MiB]) pool.allocate(bytes);
+  assert.match(failure(() => pool.allocate(20 * MiB)).message, /fragmentation.*only a higher one/);
+});
+
 contract("A full GPU is blamed on live data or on its other user, and CUDA's last error is clear", (env) => {
   const { device, newPool, raw } = env, pool = newPool(), { free, total } = device.memoryInfo();
   const most = Math.floor(free * 0.6 / MiB) * MiB;

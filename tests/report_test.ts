@@ -69,7 +69,17 @@ testUnless(noBrowser, "The report opens a log of 100,000 events, and an empty sn
 });
 
 Deno.test("createReport refuses what is not a recording", async () => {
-  await assert.rejects(createReport("run.csv"), /takes a snapshot or a file's bytes, not "run.csv"/);
-  await assert.rejects(createReport({}), /not a memory snapshot/);
+  for (
+    const [source, shown] of [["run.csv", '"run.csv"'], [{}, "an object"], [null, "null"], [
+      new ArrayBuffer(4),
+      "an ArrayBuffer",
+    ]]
+  ) {
+    await assert.rejects(createReport(source), {
+      name: "TypeError",
+      message: new RegExp(`takes a snapshot .* not ${shown}$`),
+    });
+  }
+  await assert.rejects(createReport(new TextEncoder().encode("{}")), /not a memory snapshot/);
   await assert.rejects(createReport(new Uint8Array(), { titel: "" }), /"titel"/);
 });

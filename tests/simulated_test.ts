@@ -94,3 +94,15 @@ Deno.test("The simulated driver enforces CUDA's capture rules", () => {
     });
   }
 });
+
+Deno.test("A twin gets every bit of a 64-bit argument", () => {
+  let seen;
+  using device = simulated({ kernels: { wide: (_gpu, ...args) => seen = args } });
+  const wide = device.loadModule(".version 8.0\n.entry wide(.param .u64 a, .param .s64 b) {}").kernel("wide", [
+    "u64",
+    "i64",
+  ]);
+  wide.launch({ grid: 1, block: 1 }, 0x9e3779b97f4a7c15n, -3);
+  device.synchronize();
+  assert.deepEqual(seen, [0x9e3779b97f4a7c15n, -3n]);
+});

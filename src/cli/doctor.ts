@@ -7,6 +7,7 @@ import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize } from "../size.ts";
 import { type Command, Flags } from "./flags.ts";
+import { VERSION } from "./version.ts";
 
 const HELP = `Usage: doctor
 
@@ -49,7 +50,7 @@ function checkGpu(ordinal: number): boolean {
 
 function run(args: string[]): void {
   new Flags(args, {});
-  console.log(`Deno ${Deno.version.deno} on ${Deno.build.target}`);
+  console.log(`gpupool ${VERSION}, Deno ${Deno.version.deno} on ${Deno.build.target}`);
   check("GPUPOOL_CONF", () => Deno.inspect(confFromEnvironment()).replace("{}", "none in force") + CONF_HINT);
   let gpus = 0;
   check("CUDA", () => {

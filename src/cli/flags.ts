@@ -28,7 +28,9 @@ export class Flags {
     const parsed = parseArgs({ args, options, strict: false, allowPositionals: true });
     for (const [name, value] of Object.entries(parsed.values)) {
       if (!Object.hasOwn(options, name)) throw new UsageError(`Unknown flag ${name.length > 1 ? "--" : "-"}${name}`);
-      if (values.includes(name) && value === true) throw new UsageError(`--${name} needs a value`);
+      if (values.includes(name) && (value === true || `${value}`.startsWith("--"))) {
+        throw new UsageError(`--${name} needs a value`);
+      }
       if (switches.includes(name) && value !== true) {
         throw new UsageError(`--${name} takes no value, but has ${show(value)}`);
       }
@@ -63,7 +65,7 @@ export class Flags {
   integer(name: string, least: number, most: number): number | undefined {
     return this.get(
       name,
-      (what, text) => checkInteger(what, /^-?[\d.]+$/.test(text) ? Number(text) : text, least, most),
+      (what, text) => checkInteger(what, /^-?\d+(\.\d+)?$/.test(text) ? Number(text) : text, least, most),
     );
   }
 

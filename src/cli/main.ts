@@ -17,6 +17,7 @@ import { type Command, Failure, UsageError } from "./flags.ts";
 import { doctor } from "./doctor.ts";
 import { replay } from "./replay.ts";
 import { report } from "./report.ts";
+import { VERSION } from "./version.ts";
 
 const COMMANDS: Record<string, Command> = { churn, replay, report, doctor };
 
@@ -35,14 +36,15 @@ const HELP = `Usage: gpupool COMMAND [FLAGS]
 
 ${Object.entries(COMMANDS).map(([name, { summary }]) => `  ${name.padEnd(8)} ${summary}`).join("\n")}
 
-Each command takes --help.`;
+Each command takes --help. --version prints the version.`;
 
 async function main([name, ...args]: string[]): Promise<number> {
   const command = Object.hasOwn(COMMANDS, name) ? COMMANDS[name] : undefined;
   try {
     if (name === undefined || name === "help" || [name, ...args].some((arg) => arg === "--help" || arg === "-h")) {
       console.log(command?.help ?? HELP);
-    } else if (command === undefined) throw new UsageError(`Unknown command ${show(name)}`);
+    } else if (name === "--version") console.log(`gpupool ${VERSION}`);
+    else if (command === undefined) throw new UsageError(`Unknown command ${show(name)}`);
     // `deno task churn -- --json` passes the dashes on.
     else await command.run(args[0] === "--" ? args.slice(1) : args);
     return 0;

@@ -41,7 +41,7 @@ async function run(args: string[]): Promise<void> {
       out,
       peakRequestedBytes: peakLiveBytes,
       peakReservedBytes: reserved,
-      outOfMemory: failure?.text,
+      outOfMemory: failure && { reason: failure.reason, requestedBytes: failure.requestedBytes, message: failure.text },
       notes,
     };
     return console.log(JSON.stringify(result));

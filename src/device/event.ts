@@ -1,3 +1,4 @@
+import { checkNoMore } from "../check.ts";
 import type { Event } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
@@ -31,7 +32,8 @@ export class GpuEvent implements Event {
     this.stream.timeline.wait(this.#ticket());
   }
 
-  async done(): Promise<void> {
+  async done(...extra: unknown[]): Promise<void> {
+    checkNoMore("done() takes no options", extra);
     await this.stream.timeline.done(this.#ticket());
   }
 

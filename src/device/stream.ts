@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { checkNoMore, show } from "../check.ts";
 import type { Event, Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
@@ -62,7 +62,8 @@ export class GpuStream implements Stream {
     return this.handle === NULL_STREAM ? null : this.#pointer ??= Deno.UnsafePointer.create(this.handle);
   }
 
-  record(): GpuEvent {
+  record(...extra: unknown[]): GpuEvent {
+    checkNoMore("record() takes no event or flags (it returns a new event)", extra);
     this.checkOpen();
     const position = this.graph?.record(this) ?? this.timeline.mark();
     // The clock stays a small integer: past the top, streams merely wait more often than they must.
@@ -100,7 +101,8 @@ export class GpuStream implements Stream {
     this.context.call((driver) => driver.syncStream(this.handle));
   }
 
-  async done(): Promise<void> {
+  async done(...extra: unknown[]): Promise<void> {
+    checkNoMore("done() takes no options", extra);
     this.checkWaitable("wait for");
     if (!this.timeline.idle()) await this.timeline.done(this.timeline.mark());
   }

@@ -11,33 +11,49 @@ export interface Analysis {
   readonly peakReservedBytes: number;
   readonly reserveEstimated: boolean;
   /** The last time it ran out of memory. */
-  readonly failure?: { readonly moment: number; readonly text: string };
+  readonly failure?: Failure;
 }
 
-function explain(recording: Recording, event: number): string {
+export interface Failure {
+  readonly moment: number;
+  readonly requestedBytes: number;
+  readonly reason: "limit" | "other-process" | "fragmentation" | "live-data" | "unknown";
+  readonly text: string;
+}
+
+function explain(recording: Recording, event: number): [Failure["reason"], string] {
   const state = new Playback(recording).runTo(event), { liveBytes, estimated } = state;
   const request = recording.bytes[event],
     free = recording.address[event],
     unused = Math.max(0, state.spans.bytes - liveBytes);
   const opening = `It ran out of memory asking for ${formatSize(request)}, with ${formatSize(liveBytes)} live`;
-  if (estimated && !(free >= 0)) return `${opening}. A log does not say how much was free, so the cause is unknown.`;
+  if (estimated && !(free >= 0)) {
+    return ["unknown", `${opening}. A log does not say how much was free, so the cause is unknown.`];
+  }
   const figures = `${opening}, ${formatSize(state.spans.bytes)} reserved${
     free >= 0 ? ` and ${formatSize(free)} more available` : ""
   }.`;
   const reason = recording.sites[recording.site[event]].label, spare = unused + (free || 0);
-  if (reason === "limit") return `${figures} The cause was too much live data for the pool's limit.`;
-  if (reason === "other-process") return `${figures} The cause was another process, pool or library on the GPU.`;
+  if (reason === "limit") return [reason, `${figures} The cause was too much live data for the pool's limit.`];
+  if (reason === "other-process") {
+    return [reason, `${figures} The cause was another process, pool or library on the GPU.`];
+  }
   if (reason === "fragmentation" || (reason === "" && spare >= request && unused > 0)) {
-    return `${figures} The cause was fragmentation: ${formatSize(unused)} of the reserve was free, but its largest ` +
-      `hole was ${formatSize(state.largestHole())}. Expandable segments would help.`;
+    return [
+      "fragmentation",
+      `${figures} The cause was fragmentation: ${formatSize(unused)} of the reserve was free, but its largest ` +
+      `hole was ${formatSize(state.largestHole())}. Expandable segments would help.`,
+    ];
   }
   const short = spare < request ? `: even with no holes it would be ${formatSize(request - spare)} short` : "";
-  return `${figures} The cause was too much live data${short}.`;
+  return ["live-data", `${figures} The cause was too much live data${short}.`];
 }
 
-export function lastFailure(recording: Recording): Analysis["failure"] {
+export function lastFailure(recording: Recording): Failure | undefined {
   const event = recording.action.lastIndexOf(Action.outOfMemory);
-  return event < 0 ? undefined : { moment: event + 1, text: explain(recording, event) };
+  if (event < 0) return undefined;
+  const [reason, text] = explain(recording, event);
+  return { moment: event + 1, requestedBytes: recording.bytes[event], reason, text };
 }
 
 export function analyze(recording: Recording): Analysis {

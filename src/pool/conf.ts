@@ -3,6 +3,7 @@ import { DEVICE_BACKENDS } from "../backends/open.ts";
 import { checkChoice, checkInteger, show } from "../check.ts";
 import { parseSize } from "../size.ts";
 import type { MemoryPoolOptions } from "./api.ts";
+import { MOST_EVENTS } from "./watch/history.ts";
 
 const NAME = "GPUPOOL_CONF";
 
@@ -31,7 +32,7 @@ const KEYS: Record<string, (what: string, text: string) => MemoryPoolOptions> = 
     if (!/^\d+$/.test(text) || Number(text) < 2) {
       return { history: parseSwitch(`${what}, if not a count or "stacks",`, text) };
     }
-    return { history: { maxEvents: checkInteger(what, Number(text)) } };
+    return { history: { maxEvents: checkInteger(what, Number(text), 1, MOST_EVENTS) } };
   },
 };
 
@@ -47,7 +48,9 @@ export function parseConf(text: string): MemoryPoolOptions {
     }
     for (const [name, setting] of Object.entries(KEYS[key](`${given} in ${NAME}`, value))) {
       const earlier = options[name as keyof MemoryPoolOptions];
-      if (earlier !== undefined && earlier !== setting) throw new RangeError(`${NAME} sets ${name} twice, differently`);
+      if (earlier !== undefined && JSON.stringify(earlier) !== JSON.stringify(setting)) {
+        throw new RangeError(`${NAME} sets ${name} twice, differently`);
+      }
       Object.assign(options, { [name]: setting });
     }
   }

@@ -54,6 +54,9 @@ const DRIVER_SLACK = 64 * MiB;
 /** CUDA's context takes up to this much, which is no sign of another process. */
 const CONTEXT_BYTES = GiB;
 
+/** `expandable` counts a limit in whole pages, of at least this size. */
+const SMALLEST_PAGE = 2 * MiB;
+
 const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
 const FREE_PINNED = "Free pinned buffers sooner.";
 
@@ -82,6 +85,8 @@ function diagnose(s: Shortage): [OutOfMemoryError["reason"], string] {
       } has been moved, so only more room or less live data helps.`
       : host
       ? "Allocate long-lived buffers first, or give them a pool of their own."
+      : roundUp(need, SMALLEST_PAGE) > s.limit
+      ? "So close to the limit, only a higher one or less live data helps."
       : 'Use backend: "expandable", which moves free pages to where they are needed.';
     return [
       "fragmentation",

@@ -1,4 +1,4 @@
-import { checkOptions, show } from "../check.ts";
+import { checkNoMore, checkOptions, show } from "../check.ts";
 import type { Device, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import type { Block } from "../heap/block.ts";
@@ -32,7 +32,7 @@ import { takeSnapshot } from "./watch/snapshot.ts";
  * console.log(x.read(new Float32Array(1024)), pool.summary());
  * ```
  */
-export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Disposable {
+export class MemoryPool implements Disposable {
   readonly #core: PoolCore;
   readonly #home: Lane;
   readonly #onHost: boolean;
@@ -53,20 +53,20 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
    *
    * @throws {OutOfMemoryError} If there is no room even after recovery. The pool works afterwards.
    */
-  allocate(bytes: number, stream?: Stream): B {
+  allocate(bytes: number, stream?: Stream): DeviceBuffer {
     let lane = stream === undefined ? this.#home : this.#lastLane;
     if (stream !== undefined && stream !== lane.stream) lane = this.#lastLane = this.#core.laneFor(stream);
     // From 2 GiB up, sizes are no small integers, and take the general path.
     if (lane.plain && typeof bytes === "number" && (bytes | 0) === bytes && bytes > 0) {
       const block = lane.take(bytes);
       if (block !== null) {
-        return (this.#onHost ? this.#deliver(lane, block, bytes) : new BufferHandle(lane, block, bytes)) as B;
+        return this.#onHost ? this.#deliver(lane, block, bytes) : new BufferHandle(lane, block, bytes);
       }
     }
     return this.#deliver(lane, take(lane, bytes), bytes);
   }
 
-  #deliver(lane: Lane, block: Block | null, bytes: number): B {
+  #deliver(lane: Lane, block: Block | null, bytes: number): DeviceBuffer {
     const buffer = this.#onHost
       ? new HostBuffer(lane, block, bytes)
       : block === null
@@ -79,7 +79,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
       buffer.free();
       throw error;
     }
-    return buffer as DeviceBuffer as B;
+    return buffer;
   }
 
   /**
@@ -87,7 +87,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
    * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit. Only
    * then is `onOutOfMemory` called.
    */
-  async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
+  async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<DeviceBuffer> {
     checkOptions("allocateAsync()", options, ["stream", "signal"]);
     const core = this.#core, { stream, signal } = options;
     if (signal !== undefined && !(signal instanceof AbortSignal)) {
@@ -96,7 +96,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
     signal?.throwIfAborted();
     const lane = stream === undefined ? this.#home : core.laneFor(stream);
     checkRequest(lane, bytes);
-    const attempt = (): B | undefined => {
+    const attempt = (): DeviceBuffer | undefined => {
       lane.stream.checkOpen();
       const block = tryTake(lane, bytes);
       return block === undefined ? undefined : this.#deliver(lane, block, bytes);
@@ -105,7 +105,7 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   }
 
   /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
-  scope(stream?: Stream): Scope<B> {
+  scope(stream?: Stream): Scope {
     this.#core.checkOpen();
     if (stream !== undefined) this.#core.device.streams.check(stream);
     return new BufferScope(this, stream);
@@ -133,7 +133,9 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
   }
 
   /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
-  snapshot(): Snapshot {
+  snapshot(): Snapshot;
+  snapshot(...extra: unknown[]): Snapshot {
+    checkNoMore("snapshot() takes no path (save it with JSON.stringify)", extra);
     return takeSnapshot(this.#core);
   }
 
@@ -154,9 +156,24 @@ export class MemoryPool<B extends DeviceBuffer = DeviceBuffer> implements Dispos
  * The same pool over page-locked host memory. A new buffer is ready for the host at once: a freed block is reused only
  * after every stream that used it has finished. A buffer's stream is only the default for its copies.
  */
-export class PinnedPool extends MemoryPool<PinnedBuffer> {
+export class PinnedPool extends MemoryPool {
   /** Makes an empty pool, or one that holds `initialSize`. Sizes cannot be percentages here. */
   constructor(device: Device, options: PoolOptions = {}) {
     super(device, options);
+  }
+
+  /** Allocates a buffer that the host may use at once. */
+  override allocate(bytes: number, stream?: Stream): PinnedBuffer {
+    return super.allocate(bytes, stream) as PinnedBuffer;
+  }
+
+  /** Allocates a buffer, waiting in turn until other tasks have freed enough. */
+  override allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<PinnedBuffer> {
+    return super.allocateAsync(bytes, options) as Promise<PinnedBuffer>;
+  }
+
+  /** Opens a scope, whose buffers are freed together when it closes. */
+  override scope(stream?: Stream): Scope<PinnedBuffer> {
+    return super.scope(stream) as Scope<PinnedBuffer>;
   }
 }

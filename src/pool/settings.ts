@@ -5,6 +5,7 @@ import { formatCount } from "../insight/table.ts";
 import { formatSize, parseSize } from "../size.ts";
 import type { DebugReport, MemoryPoolOptions, PoolOptions } from "./api.ts";
 import { ConfError, confFromEnvironment } from "./conf.ts";
+import { MOST_EVENTS } from "./watch/history.ts";
 
 /** A pool's options, checked and with the defaults filled in. */
 export interface Settings {
@@ -71,7 +72,7 @@ function historySettings(value: PoolOptions["history"]): Settings["history"] {
   if (options === undefined) return undefined;
   const { maxEvents = DEFAULT_EVENTS, stacks = false } = options;
   if (typeof stacks !== "boolean") throw new TypeError(`history.stacks must be true or false, not ${show(stacks)}`);
-  return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, 1e7), stacks };
+  return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, MOST_EVENTS), stacks };
 }
 
 function settings(backend: BackendName, options: PoolOptions, whole?: number): Settings {

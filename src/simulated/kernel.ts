@@ -16,12 +16,13 @@ export interface SimulatedLaunch {
 }
 
 /**
- * A kernel's CPU twin: synchronous, called once for the whole grid, with numbers for arguments and addresses for
- * buffers.
+ * A kernel's CPU twin: synchronous, and called once for the whole grid. It gets a bigint for each `"i64"` or `"u64"`
+ * argument, and a number for any other; for a buffer, that is its address.
  */
-export type SimulatedKernel = (launch: SimulatedLaunch, ...args: number[]) => void;
+// deno-lint-ignore no-explicit-any -- each twin declares its own mixture
+export type SimulatedKernel = (launch: SimulatedLaunch, ...args: any[]) => void;
 
-const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = {
+const READERS: Record<ParameterType, (slots: DataView, at: number) => number | bigint> = {
   buffer: (slots, at) => Number(slots.getBigUint64(at, true)),
   i8: (slots, at) => slots.getInt8(at),
   u8: (slots, at) => slots.getUint8(at),
@@ -29,13 +30,13 @@ const READERS: Record<ParameterType, (slots: DataView, at: number) => number> = 
   u16: (slots, at) => slots.getUint16(at, true),
   i32: (slots, at) => slots.getInt32(at, true),
   u32: (slots, at) => slots.getUint32(at, true),
-  i64: (slots, at) => Number(slots.getBigInt64(at, true)),
-  u64: (slots, at) => Number(slots.getBigUint64(at, true)),
+  i64: (slots, at) => slots.getBigInt64(at, true),
+  u64: (slots, at) => slots.getBigUint64(at, true),
   f32: (slots, at) => slots.getFloat32(at, true),
   f64: (slots, at) => slots.getFloat64(at, true),
 };
 
-export function readArguments(slots: DataView, parameters: readonly ParameterType[]): number[] {
+export function readArguments(slots: DataView, parameters: readonly ParameterType[]): (number | bigint)[] {
   return parameters.map((type, i) => READERS[type](slots, i * SLOT_BYTES));
 }
 

@@ -42,7 +42,10 @@ export async function readRecording(file: Uint8Array, { gpu }: ReadOptions = {})
   if (complaint !== undefined) throw new RecordingError(complaint);
   const decode = (some: Uint8Array) => new TextDecoder(encodingOf(bytes)).decode(some);
   const pickle = bytes[0] === 0x80;
-  if (!pickle && !/^\s*(\{\s*["}]|\[\s*[{[\]])/.test(decode(bytes.subarray(0, 4096)))) return readRmmLog(bytes);
+  if (!pickle && !/^\s*(\{\s*["}]|\[\s*[{[\]])/.test(decode(bytes.subarray(0, 4096)))) {
+    if (gpu) throw new RecordingError(`It is no snapshot, and a log has only one GPU, so GPU ${gpu} cannot be chosen`);
+    return readRmmLog(bytes);
+  }
   if (bytes.length > MAX_SNAPSHOT_BYTES) {
     throw new RecordingError(`It is a snapshot of over ${formatSize(MAX_SNAPSHOT_BYTES)}`);
   }

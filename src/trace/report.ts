@@ -35,8 +35,8 @@ export async function createReport(
   checkOptions("createReport()", options, ["title", "gpu"]);
   const { title = "GPU memory", gpu } = options;
   if (typeof title !== "string") throw new TypeError(`title must be a string, not ${show(title)}`);
-  if (typeof source !== "object") {
-    throw new TypeError(`createReport() takes a snapshot or a file's bytes, not ${show(source)}`);
+  if (!(source instanceof Uint8Array) && !Array.isArray(source?.segments)) {
+    throw new TypeError(`createReport() takes a snapshot or a file's bytes as a Uint8Array, not ${show(source)}`);
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
   return renderReport(

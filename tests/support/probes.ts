@@ -3,18 +3,21 @@ import { PTX } from "./probe.ptx.ts";
 export const PROBE_TWINS = {
   spin() {},
   stamp(gpu, words, count, tag) {
-    gpu.write(words, new Uint32Array(count).map((_, i) => tag + i));
+    gpu.write(Number(words), new Uint32Array(count).map((_, i) => tag + i));
   },
   verify(gpu, words, count, tag, _delay, tally) {
-    const [wrong, checks] = gpu.read(tally, new Uint32Array(2));
+    const [wrong, checks] = gpu.read(Number(tally), new Uint32Array(2));
     const bad = gpu.read(words, new Uint32Array(count)).some((word, i) => word !== (tag + i) >>> 0);
-    gpu.write(tally, Uint32Array.of(wrong | Number(bad), checks + 1));
+    gpu.write(Number(tally), Uint32Array.of(wrong | Number(bad), checks + 1));
   },
   relay(gpu, out, _words, tag) {
     gpu.write(out, Uint32Array.of(tag));
   },
   echo(gpu, out, ...args) {
-    gpu.write(out, Float64Array.of(...args.slice(0, 10), Number(args[10] === 0), gpu.grid[1], gpu.block[2]));
+    gpu.write(
+      out,
+      Float64Array.of(...args.slice(0, 10).map(Number), Number(args[10] === 0), gpu.grid[1], gpu.block[2]),
+    );
   },
 };
 

@@ -17,7 +17,7 @@ export interface Outcome {
   served: boolean;
   survivorsIntact: boolean;
   pageMoves: number | undefined;
-  error: string | undefined;
+  outOfMemory: Pick<OutOfMemoryError, "reason" | "requestedBytes" | "message"> | undefined;
   before: string;
   after: string;
 }
@@ -47,24 +47,24 @@ function stage(device: Device, backend: typeof DEVICE_BACKENDS[number]): Outcome
   });
 
   const before = drawMap(pool.snapshot());
-  let error: string | undefined;
+  let outOfMemory: Outcome["outOfMemory"];
   try {
     const wanted = pool.allocate(WANTED);
     wanted.label = "wanted";
     wanted.fill(255);
   } catch (failure) {
     if (!(failure instanceof OutOfMemoryError)) throw failure;
-    error = failure.message;
+    outOfMemory = { reason: failure.reason, requestedBytes: failure.requestedBytes, message: failure.message };
   }
   const holds = (buffer: DeviceBuffer, i: number) =>
     [0, PIECE / 2, PIECE - 1].every((offset) => buffer.read(new Uint8Array(1), { offset })[0] === i);
   const survivorsIntact = survivors.every((buffer, i) => buffer.address === addresses[i] && holds(buffer, i));
   return {
     backend,
-    served: !error,
+    served: !outOfMemory,
     survivorsIntact,
     pageMoves: pool.stats().pageMoves,
-    error,
+    outOfMemory,
     before,
     after: drawMap(pool.snapshot()),
   };
@@ -87,10 +87,10 @@ export function describeOutcomes(outcomes: Outcome[]): string {
     "Under a limit of 8 GiB, eight 1 GiB tensors come and go. Then 64 MiB tensors fill the pool, and three of every",
     "four are freed. That leaves 8 GiB reserved and 2 GiB in use. Is there room for 1 GiB?",
     "Each cell is 64 MiB:  # live   . free   @ the new tensor   (blank) its pages have moved",
-    ...outcomes.flatMap(({ backend, served, survivorsIntact, pageMoves, error, before, after }) => [
+    ...outcomes.flatMap(({ backend, served, survivorsIntact, pageMoves, outOfMemory, before, after }) => [
       `\n${backend}: ${served ? `SERVED, by moving ${pageMoves ?? 0} free pages` : "OUT OF MEMORY"}`,
       ...map("before", before),
-      ...error === undefined ? map("after", after) : [error.replace(/^/gm, "  ")],
+      ...outOfMemory === undefined ? map("after", after) : [outOfMemory.message.replace(/^/gm, "  ")],
       `  The live tensors ${survivorsIntact ? "kept their addresses and bytes" : "WERE DAMAGED"}.`,
     ]),
   ].join("\n");

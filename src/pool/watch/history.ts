@@ -1,6 +1,8 @@
 import type { SnapshotEvent } from "../../insight/snapshot.ts";
 import type { Tenant } from "./tenant.ts";
 
+export const MOST_EVENTS = 10_000_000;
+
 interface Entry {
   readonly action: SnapshotEvent["action"];
   readonly subject: Tenant;

@@ -1,6 +1,8 @@
 import type { Tenant } from "./tenant.ts";
 
 const FLUSH_AT = 64 * 1024;
+/** A signal ends the program with no event at all, so lines wait no longer than this while the event loop turns. */
+const FLUSH_AFTER_MS = 100;
 /** An uncaught error ends the program without an unload event. */
 const ENDINGS = ["unload", "error", "unhandledrejection"];
 
@@ -9,6 +11,7 @@ export class LogFile {
   readonly #path: string | URL;
   #file: Deno.FsFile | undefined;
   #text = "Thread,Time,Action,Pointer,Size,Stream\n";
+  #timer: ReturnType<typeof setTimeout> | undefined;
   readonly #onExit = () => this.flush();
 
   constructor(path: string | URL) {
@@ -22,11 +25,14 @@ export class LogFile {
     const time = `${new Date(micros / 1000).toISOString().slice(11, 19)}.${String(micros % 1e6).padStart(6, "0")}`;
     this.#text += `${Deno.pid},${time},${action},0x${address.toString(16)},${bytes},0x${stream.toString(16)}\n`;
     if (this.#text.length > FLUSH_AT || action === "allocate failure") this.flush();
+    else if (this.#timer === undefined) Deno.unrefTimer(this.#timer = setTimeout(() => this.flush(), FLUSH_AFTER_MS));
   }
 
   flush(): void {
     let bytes = new TextEncoder().encode(this.#text);
     this.#text = "";
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
     try {
       while (this.#file !== undefined && bytes.length > 0) bytes = bytes.subarray(this.#file.writeSync(bytes));
     } catch (error) {
