@@ -71,6 +71,7 @@ Deno.test("report writes beside where it was typed, and never over its input", a
     deno(["run", "-A", "src/cli/main.ts", "report", "run.csv", ...args], { env: { INIT_CWD: dir.path } });
   assert.match((await report()).stdout, /Peak live: 223.22 MiB[^]*Wrote run.html/);
   assert.match(Deno.readTextFileSync(`${dir.path}/run.html`), /^<!doctype html>/);
+  assert.match((await report("--out=--odd.html")).stdout, /Wrote --odd.html/);
   assert.match((await report("--out", "./run.csv")).stderr, /would overwrite/);
   assert.match((await report("--out", "no/such.html")).stderr, /Cannot write no.such.html/);
 });

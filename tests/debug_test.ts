@@ -83,3 +83,10 @@ contractOnce("A scope frees all its buffers even when one reports an overrun", (
   assert.throws(() => scope.close(), /Overrun/);
   assert.equal(pool.stats().liveBuffers, 0);
 });
+
+contractOnce("A pool closes whole even if the report of its leaks throws", ({ newPool }) => {
+  const pool = newPool({ debug: { onReport: ({ kind }) => assert.fail(kind) } });
+  pool.allocate(MiB);
+  assert.throws(() => pool.close(), /leak/);
+  assert.equal(pool.stats().reservedBytes, 0);
+});

@@ -192,6 +192,7 @@ for (
       using _call = failing(device, call), _rollback = failing(device, rollback);
       // In a capture, mempool allocates on a stream of its own and waits for that.
       assert.throws(() => stream.capture(() => pool.allocate(8 * MiB, stream)), /made to fail/);
+      newPool({ backend: "mempool" }).close();
     }
     const x = pool.allocate(8 * MiB, stream);
     x.fill(1);
@@ -201,3 +202,15 @@ for (
     assert.equal((pool.stats().driver ?? pool.stats()).reservedBytes, 0);
   }, [backend]);
 }
+
+Deno.test("A new stream that could be neither set up nor destroyed goes when the device closes", () => {
+  const device = simulated(), { driver } = device.context, handle = device.context.call(() => driver.createStream());
+  device.wrapStream(Deno.UnsafePointer.create(handle));
+  driver.destroyStream(handle);
+  {
+    using _call = failing(device, "synchronize"), _rollback = failing(device, "destroyStream");
+    assert.throws(() => device.createStream(), /made to fail/);
+  }
+  device.close();
+  assertNoLeaks(driver);
+});

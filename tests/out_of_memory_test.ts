@@ -48,6 +48,13 @@ contract("The cache does not count against the limit", ({ newPool }) => {
   assert.equal(pool.allocate(GiB).byteLength, GiB);
 }, ALL_BACKENDS);
 
+contract("A size that has been rising does not strand memory under a limit", ({ newPool }) => {
+  const pool = newPool({ limit: "256MiB" });
+  for (const size of [25, 28]) pool.allocate(size * MiB).free();
+  pool.allocate(30 * MiB);
+  assert.equal(pool.allocate(212 * MiB).byteLength, 212 * MiB);
+}, ALL_BACKENDS);
+
 contract("A small limit is filled to the byte", ({ newPool }) => {
   for (const size of [256, 300 * KiB, 3 * MiB]) {
     const pool = newPool({ limit: 8 * size });
@@ -121,6 +128,27 @@ contract("A callback may close the pool that is short of memory", ({ device, new
   raw((driver) => driver.fill(address, 0, 1, 0n));
   device.synchronize();
   for (const pool of [plain, guarded]) assert.throws(() => pool.allocate(6 * MiB), /pool is closed/);
+
+  // An overrun of a live buffer is found later, by the last emptyCache().
+  const late = newPool({ limit: "8MiB", debug: { onReport: () => late.close() } }), live = late.allocate(6 * MiB);
+  device.synchronize();
+  raw((driver) => driver.fill(live.address - 1, 0, 1, 0n));
+  assert.throws(() => late.allocate(6 * MiB), /pool is closed/);
+});
+
+contractOnce("A buffer is not lost when a callback ends the scope or the wait that it was for", async (env) => {
+  const pool = env.newPool({ limit: "8MiB", onOutOfMemory: () => (scope.close(), true) }), scope = pool.scope();
+  scope.allocate(6 * MiB);
+  assert.throws(() => scope.allocate(6 * MiB), /scope is closed/);
+
+  const waiting = new AbortController(),
+    guarded = env.newPool({ limit: "8MiB", debug: { onReport: () => waiting.abort() } });
+  const held = guarded.allocate(6 * MiB), { address } = held;
+  const request = guarded.allocateAsync(6 * MiB, { signal: waiting.signal });
+  held.free();
+  env.raw((driver) => driver.fill(address, 0, 1, 0n));
+  await assert.rejects(request, { name: "AbortError" });
+  assert.deepEqual([pool, guarded].map((each) => each.stats().liveBuffers), [0, 0]);
 });
 
 Deno.test("One buffer's size is capped where the device is not", () => {

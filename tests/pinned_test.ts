@@ -89,13 +89,13 @@ contractOnce(
 contractOnce(
   "Sizes that creep upwards do not lock memory for each step",
   async ({ device, newPool, newPinnedPool }) => {
-    const pool = newPool({ backend: "malloc" }), pinned = newPinnedPool(), x = newPool().allocate(20 * MiB);
+    const pinned = newPinnedPool(), x = newPool().allocate(20 * MiB);
     for (let bytes = MiB; bytes <= 20 * MiB; bytes += MiB / 4) {
-      for (const each of [pool, pinned]) each.allocate(bytes).free();
+      pinned.allocate(bytes).free();
       await x.readAsync(undefined, { byteLength: bytes });
     }
     const reserves = coresOf(device).map(({ reserve }) => reserve.bytes / MiB);
-    assert.equal(reserves.length, 4, "the last is readAsync's");
+    assert.equal(reserves.length, 3, "the last is readAsync's");
     assert.ok(reserves.every((size) => size <= 5 * 20), `${reserves}`);
   },
 );

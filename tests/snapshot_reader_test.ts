@@ -60,7 +60,13 @@ Deno.test("A failed job is told fragmentation from too much live data, on the GP
     ],
     device_traces: [[{ action: "snapshot" }, { action: "snapshot" }], [{ action: "oom", size, device_free: 50 }]],
   });
-  assert.match(analyze(await json(snapshot(400))).failure.text, /fragmentation: 500 B .* largest hole was 300 B/);
+  assert.match(
+    analyze(await json(snapshot(400))).failure.text,
+    /fragmentation: 500 B .* largest hole was 300 B. Expandable/,
+  );
+  const paged = snapshot(400);
+  paged.segments[1].is_expandable = true;
+  assert.match(analyze(await json(paged)).failure.text, /largest hole was 300 B\.$/);
   assert.match(analyze(await json(snapshot(600))).failure.text, /too much live data.* 50 B short/);
   assert.equal(analyze(await json(snapshot(1), { gpu: 0 })).peakLiveBytes, 10);
   assert.match((await json(snapshot(1))).notes[0], /GPU 1 of \[0,1\]/);

@@ -215,6 +215,22 @@ for (const age of ["new", "old"]) {
   }
 }
 
+Deno.test("On an old driver, a wrapper takes on the flags of a new stream with its handle", () => {
+  using device = simulated();
+  const { driver } = device.context, pool = new MemoryPool(device);
+  driver.streamId = () => undefined;
+  const wrap = (blocking) =>
+    device.wrapStream(Deno.UnsafePointer.create(device.context.call(() => driver.createStream(blocking))));
+  driver.destroyStream(wrap(false).handle);
+  const stream = wrap(true), used = pool.allocate(8 * MiB);
+  used.fill(1);
+  used.free();
+  let x;
+  stream.capture(() => (x = pool.allocate(8 * MiB, stream)).fill(2)).launch();
+  assertFilled(x, 2, HEAD);
+  assert.throws(() => device.createStream().capture(() => device.wrapStream(stream.pointer)), /wrap a stream again/);
+});
+
 contractOnce("Wrapping and closing a stream thousands of times leaves nothing behind", ({ device, newPool, raw }) => {
   const pool = newPool(), handle = raw((driver) => driver.createStream());
   for (let i = 0; i < 2000; i++) {

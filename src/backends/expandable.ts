@@ -2,6 +2,7 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
 import type { Driver } from "../device/driver.ts";
+import { Rollbacks } from "../device/rollbacks.ts";
 import { MiB } from "../size.ts";
 import type { Backend } from "./backend.ts";
 
@@ -20,8 +21,9 @@ export function expandableBackend(context: Context, limit: number): Backend {
   let bytes = context.call((driver) => driver.pageGranularity(ordinal));
   while (bytes < LARGEST_PAGE && 2 * bytes * LEAST_PAGES <= room) bytes *= 2;
 
+  const rollbacks = new Rollbacks(context);
   function call<T>(action: (driver: Driver) => T): T {
-    context.settle();
+    rollbacks.settle();
     return context.call(action);
   }
 
@@ -37,7 +39,7 @@ export function expandableBackend(context: Context, limit: number): Backend {
       map: (address, page) =>
         call((driver) => {
           driver.mapPage(address, bytes, page);
-          context.orUndo(() => driver.grantAccess(address, bytes, ordinal), () => driver.unmapPage(address, bytes));
+          rollbacks.attempt(() => driver.grantAccess(address, bytes, ordinal), () => driver.unmapPage(address, bytes));
         }),
       unmap: (address) => call((driver) => driver.unmapPage(address, bytes)),
     },

@@ -2,6 +2,7 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
 import type { DriverReserve, Handle } from "../device/driver.ts";
+import { Rollbacks } from "../device/rollbacks.ts";
 import { MiB } from "../size.ts";
 import type { Backend } from "./backend.ts";
 
@@ -12,6 +13,7 @@ export class MempoolBackend implements Backend {
   readonly releasesInCapture = true;
   readonly #context: Context;
   readonly #pool: Handle;
+  readonly #rollbacks: Rollbacks;
   /** For calls that come with no stream. It never has other work, so waiting for it is brief. */
   #ownStream: Handle | undefined;
 
@@ -21,6 +23,7 @@ export class MempoolBackend implements Backend {
       throw new CudaError(C.cudaErrorNotSupported, message);
     }
     this.#context = context;
+    this.#rollbacks = new Rollbacks(context);
     this.#pool = context.call((driver) => driver.createPool(context.ordinal));
   }
 
@@ -28,7 +31,7 @@ export class MempoolBackend implements Backend {
     return this.#context.call((driver) => {
       if (stream !== undefined) return driver.mallocAsync(this.#pool, bytes, stream);
       const own = this.#ownStream ??= driver.createStream(), address = driver.mallocAsync(this.#pool, bytes, own);
-      this.#context.orUndo(() => driver.syncStream(own), () => driver.freeAsync(address, own));
+      this.#rollbacks.attempt(() => driver.syncStream(own), () => driver.freeAsync(address, own));
       return address;
     });
   }
@@ -38,7 +41,7 @@ export class MempoolBackend implements Backend {
   }
 
   trim(): void {
-    this.#context.settle();
+    this.#rollbacks.settle();
     this.#context.call((driver) => {
       // A free that the host has not seen finish counts as live.
       if (this.#ownStream !== undefined) driver.syncStream(this.#ownStream);

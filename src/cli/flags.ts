@@ -25,13 +25,13 @@ export class Flags {
       ...switches.map((name) => [name, { type: "boolean" }]),
     ]);
     // Not strict, which would refuse "--steps -1" with a message about dashes instead of about the value.
-    const parsed = parseArgs({ args, options, strict: false, allowPositionals: true });
-    for (const [name, value] of Object.entries(parsed.values)) {
+    const parsed = parseArgs({ args, options, strict: false, allowPositionals: true, tokens: true });
+    for (const { name, value, inlineValue } of parsed.tokens.filter((token) => token.kind === "option")) {
       if (!Object.hasOwn(options, name)) throw new UsageError(`Unknown flag ${name.length > 1 ? "--" : "-"}${name}`);
-      if (values.includes(name) && (value === true || `${value}`.startsWith("--"))) {
+      if (values.includes(name) && !inlineValue && (value === undefined || value.startsWith("--"))) {
         throw new UsageError(`--${name} needs a value`);
       }
-      if (switches.includes(name) && value !== true) {
+      if (switches.includes(name) && inlineValue) {
         throw new UsageError(`--${name} takes no value, but has ${show(value)}`);
       }
     }

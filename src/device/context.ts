@@ -24,8 +24,6 @@ export class Context {
   capture: GpuGraph | undefined;
   closed = false;
   readonly #spareEvents: Handle[] = [];
-  /** Rollbacks that have not succeeded yet. */
-  readonly #owed: (() => void)[] = [];
 
   constructor(driver: Driver, ordinal: number) {
     this.driver = driver;
@@ -49,22 +47,6 @@ export class Context {
       // With no context current, CUDA's runtime takes GPU 0 to be, so leaving that one bound changes nothing.
       if (previous !== this.handle && (previous !== 0n || this.ordinal !== 0)) driver.setContext(previous);
     }
-  }
-
-  /** Inside `call`, runs an action's second half. If that fails, `undo` reverses the first: now, or at `settle`. */
-  orUndo(rest: () => void, undo: () => void): void {
-    try {
-      rest();
-    } catch (error) {
-      this.#owed.push(undo);
-      this.settle();
-      throw error;
-    }
-  }
-
-  /** Finishes the rollbacks. Call it before using or releasing anything that one may involve. */
-  settle(): void {
-    for (; this.#owed.length > 0; this.#owed.shift()) this.release(this.#owed[0]);
   }
 
   checkOpen(): void {

@@ -64,7 +64,6 @@ export class GpuDevice implements Device {
     context.checkNotCapturing("close the device");
     for (const resource of [...context.resources].reverse()) resource.close();
     context.ignoringFault(() => context.drain());
-    context.settle();
     this.streams.closeAll();
     for (const timeline of context.timelines) timeline.abandon();
     context.destroyEvents();

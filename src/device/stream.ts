@@ -20,7 +20,7 @@ export class GpuStream implements Stream {
   readonly handle: Handle;
   /** A small number that no other open stream of the device has, so that pools can index by it. */
   readonly slot: number;
-  readonly foreign: Foreign | undefined;
+  foreign: Foreign | undefined;
   readonly timeline: Timeline;
   /** Counts recorded events. A buffer notes it when allocated, to tell later which events come after that. */
   clock = 0;
@@ -127,9 +127,11 @@ export class GpuStream implements Stream {
   /** Its handle is being wrapped again, and may name a new stream. */
   wrapAgain(): void {
     if (this.foreign === undefined || this.graph !== undefined) return;
-    // An old driver cannot tell. With nothing left to run, this wrapper serves a new stream just as well.
-    if (this.foreign.id === undefined) this.context.synchronize();
-    else this.#verify();
+    if (this.foreign.id !== undefined) return this.#verify();
+    // An old driver cannot tell. With nothing left to run, this wrapper can serve either.
+    this.context.checkNotCapturing("wrap a stream again with this driver");
+    this.context.synchronize();
+    this.foreign = this.table.describe(this.handle);
   }
 
   /** Closes a wrapper whose stream is gone. Only a device-wide wait can cover its work. */

@@ -1,6 +1,7 @@
 import { show } from "../check.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
+import { Rollbacks } from "./rollbacks.ts";
 import { type Foreign, GpuStream } from "./stream.ts";
 
 /** CUDA's other name for the NULL stream. */
@@ -12,10 +13,12 @@ export class StreamTable {
   readonly default: GpuStream;
   readonly #byHandle = new Map<Handle, GpuStream>();
   readonly #spareSlots: number[] = [];
+  readonly #rollbacks: Rollbacks;
   #slots = 0;
 
   constructor(context: Context) {
     this.context = context;
+    this.#rollbacks = new Rollbacks(context);
     this.default = this.#add(NULL_STREAM);
   }
 
@@ -37,7 +40,7 @@ export class StreamTable {
     this.#sweep();
     return this.context.call((driver) => {
       const handle = driver.createStream();
-      this.context.orUndo(() => this.#byHandle.get(handle)?.retire(), () => driver.destroyStream(handle));
+      this.#rollbacks.attempt(() => this.#byHandle.get(handle)?.retire(), () => driver.destroyStream(handle));
       return this.#add(handle);
     });
   }
@@ -48,12 +51,16 @@ export class StreamTable {
     known?.wrapAgain();
     if (known?.closed === false) return known;
     this.#sweep();
+    return this.#add(handle, this.describe(handle));
+  }
+
+  describe(handle: Handle): Foreign {
     return this.context.call((driver) => {
       const { context, blocking } = driver.describeStream(handle);
       if (context !== this.context.handle) {
         throw new TypeError(`Stream 0x${handle.toString(16)} belongs to another GPU or context than this Device`);
       }
-      return this.#add(handle, { blocking, id: driver.streamId(handle) });
+      return { blocking, id: driver.streamId(handle) };
     });
   }
 
@@ -74,6 +81,7 @@ export class StreamTable {
   }
 
   closeAll(): void {
+    this.#rollbacks.settle();
     for (const stream of this.#byHandle.values()) stream.close();
   }
 }

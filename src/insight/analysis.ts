@@ -39,10 +39,11 @@ function explain(recording: Recording, event: number): [Failure["reason"], strin
     return [reason, `${figures} The cause was another process, pool or library on the GPU.`];
   }
   if (reason === "fragmentation" || (reason === "" && spare >= request && unused > 0)) {
+    const advice = recording.action.includes(Action.map) ? "" : " Expandable segments usually help.";
     return [
       "fragmentation",
       `${figures} The cause was fragmentation: ${formatSize(unused)} of the reserve was free, but its largest ` +
-      `hole was ${formatSize(state.largestHole())}. Expandable segments would help.`,
+      `hole was ${formatSize(state.largestHole())}.${advice}`,
     ];
   }
   const short = spare < request ? `: even with no holes it would be ${formatSize(request - spare)} short` : "";

@@ -99,7 +99,12 @@ export class MemoryPool implements Disposable {
     const attempt = (): DeviceBuffer | undefined => {
       lane.stream.checkOpen();
       const block = tryTake(lane, bytes);
-      return block === undefined ? undefined : this.#deliver(lane, block, bytes);
+      if (block === undefined) return undefined;
+      const buffer = this.#deliver(lane, block, bytes);
+      // A debug report's callback may have just aborted it.
+      if (signal?.aborted) buffer.free();
+      signal?.throwIfAborted();
+      return buffer;
     };
     return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(lane, bytes, attempt, signal);
   }

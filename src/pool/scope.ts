@@ -15,10 +15,17 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   }
 
   allocate(bytes: number, stream: Stream | undefined = this.#stream): B {
-    if (this.#closed) throw new TypeError("The scope is closed");
+    this.#checkOpen();
     const buffer = this.#pool.allocate(bytes, stream);
+    // onOutOfMemory may have just closed it.
+    if (this.#closed) buffer.free();
+    this.#checkOpen();
     this.#buffers.push(buffer);
     return buffer;
+  }
+
+  #checkOpen(): void {
+    if (this.#closed) throw new TypeError("The scope is closed");
   }
 
   keep(buffer: B): B {

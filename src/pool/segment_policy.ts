@@ -1,5 +1,4 @@
 // How large segments are and whom they admit. docs/architecture.md gives the reasoning.
-import type { Backend } from "../backends/backend.ts";
 import { MAX_UNITS, type Region, UNIT } from "../heap/block.ts";
 import { MiB, roundUp } from "../size.ts";
 
@@ -22,16 +21,16 @@ export function restrict(segment: Region, requestUnits: number): void {
 export class SegmentPolicy {
   readonly #step: number;
   readonly #limit: number;
-  /** Whether outgrown segments stay, because releasing one would wait for the GPU. */
-  readonly #hoards: boolean;
+  /** Pinned memory with no limit: nothing ever makes it release a segment that it has outgrown. */
+  readonly #unbounded: boolean;
   #lastRequest = 0;
   #run = 0;
   #highWater = 0;
   #patience = 0;
 
-  constructor(backend: Backend, limit: number) {
-    this.#step = backend.granularity;
-    this.#hoards = !backend.streamOrdered;
+  constructor(step: number, limit: number, unbounded: boolean) {
+    this.#step = step;
+    this.#unbounded = unbounded;
     this.#limit = limit;
   }
 
@@ -42,7 +41,7 @@ export class SegmentPolicy {
     this.#lastRequest = bytes;
     if (total <= step || 256 * step > this.#limit || 2 * total > this.#limit) return bytes;
     // Otherwise a size that creeps upwards would leave a segment behind at every step.
-    if (this.#hoards && total > 2 * highWater) bytes *= 2;
+    if (this.#unbounded && total > 2 * highWater) bytes *= 2;
     const waste = (size: number) => size % bytes / size;
     let best = roundUp(bytes, step);
     // Equal requests cannot use each other's remainders, so a long run of them shares a segment that they fill.

@@ -19,7 +19,7 @@ export class Segments implements Supply {
   constructor(core: PoolCore, backend: Backend) {
     this.#core = core;
     this.#backend = backend;
-    this.#policy = new SegmentPolicy(backend, core.reserve.limit);
+    this.#policy = new SegmentPolicy(backend.granularity, core.reserve.limit, core.capacity === Infinity);
   }
 
   preallocate(units: number): boolean {

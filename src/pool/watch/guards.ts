@@ -32,12 +32,16 @@ export class Guards {
   #quarantinedBytes = 0;
   #poisoned: Block | undefined;
   #reports: DebugReport[] = [];
+  #leaks: string[] = [];
   #collected: Tenant[] = [];
   readonly #registry = new FinalizationRegistry<Tenant>((tenant) => {
     if (tenant.freed || this.#core.closed) return;
     // One collection finds many, which are reported together.
     if (this.#collected.push(tenant) === 1) {
-      queueMicrotask(() => this.#reportLeaks(this.#collected.splice(0), "collected"));
+      queueMicrotask(() => {
+        this.#addLeaks(this.#collected.splice(0), "collected");
+        this.#deliverLeaks();
+      });
     }
   });
 
@@ -164,15 +168,20 @@ export class Guards {
     this.#guarded.clear();
     this.quarantine.clear();
     this.#quarantinedBytes = 0;
-    this.#reportLeaks([...this.#core.recorder.tenants.values()].filter(({ freed }) => !freed), "still live at close");
+    this.#addLeaks([...this.#core.recorder.tenants.values()].filter(({ freed }) => !freed), "still live at close");
   }
 
-  #reportLeaks(tenants: Tenant[], how: string): void {
+  #addLeaks(tenants: Tenant[], how: string): void {
     for (const [frames, group] of Map.groupBy(tenants, (tenant) => tenant.frames)) {
       const labels = [...new Set(group.flatMap(({ label }) => label ? JSON.stringify(label) : []))].slice(0, 5);
       const size = formatSize(group.reduce((sum, { bytes }) => sum + bytes, 0));
       const what = `${group.length} buffer${group.length === 1 ? "" : "s"} (${[size, ...labels].join(", ")})`;
-      const message = `Leak: ${what} never freed, and ${how}. Allocated\n${formatStack(frames)}`;
+      this.#leaks.push(`Leak: ${what} never freed, and ${how}. Allocated\n${formatStack(frames)}`);
+    }
+  }
+
+  #deliverLeaks(): void {
+    for (const message of this.#leaks.splice(0)) {
       if (this.#onReport === undefined) console.warn(`gpupool: ${message}`);
       else this.#onReport({ kind: "leak", message });
     }
@@ -180,6 +189,7 @@ export class Guards {
 
   /** Delivers what the checks have found. Called once the pool is in order again, since it may throw. */
   deliver(): void {
+    this.#deliverLeaks();
     const reports = this.#reports;
     if (reports.length === 0) return;
     this.#reports = [];
