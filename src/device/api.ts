@@ -14,8 +14,8 @@ export interface Device extends Disposable {
   createStream(): Stream;
   /**
    * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
-   * pool again; closing never touches the stream. A handle that this device already knows gives the same `Stream`
-   * again.
+   * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
+   * the same `Stream` again.
    */
   wrapStream(pointer: Deno.PointerValue): Stream;
   /** Loads PTX (as text or bytes), a cubin or a fatbin. */
