@@ -1,13 +1,26 @@
 import { CudaError, isSticky } from "../../ffi/errors.ts";
 import type { Driver, Handle } from "./driver.ts";
-import type { GpuGraph } from "./graph.ts";
-import type { Timeline } from "./timeline.ts";
 
 /** Something that lives on a device, and is closed with it. */
 export interface Resource {
   close(): void;
-  /** Called when a capture begins or ends, or a stream closes. Must not call the driver. */
-  deviceChanged?(): void;
+}
+
+/** Hears of changes on a device. It must not call the driver, since they can come in the middle of another call. */
+export interface DeviceListener {
+  captureChanged(): void;
+  /** `slot` is the stream's. */
+  streamClosed(slot: number): void;
+}
+
+/** A stream's work, which may outlast the stream. */
+export interface Work {
+  /** Whether the stream has gone. */
+  readonly ended: boolean;
+  idle(): boolean;
+  /** Blocks until all of it has finished. */
+  finish(): void;
+  abandon(): void;
 }
 
 /** The way to the driver for one GPU, and the state that everything on that GPU shares. */
@@ -16,12 +29,13 @@ export class Context {
   readonly ordinal: number;
   readonly handle: Handle;
   readonly resources = new Set<Resource>();
+  readonly listeners = new Set<DeviceListener>();
   /** The timelines that may have unfinished work. */
-  readonly timelines = new Set<Timeline>();
+  readonly timelines = new Set<Work>();
   /** The first sticky error. */
   fault: CudaError | undefined;
   /** The graph being captured. A capture is synchronous, so there is at most one. */
-  capture: GpuGraph | undefined;
+  capture: Resource | undefined;
   closed = false;
   readonly #spareEvents: Handle[] = [];
 
@@ -86,11 +100,12 @@ export class Context {
 
   /** Waits for every stream of this device. Stream by stream, since a device-wide wait breaks a Worker's capture. */
   drain(): void {
-    for (const timeline of this.timelines) timeline.wait(timeline.partingMark());
+    for (const timeline of this.timelines) timeline.finish();
   }
 
-  notify(): void {
-    for (const resource of this.resources) resource.deviceChanged?.();
+  setCapture(graph: Resource | undefined): void {
+    this.capture = graph;
+    for (const listener of this.listeners) listener.captureChanged();
   }
 
   /** Records an event, on loan until `recycle`. With no stream, it covers all work on the GPU. */

@@ -2,19 +2,19 @@ import { checkNoMore } from "../check.ts";
 import type { Event } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
-import type { GpuStream } from "./stream.ts";
+import type { Timeline } from "./timeline.ts";
 
 /** A ticket on the stream's timeline, or a node of the graph being captured. */
 export type Position = number | { readonly graph: GpuGraph; readonly event: Handle };
 
 export class GpuEvent implements Event {
-  readonly stream: GpuStream;
+  readonly timeline: Timeline;
   /** The stream's clock when this was recorded. */
   readonly time: number;
   readonly position: Position;
 
-  constructor(stream: GpuStream, time: number, position: Position) {
-    this.stream = stream;
+  constructor(timeline: Timeline, time: number, position: Position) {
+    this.timeline = timeline;
     this.time = time;
     this.position = position;
   }
@@ -25,16 +25,16 @@ export class GpuEvent implements Event {
   }
 
   query(): boolean {
-    return this.stream.timeline.reached(this.#ticket());
+    return this.timeline.reached(this.#ticket());
   }
 
   synchronize(): void {
-    this.stream.timeline.wait(this.#ticket());
+    this.timeline.wait(this.#ticket());
   }
 
   async done(...extra: unknown[]): Promise<void> {
     checkNoMore("done() takes no options", extra);
-    await this.stream.timeline.done(this.#ticket());
+    await this.timeline.done(this.#ticket());
   }
 
   close(): void {}

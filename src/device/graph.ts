@@ -3,9 +3,19 @@ import { checkSynchronous } from "../check.ts";
 import { cleanUpEach } from "../each.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
-import type { Position } from "./event.ts";
-import type { GpuStream } from "./stream.ts";
 import type { Fence, Timeline } from "./timeline.ts";
+
+/** What a graph needs of the streams that it is captured from and launched on. */
+export interface GraphStream {
+  readonly handle: Handle;
+  readonly timeline: Timeline;
+  /** Checks that a caller's argument is an open stream of the same device. */
+  sibling(value: unknown): GraphStream;
+  checkWaitable(action: string): void;
+  follow(fence: Fence): void;
+  enterCapture(graph: GpuGraph): void;
+  leaveCapture(): void;
+}
 
 /** A CUDA graph, from the start of its capture until it is closed. */
 export class GpuGraph implements Graph {
@@ -13,24 +23,29 @@ export class GpuGraph implements Graph {
   /** Once closed, the end of its last run, if it ever ran. */
   lastRun: Fence | undefined;
   readonly #context: Context;
-  readonly #origin: GpuStream;
+  readonly #origin: GraphStream;
   #executable: Handle | undefined;
-  #lastStream: GpuStream | undefined;
+  #lastStream: GraphStream | undefined;
   #closedBecause = "";
   /** Outside work that the first run has to follow. CUDA orders each later run after the one before. */
   readonly #prerequisites = new Map<Timeline, number>();
   readonly #closeListeners: (() => void)[] = [];
 
   // Needed only during the capture.
-  readonly #members = new Map<GpuStream, GpuStream["seen"]>();
+  readonly #members = new Set<GraphStream>();
   readonly #events: Handle[] = [];
 
-  private constructor(origin: GpuStream) {
-    this.#context = origin.context;
+  private constructor(origin: GraphStream) {
+    this.#context = origin.timeline.context;
     this.#origin = origin;
   }
 
-  static capture(origin: GpuStream, fn: () => unknown): GpuGraph {
+  /** The graph that is being captured on a device. */
+  static capturedOn({ capture }: Context): GpuGraph | undefined {
+    return capture instanceof GpuGraph ? capture : undefined;
+  }
+
+  static capture(origin: GraphStream, fn: () => unknown): GpuGraph {
     const graph = new GpuGraph(origin);
     try {
       graph.#capture(fn);
@@ -49,8 +64,7 @@ export class GpuGraph implements Graph {
       context.call((driver) => driver.beginCapture(origin.handle));
       begun = true;
       context.resources.add(this);
-      context.capture = this;
-      context.notify();
+      context.setCapture(this);
       checkSynchronous("The function given to capture()", fn());
       if (this.closed) throw new TypeError(`The graph was closed during its capture${this.#closedBecause}`);
       this.#joinForks();
@@ -58,16 +72,10 @@ export class GpuGraph implements Graph {
       this.#executable = context.call((driver) => driver.endCapture(origin.handle));
     } finally {
       if (begun) this.#abort();
-      for (const [stream, seen] of this.#members) {
-        stream.graph = undefined;
-        stream.seen = seen;
-        stream.timeline.thaw();
-      }
+      for (const stream of this.#members) stream.leaveCapture();
       this.#members.clear();
-      origin.table.default.timeline.thaw();
       for (const event of this.#events.splice(0)) context.recycle(event);
-      context.capture = undefined;
-      context.notify();
+      context.setCapture(undefined);
     }
   }
 
@@ -85,34 +93,30 @@ export class GpuGraph implements Graph {
     }
   }
 
-  #enlist(stream: GpuStream): void {
-    // While a blocking stream captures, even a query of the default stream is an error.
-    if (stream.foreign?.blocking) stream.table.default.timeline.freeze();
-    stream.timeline.freeze();
+  #enlist(stream: GraphStream): void {
+    stream.enterCapture(this);
+    this.#members.add(stream);
     this.require(stream.timeline.fence());
-    // Waits inside the graph order nothing outside it.
-    this.#members.set(stream, stream.seen);
-    stream.seen = new WeakMap();
-    stream.graph = this;
   }
 
   #joinForks(): void {
-    for (const stream of this.#members.keys()) if (stream !== this.#origin) this.#origin.wait(stream.record());
+    for (const stream of this.#members) if (stream !== this.#origin) this.wait(this.#origin, this.record(stream));
   }
 
-  record(stream: GpuStream): Position {
+  /** Records an event in the capture. */
+  record(stream: GraphStream): Handle {
     const event = this.#context.record(stream.handle);
     this.#events.push(event);
-    return { graph: this, event };
+    return event;
   }
 
   /** Makes a stream wait for a captured event, which brings that stream into the capture. */
-  wait(stream: GpuStream, event: Handle): void {
-    if (stream.context.capture !== this) {
+  wait(stream: GraphStream, event: Handle): void {
+    if (stream.timeline.context.capture !== this) {
       throw new TypeError("The event was recorded in a capture that has ended, or on another device");
     }
     if (stream.handle === NULL_STREAM) throw new TypeError("The default stream cannot join a capture");
-    if (stream.graph === undefined) this.#enlist(stream);
+    if (!this.#members.has(stream)) this.#enlist(stream);
     this.#context.call((driver) => driver.waitEvent(stream.handle, event));
   }
 
@@ -125,10 +129,10 @@ export class GpuGraph implements Graph {
     this.#closeListeners.push(listener);
   }
 
-  launch(stream: Stream = this.#origin): void {
+  launch(stream?: Stream): void {
     const executable = this.#executable;
     if (executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
-    const target = this.#origin.table.check(stream);
+    const target = this.#origin.sibling(stream === undefined ? this.#origin : stream);
     target.checkWaitable("launch a graph on");
     for (const [timeline, ticket] of this.#prerequisites) target.follow({ timeline, ticket });
     this.#context.call((driver) => driver.launchGraph(executable, target.handle));

@@ -2,7 +2,14 @@ import { checkInteger, checkOptions } from "../check.ts";
 import type { Kernel, LaunchOptions, ParameterType } from "./api.ts";
 import { Arguments } from "./arguments.ts";
 import type { DriverKernel } from "./driver.ts";
-import type { GpuModule } from "./module.ts";
+import type { GpuStream, Streams } from "./stream.ts";
+
+/** What a kernel needs of the module that holds its code. */
+export interface KernelModule {
+  readonly streams: Streams;
+  /** Checks that the module is open, and keeps it loaded for a graph that the stream is capturing. */
+  useOn(stream: GpuStream): void;
+}
 
 const LAUNCH_OPTIONS = ["grid", "block", "sharedMemory", "stream"];
 const MAX_THREADS = 1024;
@@ -28,11 +35,11 @@ function setDimensions(what: string, value: unknown, at: number, mostX: number, 
 }
 
 export class GpuKernel implements Kernel {
-  readonly #module: GpuModule;
+  readonly #module: KernelModule;
   readonly #kernel: DriverKernel;
   readonly #arguments: Arguments;
 
-  constructor(module: GpuModule, name: string, parameters: readonly ParameterType[], kernel: DriverKernel) {
+  constructor(module: KernelModule, name: string, parameters: readonly ParameterType[], kernel: DriverKernel) {
     this.#module = module;
     this.#kernel = kernel;
     this.#arguments = new Arguments(name, parameters, kernel.slots);

@@ -6,10 +6,9 @@ import { PARAMETER_BYTES } from "./arguments.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
 import { readImage } from "./image.ts";
-import { GpuKernel } from "./kernel.ts";
+import { GpuKernel, type KernelModule } from "./kernel.ts";
 import type { DeclaredKernels } from "./ptx.ts";
-import type { GpuStream } from "./stream.ts";
-import type { StreamTable } from "./stream_table.ts";
+import type { GpuStream, Streams } from "./stream.ts";
 
 function checkSizes(name: string, parameters: readonly ParameterType[], actual: number[] | undefined): void {
   const sizes = parameters.map((type) => PARAMETER_BYTES[type]);
@@ -20,15 +19,15 @@ function checkSizes(name: string, parameters: readonly ParameterType[], actual: 
   );
 }
 
-export class GpuModule implements Module {
-  readonly streams: StreamTable;
+export class GpuModule implements Module, KernelModule {
+  readonly streams: Streams;
   readonly #declared: DeclaredKernels | undefined;
   #handle: Handle | undefined;
   /** Open graphs that run this code. */
   readonly #graphs = new Set<GpuGraph>();
   #closed = false;
 
-  constructor(streams: StreamTable, source: string | Uint8Array) {
+  constructor(streams: Streams, source: string | Uint8Array) {
     const image = readImage(source);
     this.#declared = image.kernels;
     this.streams = streams;

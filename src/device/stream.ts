@@ -3,8 +3,7 @@ import type { Event, Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { GpuEvent } from "./event.ts";
-import { GpuGraph } from "./graph.ts";
-import type { StreamTable } from "./stream_table.ts";
+import { GpuGraph, type GraphStream } from "./graph.ts";
 import { type Fence, Timeline } from "./timeline.ts";
 
 /** What is known of another library's stream. */
@@ -14,9 +13,19 @@ export interface Foreign {
   readonly id: bigint | undefined;
 }
 
-export class GpuStream implements Stream {
+/** What a stream needs of its device's table of streams. */
+export interface Streams {
   readonly context: Context;
-  readonly table: StreamTable;
+  readonly default: GpuStream;
+  /** Checks that a caller's argument is an open stream of this device. */
+  check(value: unknown): GpuStream;
+  describe(handle: Handle): Foreign;
+  remove(stream: GpuStream): void;
+}
+
+export class GpuStream implements Stream, GraphStream {
+  readonly context: Context;
+  readonly table: Streams;
   readonly handle: Handle;
   /** A small number that no other open stream of the device has, so that pools can index by it. */
   readonly slot: number;
@@ -24,14 +33,15 @@ export class GpuStream implements Stream {
   readonly timeline: Timeline;
   /** Counts recorded events. A buffer notes it when allocated, to tell later which events come after that. */
   clock = 0;
-  /** For each other stream, the time of its latest event that this one has waited for. */
-  seen = new WeakMap<GpuStream, number>();
   /** The graph that this stream's work is going into. */
   graph: GpuGraph | undefined = undefined;
   closed = false;
+  /** For each other stream, the time of its latest event that this one has waited for. */
+  #seen = new WeakMap<Timeline, number>();
+  #seenBeforeCapture = this.#seen;
   #pointer: Deno.PointerValue = null;
 
-  constructor(table: StreamTable, handle: Handle, slot: number, foreign?: Foreign) {
+  constructor(table: Streams, handle: Handle, slot: number, foreign?: Foreign) {
     this.context = table.context;
     this.table = table;
     this.handle = handle;
@@ -44,6 +54,10 @@ export class GpuStream implements Stream {
   implied(): this {
     if (this.closed) throw new TypeError("The buffer's stream is closed; pass an open one as { stream }");
     return this;
+  }
+
+  sibling(value: unknown): GpuStream {
+    return this.table.check(value);
   }
 
   checkOpen(): void {
@@ -65,22 +79,23 @@ export class GpuStream implements Stream {
   record(...extra: unknown[]): GpuEvent {
     checkNoMore("record() takes no event or flags (it returns a new event)", extra);
     this.checkOpen();
-    const position = this.graph?.record(this) ?? this.timeline.mark();
+    const { graph } = this;
+    const position = graph === undefined ? this.timeline.mark() : { graph, event: graph.record(this) };
     // The clock stays a small integer: past the top, streams merely wait more often than they must.
     if (this.clock < 2 ** 30) this.clock++;
-    return new GpuEvent(this, this.clock, position);
+    return new GpuEvent(this.timeline, this.clock, position);
   }
 
   wait(event: Event): void {
     this.checkOpen();
     if (!(event instanceof GpuEvent)) throw new TypeError(`Expected an Event, not ${show(event)}`);
-    const { stream, position, time } = event;
-    if (stream.context.driver !== this.context.driver) {
+    const { timeline, position, time } = event;
+    if (timeline.context.driver !== this.context.driver) {
       throw new TypeError("Cannot mix a simulated device's events or buffers with a real one's");
     }
-    if (typeof position === "number") this.follow({ timeline: stream.timeline, ticket: position });
+    if (typeof position === "number") this.follow({ timeline, ticket: position });
     else position.graph.wait(this, position.event);
-    if (time > (this.seen.get(stream) ?? 0)) this.seen.set(stream, time);
+    if (time > (this.#seen.get(timeline) ?? 0)) this.#seen.set(timeline, time);
   }
 
   /** Orders this stream's later work after a fence. A capture cannot wait on the outside, so its first run does. */
@@ -91,7 +106,7 @@ export class GpuStream implements Stream {
 
   /** Orders this stream's later work after the moment when `other`'s clock read `time`, unless it is already. */
   catchUp(other: GpuStream, time: number): void {
-    if (other === this || (this.seen.get(other) ?? 0) > time) return;
+    if (other === this || (this.#seen.get(other.timeline) ?? 0) > time) return;
     if (other.closed || other.graph !== this.graph) this.follow(other.timeline.fence());
     else this.wait(other.record());
   }
@@ -115,6 +130,28 @@ export class GpuStream implements Stream {
     }
     this.context.checkNotCapturing("begin another capture");
     return GpuGraph.capture(this, fn);
+  }
+
+  enterCapture(graph: GpuGraph): void {
+    try {
+      // While a blocking stream captures, even a query of the default stream is an error.
+      if (this.foreign?.blocking) this.table.default.timeline.freeze();
+      this.timeline.freeze();
+    } catch (error) {
+      if (this.context.capture === undefined) this.table.default.timeline.thaw();
+      throw error;
+    }
+    // Waits inside the graph order nothing outside it.
+    this.#seenBeforeCapture = this.#seen;
+    this.#seen = new WeakMap();
+    this.graph = graph;
+  }
+
+  leaveCapture(): void {
+    this.graph = undefined;
+    this.#seen = this.#seenBeforeCapture;
+    this.timeline.thaw();
+    this.table.default.timeline.thaw();
   }
 
   /** Notices that a wrapped stream's handle now names a new stream. */
@@ -155,7 +192,7 @@ export class GpuStream implements Stream {
     if (this.closed) return;
     this.closed = true;
     this.table.remove(this);
-    this.context.notify();
+    for (const listener of this.context.listeners) listener.streamClosed(this.slot);
   }
 
   [Symbol.dispose](): void {

@@ -2,13 +2,13 @@ import { show } from "../check.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { Rollbacks } from "./rollbacks.ts";
-import { type Foreign, GpuStream } from "./stream.ts";
+import { type Foreign, GpuStream, type Streams } from "./stream.ts";
 
 /** CUDA's other name for the NULL stream. */
 const LEGACY_STREAM: Handle = 1n;
 
 /** A device's open streams: one object for each, however often it is wrapped. */
-export class StreamTable {
+export class StreamTable implements Streams {
   readonly context: Context;
   readonly default: GpuStream;
   readonly #byHandle = new Map<Handle, GpuStream>();
@@ -22,7 +22,6 @@ export class StreamTable {
     this.default = this.#add(NULL_STREAM);
   }
 
-  /** Checks that a caller's argument is an open stream of this device. */
   check(value: unknown): GpuStream {
     if (!(value instanceof GpuStream)) {
       const wrapped = (value as { stream?: unknown } | null | undefined)?.stream instanceof GpuStream;

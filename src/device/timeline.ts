@@ -1,4 +1,4 @@
-import type { Context } from "./context.ts";
+import type { Context, Work } from "./context.ts";
 import type { Handle } from "./driver.ts";
 
 /** A point in a stream's work. */
@@ -22,8 +22,8 @@ const EAGER_POLL_MS = 0.25;
  * One stream's progress, as rising ticket numbers over recycled events. Tickets need no releasing, and stay valid while
  * the stream is capturing and after it is gone.
  */
-export class Timeline {
-  readonly #context: Context;
+export class Timeline implements Work {
+  readonly context: Context;
   readonly #stream: Handle;
   readonly #verify: (() => void) | undefined;
   /** The events of the tickets after `#finished`, up to `#issued`. */
@@ -38,7 +38,7 @@ export class Timeline {
    * Another library's stream has a `verify`, which runs before the stream is touched and may `abandon` the timeline.
    */
   constructor(context: Context, stream: Handle, verify?: () => void) {
-    this.#context = context;
+    this.context = context;
     this.#stream = stream;
     this.#verify = verify;
     context.timelines.add(this);
@@ -62,7 +62,7 @@ export class Timeline {
   mark(): number {
     if (!this.#touchable()) return this.#issued;
     while (this.#events.size > BACKLOG && this.reached(this.#finished + 1));
-    this.#events.set(this.#issued + 1, this.#context.record(this.#stream));
+    this.#events.set(this.#issued + 1, this.context.record(this.#stream));
     return ++this.#issued;
   }
 
@@ -71,8 +71,8 @@ export class Timeline {
    * handle, so such a stream is marked through the whole GPU instead.
    */
   partingMark(): number {
-    if (this.#verify === undefined || this.#state !== "open" || this.#context.capture !== undefined) return this.mark();
-    this.#events.set(this.#issued + 1, this.#context.record());
+    if (this.#verify === undefined || this.#state !== "open" || this.context.capture !== undefined) return this.mark();
+    this.#events.set(this.#issued + 1, this.context.record());
     return ++this.#issued;
   }
 
@@ -88,14 +88,14 @@ export class Timeline {
   /** Whether all work has finished. A new event would take microseconds to pass, even on an idle stream. */
   idle(): boolean {
     if (!this.#touchable()) return this.reached(this.#issued);
-    if (!this.#context.call((driver) => driver.streamIdle(this.#stream))) return false;
+    if (!this.context.call((driver) => driver.streamIdle(this.#stream))) return false;
     this.#retire(this.#issued);
     return true;
   }
 
   reached(ticket: number): boolean {
     if (ticket <= this.#finished) return true;
-    if (!this.#context.call((driver) => driver.eventDone(this.#events.get(ticket)!))) return false;
+    if (!this.context.call((driver) => driver.eventDone(this.#events.get(ticket)!))) return false;
     this.#retire(ticket);
     return true;
   }
@@ -103,24 +103,24 @@ export class Timeline {
   /** Like `reached`, for memory: a faulted GPU touches nothing any more, and must not hold up a healthy one. */
   over(ticket: number): boolean {
     let over = true;
-    this.#context.ignoringFault(() => over = this.reached(ticket));
+    this.context.ignoringFault(() => over = this.reached(ticket));
     return over;
   }
 
   /** Waits for all work, as a step of closing. */
-  drain(): void {
-    this.#context.ignoringFault(() => this.wait(this.partingMark()));
+  finish(): void {
+    this.wait(this.partingMark());
   }
 
   /** Like `wait`, in the sense of `over`. */
   waitUntilOver(ticket: number): void {
-    this.#context.ignoringFault(() => this.wait(ticket));
+    this.context.ignoringFault(() => this.wait(ticket));
   }
 
   /** Blocks the caller until the ticket is reached. */
   wait(ticket: number): void {
     if (ticket <= this.#finished) return;
-    this.#context.call((driver) => driver.syncEvent(this.#events.get(ticket)!));
+    this.context.call((driver) => driver.syncEvent(this.#events.get(ticket)!));
     this.#retire(ticket);
   }
 
@@ -142,7 +142,7 @@ export class Timeline {
   #poll(since: number): void {
     const waiters = this.#waiters;
     try {
-      if (this.#context.fault !== undefined) throw this.#context.fault;
+      if (this.context.fault !== undefined) throw this.context.fault;
       while (waiters.length > 0 && this.reached(waiters[0].ticket)) waiters.shift()!.resolve();
     } catch (error) {
       for (const waiter of waiters.splice(0)) waiter.reject(error);
@@ -176,9 +176,9 @@ export class Timeline {
 
   #retire(ticket: number): void {
     while (this.#finished < ticket) {
-      this.#context.recycle(this.#events.get(++this.#finished)!);
+      this.context.recycle(this.#events.get(++this.#finished)!);
       this.#events.delete(this.#finished);
     }
-    if (this.#state === "ended" && this.#events.size === 0) this.#context.timelines.delete(this);
+    if (this.#state === "ended" && this.#events.size === 0) this.context.timelines.delete(this);
   }
 }

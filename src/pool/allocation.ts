@@ -1,6 +1,6 @@
 import { checkNoMore, show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
-import type { GpuGraph } from "../device/graph.ts";
+import { GpuGraph } from "../device/graph.ts";
 import { type Operand, USE_ON } from "../device/arguments.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Block } from "../heap/block.ts";
@@ -66,7 +66,7 @@ export class Allocation implements Operand {
   /** An address read during a capture is likely to end up in the graph, through another library. */
   #expose(): void {
     this.checkLive();
-    const { capture } = this.core.context;
+    const capture = GpuGraph.capturedOn(this.core.context);
     if (capture !== undefined) this.#holdFor(capture);
   }
 

@@ -1,6 +1,6 @@
 import type { Backend } from "../backends/backend.ts";
 import { openBackend } from "../backends/open.ts";
-import type { Context, Resource } from "../device/context.ts";
+import type { Context, DeviceListener, Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { GpuStream } from "../device/stream.ts";
 import type { Fence, Timeline } from "../device/timeline.ts";
@@ -23,7 +23,7 @@ import { GUARD_BYTES, Guards } from "./watch/guards.ts";
 import { Recorder } from "./watch/recorder.ts";
 
 /** A pool in terms of blocks: its parts, its life cycle, and every free that is not a plain one. */
-export class PoolCore implements Resource {
+export class PoolCore implements Resource, DeviceListener {
   readonly device: GpuDevice;
   readonly context: Context;
   readonly settings: Settings;
@@ -70,6 +70,7 @@ export class PoolCore implements Resource {
     this.capacity = Math.min(this.reserve.limit, total);
     this.supply = pager ? new Pages(this, total) : new Segments(this, this.backend);
     this.context.resources.add(this);
+    this.context.listeners.add(this);
     try {
       this.recorder.start();
       const units = Math.min(unitsFor(settings.initialSize), Math.floor(this.reserve.limit / UNIT));
@@ -106,7 +107,11 @@ export class PoolCore implements Resource {
     for (const lane of this.cache.lanes) lane.plain = plain && !lane.stream.closed;
   }
 
-  deviceChanged(): void {
+  streamClosed(): void {
+    this.captureChanged();
+  }
+
+  captureChanged(): void {
     if (this.context.capture === undefined) this.graphs.seal();
     this.refresh();
     this.waiters.wake();
@@ -157,7 +162,7 @@ export class PoolCore implements Resource {
     this.waiters.rejectAll(new TypeError("The pool was closed while allocateAsync() was waiting"));
     this.graphs.revokeAll();
     context.ignoringFault(() => context.drain());
-    for (const timeline of this.#visitors) timeline.drain();
+    for (const timeline of this.#visitors) timeline.context.ignoringFault(() => timeline.finish());
     for (const step of this.onClose) step();
     this.guards?.close();
     this.recorder.close();
@@ -166,6 +171,7 @@ export class PoolCore implements Resource {
     this.slabs.bytes = 0;
     this.supply.close();
     context.resources.delete(this);
+    context.listeners.delete(this);
     this.guards?.deliver();
   }
 }

@@ -1,6 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { type Point, Queue } from "./queue.ts";
+import { type Point, Queue } from "./gpu.ts";
 
 /** A place in a capture: after `count` nodes of one stream's branch. */
 export interface CapturedPoint {
@@ -16,6 +16,13 @@ interface Branch {
   readonly nodes: Node[];
 }
 
+const capturing = new WeakMap<Queue, Capture>();
+
+/** The capture that a queue's work is going into. */
+export function captureOf(queue: Queue): Capture | undefined {
+  return capturing.get(queue);
+}
+
 /** A graph: recorded under CUDA's capture rules, then replayed with its branches running independently. */
 export class Capture {
   readonly #branches: Branch[] = [];
@@ -29,7 +36,7 @@ export class Capture {
   }
 
   #join(queue: Queue): void {
-    queue.capture = this;
+    capturing.set(queue, this);
     this.#branches.push({ queue, nodes: [] });
   }
 
@@ -42,7 +49,7 @@ export class Capture {
   add(queue: Queue, node: Node): void {
     if (this.#ended) throw new CudaError(C.cudaErrorInvalidValue, "The event's capture has ended");
     if (this.#invalid) throw new CudaError(C.cudaErrorStreamCaptureInvalidated, "The capture was invalidated");
-    if (queue.capture === undefined) this.#join(queue);
+    if (!capturing.has(queue)) this.#join(queue);
     this.#branches[this.point(queue).branch].nodes.push(node);
   }
 
@@ -54,7 +61,7 @@ export class Capture {
   end(): void {
     this.#ended = true;
     this.#branches[0].queue.gpu.captures--;
-    for (const { queue } of this.#branches) queue.capture = undefined;
+    for (const { queue } of this.#branches) capturing.delete(queue);
     if (this.#invalid) throw new CudaError(C.cudaErrorStreamCaptureInvalidated, "The capture was invalidated");
     const joined = this.#branches.map(() => 0);
     const visit = (branch: number, count: number): void => {

@@ -5,12 +5,11 @@ import type { ParameterType } from "../device/api.ts";
 import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { Allocator } from "./allocator.ts";
-import { Capture, type CapturedPoint } from "./capture.ts";
-import type { Gpu } from "./gpu.ts";
+import { Capture, type CapturedPoint, captureOf } from "./capture.ts";
+import { type Gpu, passed, type Point, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
-import { passed, type Point, Queue } from "./queue.ts";
 
 interface SimulatedEvent {
   readonly gpu: Gpu;
@@ -192,7 +191,8 @@ export class SimulatedDriver implements Driver {
     const queue = this.machine.queue(stream), { at } = this.#events.get(event);
     if (at === undefined) return;
     if ("capture" in at) return at.capture.add(queue, at);
-    if (queue.capture) throw queue.capture.violate(C.cudaErrorStreamCaptureIsolation, "Waiting for outside work");
+    const capture = captureOf(queue);
+    if (capture) throw capture.violate(C.cudaErrorStreamCaptureIsolation, "Waiting for outside work");
     this.machine.push(queue, { after: [at], instant: true });
   }
 
@@ -212,9 +212,9 @@ export class SimulatedDriver implements Driver {
   }
 
   recordEvent(handle: Handle, stream: Handle): void {
-    const queue = this.machine.queue(stream), event = this.#event(handle);
-    if (!queue.capture) this.machine.push(queue, { instant: true });
-    event.at = queue.capture?.point(queue) ?? queue.end;
+    const queue = this.machine.queue(stream), event = this.#event(handle), capture = captureOf(queue);
+    if (!capture) this.machine.push(queue, { instant: true });
+    event.at = capture?.point(queue) ?? queue.end;
     event.patience = 4 + queue.gpu.random(8);
   }
 
@@ -316,7 +316,7 @@ export class SimulatedDriver implements Driver {
   }
 
   endCapture(stream: Handle): Handle {
-    const { capture } = this.machine.queue(stream);
+    const capture = captureOf(this.machine.queue(stream));
     if (capture === undefined) throw new CudaError(C.cudaErrorInvalidValue, "The stream is not being captured");
     capture.end();
     return this.#graphs.add(capture);

@@ -1,8 +1,28 @@
+// A simulated GPU and its queues of work.
 import { C } from "../../ffi/constants.ts";
-import { CudaError } from "../../ffi/errors.ts";
+import { CudaError, isSticky } from "../../ffi/errors.ts";
 import { type Random, seededRandom } from "../random.ts";
 import type { SimulatedKernel } from "./kernel.ts";
-import { Queue } from "./queue.ts";
+
+/** The moment when a queue has run `count` operations. */
+export interface Point {
+  readonly queue: Queue;
+  readonly count: number;
+}
+
+export interface Operation {
+  readonly after?: readonly Point[];
+  readonly run?: () => void;
+  /** Bookkeeping rather than work: it happens as soon as its turn comes. */
+  readonly instant?: boolean;
+}
+
+/** Like a real stream, a queue this deep makes the host wait. */
+const MAX_DEPTH = 16384;
+
+export function passed({ queue, count }: Point): boolean {
+  return queue.ran >= count;
+}
 
 export interface GpuOptions {
   memory: number;
@@ -39,5 +59,72 @@ export class Gpu {
 
   checkHealthy(): void {
     if (this.fault !== undefined) throw this.fault;
+  }
+}
+
+/** A simulated stream. Its work runs only when someone waits for it. */
+export class Queue {
+  readonly gpu: Gpu;
+  ran = 0;
+  readonly #waiting = new Map<number, Operation>();
+
+  constructor(gpu: Gpu) {
+    this.gpu = gpu;
+  }
+
+  get end(): Point {
+    return { queue: this, count: this.ran + this.#waiting.size };
+  }
+
+  push(operation: Operation): void {
+    this.#waiting.set(this.ran + this.#waiting.size, operation);
+    this.gpu.busy.add(this);
+    this.#runInstant();
+    if (this.#waiting.size > MAX_DEPTH) advance([{ queue: this, count: this.ran + MAX_DEPTH / 2 }], this.gpu.random);
+  }
+
+  /** What the next operation still waits for. */
+  blockers(): Point[] {
+    return this.#waiting.get(this.ran)?.after?.filter((point) => !passed(point)) ?? [];
+  }
+
+  step(): void {
+    this.#runNext();
+    this.#runInstant();
+  }
+
+  #runInstant(): void {
+    while (this.#waiting.get(this.ran)?.instant && this.blockers().length === 0) this.#runNext();
+  }
+
+  #runNext(): void {
+    const operation = this.#waiting.get(this.ran)!;
+    this.#waiting.delete(this.ran++);
+    if (this.#waiting.size === 0) this.gpu.busy.delete(this);
+    try {
+      if (this.gpu.fault === undefined) operation.run?.();
+    } catch (cause) {
+      this.gpu.fault = isSticky(cause)
+        ? cause
+        : new CudaError(C.cudaErrorLaunchFailure, `A simulated kernel threw ${cause}`, { cause });
+    }
+  }
+}
+
+/** Runs just the work that these points depend on, in a random order among those that CUDA allows. */
+export function advance(points: readonly Point[], random: Random): void {
+  const goals = points.filter((point) => !passed(point));
+  while (goals.length > 0) {
+    const index = random(goals.length), goal = goals[index];
+    // Short bursts interleave streams finely, and long ones let one overtake the rest.
+    for (let burst = 1 << random(6); burst > 0 && !passed(goal); burst--) {
+      const blockers = goal.queue.blockers();
+      if (blockers.length === 0) goal.queue.step();
+      else {
+        goals.push(...blockers.filter((b) => !goals.some((g) => g.queue === b.queue && g.count >= b.count)));
+        break;
+      }
+    }
+    if (passed(goal)) goals.splice(index, 1);
   }
 }

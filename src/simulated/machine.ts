@@ -1,9 +1,9 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import { type Handle, NULL_STREAM } from "../device/driver.ts";
-import { Gpu, type GpuOptions } from "./gpu.ts";
+import { captureOf } from "./capture.ts";
+import { advance, Gpu, type GpuOptions, type Operation, type Point, type Queue } from "./gpu.ts";
 import { AddressSpace } from "./memory.ts";
-import { advance, type Operation, type Point, type Queue } from "./queue.ts";
 
 /** Objects by handle. Like CUDA, it gives a destroyed object's handle to the next one. */
 export class Handles<T> {
@@ -72,7 +72,8 @@ export class Machine {
       this.checkCurrent(queue.gpu, "stream");
       return queue;
     }
-    for (const { capture } of gpu.blocking) {
+    for (const queue of gpu.blocking) {
+      const capture = captureOf(queue);
       if (capture) throw capture.violate(C.cudaErrorStreamCaptureImplicit, "Using the NULL stream");
     }
     return gpu.nullStream;
@@ -80,8 +81,8 @@ export class Machine {
 
   /** The stream's queue, for a call that a capture forbids. */
   uncaptured(stream: Handle, what: string): Queue {
-    const queue = this.queue(stream);
-    if (queue.capture) throw queue.capture.violate(C.cudaErrorStreamCaptureUnsupported, what);
+    const queue = this.queue(stream), capture = captureOf(queue);
+    if (capture) throw capture.violate(C.cudaErrorStreamCaptureUnsupported, what);
     return queue;
   }
 
@@ -95,8 +96,8 @@ export class Machine {
 
   /** Queues work, or captures it. */
   submit(stream: Handle, work: () => void): void {
-    const queue = this.queue(stream), run = this.space.asOfNow(work);
-    if (queue.capture) queue.capture.add(queue, run);
+    const queue = this.queue(stream), run = this.space.asOfNow(work), capture = captureOf(queue);
+    if (capture) capture.add(queue, run);
     else this.push(queue, { run });
   }
 
