@@ -24,12 +24,10 @@ export type {
   CopyOptions,
   DebugReport,
   DeviceBuffer,
-  MemoryPoolOptions,
   PinnedBuffer,
-  PoolOptions,
   RangeOptions,
   Scope,
   TransferOptions,
-} from "./src/pool/api.ts";
+} from "./src/pool/types.ts";
 export { OutOfMemoryError } from "./src/pool/out_of_memory.ts";
-export { MemoryPool, PinnedPool } from "./src/pool/pool.ts";
+export { MemoryPool, type MemoryPoolOptions, PinnedPool, type PoolOptions } from "./src/pool/pool.ts";

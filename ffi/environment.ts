@@ -1,4 +1,4 @@
-const LIBC: Partial<Record<typeof Deno.build.os, string>> = { linux: "libc.so.6", windows: "ucrtbase.dll" };
+export const LIBC: Partial<Record<typeof Deno.build.os, string>> = { linux: "libc.so.6", windows: "ucrtbase.dll" };
 
 /** A variable's value, if it has one and reading it is allowed already. Never prompts. */
 export function grantedVariable(variable: string): string | undefined {

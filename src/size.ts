@@ -33,6 +33,10 @@ export function formatSize(bytes: number): string {
   return `${(bytes / 1024 ** power).toFixed(2)} ${"KMGTP"[power - 1]}iB`;
 }
 
+export function roundDown(value: number, step: number): number {
+  return Math.floor(value / step) * step;
+}
+
 export function roundUp(value: number, step: number): number {
   return Math.ceil(value / step) * step;
 }

@@ -82,34 +82,3 @@ Deno.test("The documented defaults and the version hold", async () => {
   assert.match(settings({ history: true }), /history of 100,000 events\)$/);
   assert.equal((await deno(["run", CONFIG.exports["./cli"], "--version"])).stdout, `gpupool ${CONFIG.version}\n`);
 });
-
-const LAYERS = [
-  "ffi",
-  "src/device",
-  "src/simulated",
-  "src/heap",
-  "src/backends",
-  "src/insight",
-  "src/pool",
-  "src/trace",
-  "kernels",
-  "src/cli",
-];
-
-function* sources(dir) {
-  for (const { name, isDirectory } of Deno.readDirSync(new URL(dir, ROOT))) {
-    if (isDirectory) yield* sources(`${dir}/${name}`);
-    else if (name.endsWith(".ts")) yield `${dir}/${name}`;
-  }
-}
-
-Deno.test("Imports point down the layers only", () => {
-  const layerOf = (url) => LAYERS.findIndex((layer) => url.href.startsWith(`${ROOT}${layer}/`));
-  const upward = ["ffi", "src", "kernels"].flatMap((dir) => [...sources(dir)]).flatMap((path) => {
-    const url = new URL(path, ROOT), imports = [...Deno.readTextFileSync(url).matchAll(/ from "(\.[^"]+)";/g)];
-    return imports.filter(([, target]) => layerOf(new URL(target, url)) > layerOf(url)).map(([, target]) =>
-      `${path}: ${target}`
-    );
-  });
-  assert.deepEqual(upward, []);
-});

@@ -24,11 +24,20 @@ Deno.test("replay --fit finds a limit that completes, and below the peak it says
   const replay = (...args) => task("replay", "tests/data/mlp.csv", "--device", "simulated", "--json", ...args);
   const { leastLimitBytes } = JSON.parse((await replay("--fit")).stdout);
   assert.ok(leastLimitBytes >= PEAK && leastLimitBytes < 1.2 * PEAK);
-  assert.equal(JSON.parse((await replay("--limit", `${leastLimitBytes}`)).stdout).outOfMemory?.pass === 1, false);
+  assert.equal(JSON.parse((await replay("--limit", `${leastLimitBytes}`)).stdout).completed, true);
   const { code, stdout, stderr } = await replay("--limit", "100MiB"),
     { operation, line, reason } = JSON.parse(stdout).outOfMemory;
   assert.deepEqual([code, line, reason], [1, operation + 1, "limit"]);
   assert.match(stderr, new RegExp(`operation ${operation} of \\d+ \\(line ${line}\\)[^]*cause is the limit`));
+});
+
+Deno.test("The limit that replay --fit prints completes every pass", async () => {
+  await Promise.all(["mempool", "expandable"].map(async (backend) => {
+    const log = ["replay", "bench/traces/gnn-train.csv.gz", "--device", "simulated", "--backend", backend];
+    const [, limit] = /Least limit +(\d+ MiB)/.exec((await task(...log, "--fit")).stdout);
+    const { code, stderr } = await task(...log, "--limit", limit);
+    assert.equal(code, 0, stderr);
+  }));
 });
 
 Deno.test("replay --fit also says what limit the request that failed would have needed", async () => {

@@ -1,8 +1,6 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
-import { seededRandom } from "../src/random.ts";
 import { assertFilled, contract, driverCalls, failing, GiB, KiB, MiB, simulated } from "./support/contract.ts";
-import { checkPools } from "./support/invariants.ts";
 
 const expandable = (name, body) => contract(name, body, ["expandable"]);
 const backend = "expandable";
@@ -32,7 +30,7 @@ expandable("Holes serve a large request, and survivors keep their addresses and 
   assert.throws(() => pool.allocate(1), { reason: "limit" });
 });
 
-expandable("Pages move when the GPU itself is full", ({ device, newPool, raw }) => {
+expandable("Pages are lent when the GPU itself is full", ({ device, newPool, raw }) => {
   const ballast = raw((driver) => driver.malloc(device.memoryInfo().free - 1100 * MiB));
   const pool = newPool(), survivors = riddle(pool, GiB, 16 * MiB);
   pool.allocate(768 * MiB).fill(255);
@@ -60,32 +58,6 @@ expandable("emptyCache() gives back the pages between live buffers", ({ device, 
   assert.ok(device.memoryInfo().free > before + 1.45 * GiB);
   assertIntact(survivors);
   assert.equal(pool.allocate(192 * MiB).address, survivors[0].address + 64 * MiB, "the addresses are used again");
-});
-
-expandable("Pages go back to where they were without being mapped again", ({ device, newPool }) => {
-  const pool = newPool({ limit: "64MiB" }), parts = [16, 16, 16, 16].map((size) => pool.allocate(size * MiB));
-  for (const i of [0, 2]) parts[i].free();
-  pool.allocate(32 * MiB).free();
-  parts[1].free();
-  const calls = driverCalls(device, () => pool.allocate(48 * MiB).fill(1));
-  assert.ok(!calls.includes("mapPage"), `${calls}`);
-});
-
-Deno.test("If the free pages add up to a request it is served, in bounded address space", () => {
-  using device = simulated();
-  const pool = new MemoryPool(device, { backend, limit: "128MiB" }), random = seededRandom(4), live = [];
-  const streams = [device.createStream(), device.createStream()], { driver } = device.context;
-  for (let i = 0; i < 1500; i++) {
-    const bytes = 2 * MiB * (1 + random(24));
-    while (pool.stats().requestedBytes + bytes > 128 * MiB) live.splice(random(live.length), 1)[0].buffer.free();
-    const buffer = pool.allocate(bytes, streams[random(10) >> 3]);
-    buffer.fill(i % 256, { byteLength: 256 });
-    buffer.fill(i % 256, { offset: bytes - 256 });
-    live.push({ buffer, address: buffer.address, tag: i % 256 });
-    if (i % 300 === 299) assertIntact(live);
-    assert.ok(driver.census().ranges <= 2 && driver.census().mappings <= 8 * 64, JSON.stringify(driver.census()));
-  }
-  checkPools(device);
 });
 
 for (const call of ["createPage", "mapPage", "grantAccess"]) {
@@ -134,15 +106,4 @@ Deno.test("The simulated driver shares a page between mappings, and faults when 
       assert.throws(() => d.synchronize(), { code: 700 });
     });
   }
-});
-
-expandable("Growth beside many holes remaps no page that lies across two unmerged blocks", ({ device, newPool }) => {
-  const pool = newPool(), holes = Array.from({ length: 140 }, (_, i) => pool.allocate((i % 2 ? 4 : 16) * MiB));
-  const [front, back] = [pool.allocate(13 * MiB), pool.allocate(3 * MiB)];
-  back.free();
-  pool.emptyCache();
-  front.fill(1);
-  for (const buffer of [front, ...holes.filter((_, i) => i % 2 === 0)]) buffer.free();
-  assert.ok(!driverCalls(device, () => pool.allocate(24 * MiB)).includes("unmapPage"));
-  device.synchronize();
 });

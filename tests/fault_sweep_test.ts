@@ -72,7 +72,25 @@ function* scenario({ device, second, library }, options) {
   yield () => graph.close();
   yield () => b.close();
   yield () => y.free();
+  yield () => pool.stats();
   yield () => a.done();
+
+  // On `expandable`, a loan: one that is freed on a busy stream, and one that outlives the rest of its view.
+  const row = [];
+  let lender;
+  yield () => lender = new MemoryPool(device, { ...options, limit: "24MiB", log: undefined });
+  for (let i = 0; i < 5; i++) yield () => row[i] = lender.allocate(4 * MiB - 512, a);
+  for (const i of [0, 2, 4]) yield () => row[i].free();
+  for (const size of [10, 6]) {
+    yield () => x = lender.allocate(size * MiB, a);
+    yield () => x.fill(size, { offset: 5 * MiB, byteLength: 256 });
+    if (size === 6) yield () => lender.emptyCache();
+    yield () => assertFilled(x, size, { offset: 5 * MiB, byteLength: 256 });
+    yield () => x.free();
+  }
+  yield () => assert.ok(options.backend !== "expandable" || lender.stats().pageMoves > 0);
+  for (const i of [1, 3]) yield () => row[i].free();
+  yield () => lender.close();
 
   // Another library's stream, a second GPU, and pinned memory under pressure.
   let handle = library((driver) => driver.createStream(true)), wrapped, farPool, far, big;

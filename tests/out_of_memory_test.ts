@@ -1,19 +1,19 @@
 import assert from "node:assert/strict";
 import { loadCuda } from "../ffi/load.ts";
-import { MemoryPool, OutOfMemoryError } from "../mod.ts";
-import { ALL_BACKENDS, assertFilled, contract, contractOnce, GiB, KiB, MiB, simulated } from "./support/contract.ts";
+import { MemoryPool } from "../mod.ts";
+import {
+  ALL_BACKENDS,
+  assertFilled,
+  contract,
+  contractOnce,
+  failure,
+  GiB,
+  KiB,
+  MiB,
+  simulated,
+} from "./support/contract.ts";
 
 const SEGMENTED = ["mempool", "malloc"];
-
-function failure(action) {
-  try {
-    action();
-  } catch (error) {
-    assert.ok(error instanceof OutOfMemoryError, error);
-    return error;
-  }
-  assert.fail("There was room");
-}
 
 contract("A small survivor does not pin a huge block", ({ newPool }) => {
   for (const survivor of [16 * MiB, 100]) {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { assertFilled, contractOnce, driverCalls, extent, MiB, overlaps } from "./support/contract.ts";
-import { coresOf } from "./support/invariants.ts";
+import { poolsOf } from "./support/invariants.ts";
 
 contractOnce("Pinned buffers carry data to the GPU and back without blocking", async (env) => {
   const stream = env.device.createStream(), pinned = env.newPinnedPool(), x = env.newPool().allocate(16, stream);
@@ -94,7 +94,7 @@ contractOnce(
       pinned.allocate(bytes).free();
       await x.readAsync(undefined, { byteLength: bytes });
     }
-    const reserves = coresOf(device).map(({ reserve }) => reserve.bytes / MiB);
+    const reserves = poolsOf(device).map(({ reserve }) => reserve.bytes / MiB);
     assert.equal(reserves.length, 3, "the last is readAsync's");
     assert.ok(reserves.every((size) => size <= 5 * 20), `${reserves}`);
   },

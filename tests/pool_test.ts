@@ -145,12 +145,11 @@ contract("Empty buffers hold nothing and free cleanly", ({ newPool }) => {
   }
 }, ALL_BACKENDS);
 
-contract("A double free throws, and leaves the block's next owner alone", ({ device, newPool }) => {
-  const pool = newPool(), first = pool.allocate(512), { address } = first;
+contract("A double free throws, and leaves the block's next owner alone", ({ backend, newPool }) => {
+  const pool = newPool(), _neighbour = pool.allocate(256), first = pool.allocate(512), { address } = first;
   first.free();
   // Pinned memory comes back only once the pool has seen its stream finish.
-  device.synchronize();
-  pool.stats();
+  if (backend === "pinned") pool.emptyCache();
   const second = pool.allocate(512);
   second.fill(5);
   assert.equal(second.address, address);

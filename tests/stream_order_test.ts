@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { MemoryPool, OutOfMemoryError } from "../mod.ts";
 import { assertNoLeaks, DEVICE_BACKENDS, KiB, MiB, simulated } from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
-import { MUTANTS } from "./support/mutants.ts";
+import { LOAN_MUTANTS, MUTANTS } from "./support/mutants.ts";
 
 const WEIGHTS = {
   allocate: 8,
@@ -17,6 +17,7 @@ const WEIGHTS = {
   empty: 0.3,
   reopen: 0.4,
   graph: 1,
+  riddle: 0.5,
 };
 const kind = fc.oneof(
   ...Object.entries(WEIGHTS).map(([name, w]) => ({ arbitrary: fc.constant(name), weight: w * 10 })),
@@ -38,6 +39,8 @@ function run(backend, { seed, streams: count, limit, steps }, { checkEachStep })
   const device = simulated({ seed }), { driver } = device.context, pool = new MemoryPool(device, { backend, limit });
   const streams = [device.defaultStream, ...Array.from({ length: count - 1 }, () => device.createStream())];
   const live = [], graphs = [], wrong = [];
+  // With so few addresses, views are unmapped all the time.
+  if (seed % 2 === 0 && limit !== undefined) driver.machine.gpus[0].addressCap = limit + 12 * MiB;
   let tags = 0;
 
   /** Queues a check as another library would: by bare address. */
@@ -78,7 +81,12 @@ function run(backend, { seed, streams: count, limit, steps }, { checkEachStep })
   for (const [action, a, b, c] of steps) {
     const stream = streams[a % count], item = live[b % live.length], other = live[c % live.length];
     if (action === "allocate") live.push(...[allocate(SIZES[b % SIZES.length], stream) ?? []].flat());
-    else if (action === "wait") stream.wait(streams[b % count].record());
+    else if (action === "riddle") {
+      // Holes that add up to a request which none of them holds, so that `expandable` lends their pages.
+      const row = [0, 1, 2, 3, 4].flatMap(() => allocate(2 * MiB, stream) ?? []);
+      row.forEach((item, i) => i % 2 ? live.push(item) : item.buffer.free());
+      live.push(...[allocate((3 + b % 4) * MiB, streams[c % 2 ? a % count : c % count]) ?? []].flat());
+    } else if (action === "wait") stream.wait(streams[b % count].record());
     else if (action === "sync") stream.synchronize();
     else if (action === "empty") pool.emptyCache();
     else if (action === "reopen") {
@@ -88,7 +96,7 @@ function run(backend, { seed, streams: count, limit, steps }, { checkEachStep })
       if (b % 4 === 0) graphs.shift()?.close();
       else if (b % 4 > 1) graphs[c % graphs.length]?.launch(stream);
       else if (a % count > 0) {
-        graphs.push(stream.capture(() => [b, c].forEach((n) => allocate(SIZES[n % 6], stream)?.buffer.free())));
+        graphs.push(stream.capture(() => [b, c].forEach((n) => allocate(SIZES[n % 8], stream)?.buffer.free())));
         graphs.at(-1).launch(streams[c % count]);
       }
     } else if (item === undefined) continue;
@@ -108,29 +116,38 @@ function run(backend, { seed, streams: count, limit, steps }, { checkEachStep })
   assert.deepEqual(wrong, [], "early reuse");
   for (const resource of [...live.map(({ buffer }) => buffer), ...graphs]) resource[Symbol.dispose]();
   pool.emptyCache();
-  assert.equal(pool.stats().reservedBytes, 0);
+  const { reservedBytes, pageMoves } = pool.stats();
+  assert.equal(reservedBytes, 0);
   device.close();
   assertNoLeaks(driver);
+  return pageMoves;
 }
 
 const numRuns = Number(Deno.env.get("GPUPOOL_TEST_RUNS") ?? 60);
 
 for (const backend of DEVICE_BACKENDS) {
   Deno.test(`Random programs on up to 8 streams find no early reuse [simulated, ${backend}]`, () => {
-    fc.assert(fc.property(programs, (p) => run(backend, p, { checkEachStep: p.seed % 4 === 0 })), { seed: 3, numRuns });
+    let lent = 0;
+    const holds = (program) => void (lent += run(backend, program, { checkEachStep: program.seed % 4 === 0 }) ?? 0);
+    fc.assert(fc.property(programs, holds), { seed: 3, numRuns });
+    if (backend === "expandable") assert.ok(lent > 3 * numRuns, `only ${lent} pages were lent`);
   });
 }
 
-for (const [fault, mutate] of Object.entries(MUTANTS)) {
-  Deno.test(`Random programs catch the corruption when ${fault}`, () => {
-    using _ = mutate();
-    const corrupts = (program) => {
-      try {
-        run("mempool", program, { checkEachStep: false });
-      } catch (error) {
-        return /early reuse/.test(error.message);
-      }
-    };
-    assert.ok(fc.sample(programs, { seed: 3, numRuns: 60 }).some(corrupts));
-  });
+const FAULTS = [["mempool", MUTANTS], ["expandable", { ...MUTANTS, ...LOAN_MUTANTS }]];
+
+for (const [backend, mutants] of FAULTS) {
+  for (const [fault, mutate] of Object.entries(mutants)) {
+    Deno.test(`Random programs catch the corruption when ${fault} [simulated, ${backend}]`, () => {
+      using _ = mutate();
+      const corrupts = (program) => {
+        try {
+          run(backend, program, { checkEachStep: false });
+        } catch (error) {
+          return /early reuse|Illegal address/.test(error.message);
+        }
+      };
+      assert.ok(fc.sample(programs, { seed: 3, numRuns: 60 }).some(corrupts));
+    });
+  }
 }

@@ -12,7 +12,7 @@ export function drawChart(results: readonly Result[], deviceName: string): strin
     {
       x: 490,
       metric: RESERVE,
-      title: "Peak reserve over peak live, first pass",
+      title: "Peak reserve over peak live, 50 passes",
       label: (v: number) => `${v.toFixed(2)}×`,
     },
   ].flatMap(({ x, metric, title, label }) => {

@@ -1,10 +1,15 @@
 // gpupool's counterpart of peer_replay.cpp, with the same arguments and input. Each log gets a fresh process.
-import { MemoryPool, type MemoryPoolOptions } from "../../mod.ts";
+import { type DeviceBuffer, MemoryPool, type MemoryPoolOptions, type Stream } from "../../mod.ts";
 import { chooseDevice } from "../../src/cli/choose_device.ts";
-import { leastLimit, leastRoom, measure } from "../../src/trace/measure.ts";
+import { completes, FIT_PASSES, leastRoom, measure } from "../../src/trace/measure.ts";
 import { readRecording } from "../../src/trace/read.ts";
 import { Replay } from "../../src/trace/replay.ts";
 import type { Result } from "./result.ts";
+
+/** The last reserve is read after at least this many. */
+const LEAST_PASSES = 50;
+/** As for the peers. */
+const FIT_TOLERANCE = 0.005;
 
 const [peer, trace, mode] = Deno.args, backend = peer as MemoryPoolOptions["backend"];
 const recording = await readRecording(await new Response(Deno.stdin.readable).bytes());
@@ -24,11 +29,11 @@ function driverCalls(pool: MemoryPool): number {
 }
 
 function speed(): Partial<Result> {
-  const pool = new MemoryPool(device, { backend }),
-    { cold, firstPassMs, warm, shortfall } = measure(device, pool, replay);
+  const pool = new MemoryPool(device, { backend });
+  const { cold, firstPassMs, warm, shortfall } = measure(device, pool, replay);
   if (warm === undefined) throw shortfall!.error;
-  const [peakReserved, finalReserved] = [cold, warm.stats].map((stats) => (stats.driver ?? stats).peakReservedBytes);
-  const callsPer100 = 100 * driverCalls(pool) / replay.operations;
+  completes(pool, replay, LEAST_PASSES - warm.stats.allocations / cold.allocations);
+  const [peakReserved, finalReserved] = [cold, pool.stats()].map((stats) => (stats.driver ?? stats).peakReservedBytes);
   return {
     peakLive,
     peakReserved,
@@ -36,38 +41,45 @@ function speed(): Partial<Result> {
     firstPassMs,
     warmNsPerOp: warm.nsPerOp,
     earlyNsPerOp: warm.earlyNsPerOp,
-    callsPer100,
+    callsPer100: 100 * driverCalls(pool) / replay.operations,
   };
 }
 
-/** The last of `passes` that completes on a new pool, or undefined if the first does not. */
-function lastPass(passes: number, limit?: number): { ms: number; pageMoves?: number } | undefined {
+/** Reads each new buffer's pointer, as a caller of cuBLAS does. */
+class PointerReader extends MemoryPool {
+  override allocate(bytes: number, stream?: Stream): DeviceBuffer {
+    const buffer = super.allocate(bytes, stream);
+    if (buffer.pointer === null && bytes > 0) throw new Error("A buffer has no pointer");
+    return buffer;
+  }
+}
+
+function pointer(): Partial<Result> {
+  return { pointerNsPerOp: measure(device, new PointerReader(device, { backend }), replay).warm?.nsPerOp };
+}
+
+/** The time of the last of several passes on a new pool, or undefined if any runs out of memory. */
+function lastPassMs(limit?: number): number | undefined {
   using pool = new MemoryPool(device, { backend, limit });
-  let last;
-  while (passes-- > 0) {
-    const before = pool.stats().pageMoves ?? 0, start = performance.now();
-    if (replay.pass(pool) !== undefined) break;
-    last = { ms: performance.now() - start, pageMoves: (pool.stats().pageMoves ?? 0) - before };
-  }
-  return last;
+  if (!completes(pool, replay, FIT_PASSES - 1)) return undefined;
+  const start = performance.now();
+  return completes(pool, replay, 1) ? performance.now() - start : undefined;
 }
 
-/** As the peers are measured: with the GPU filled so that only `room` is free. */
-function squeezed(room: number, passes: number): number | undefined {
-  const ballast = device.context.call((driver) => driver.malloc(device.memoryInfo().free - room));
-  try {
-    return lastPass(passes)?.ms;
-  } finally {
-    device.context.call((driver) => driver.free(ballast));
-  }
-}
-
+/** As the peers are measured: with the GPU filled so that only some room is free. */
 function fit(): Partial<Result> {
-  const room = leastRoom(peakLive, device.memoryInfo().free - 2 ** 26, (room) => squeezed(room, 1) !== undefined)!;
-  const filled = { fitRatio: room / peakLive, tightPassMs: squeezed(room, 3) };
-  const limited = lastPass(3, Math.floor(1.02 * peakLive));
-  const limitRatio = leastLimit(device, { backend }, replay)! / peakLive;
-  return { ...filled, limitRatio, limitedPassMs: limited?.ms, limitedPageMoves: limited?.pageMoves };
+  let tightPassMs: number | undefined;
+  const fits = (room: number): boolean => {
+    const ballast = device.context.call((driver) => driver.malloc(device.memoryInfo().free - room));
+    const milliseconds = lastPassMs();
+    device.context.call((driver) => driver.free(ballast));
+    tightPassMs = milliseconds ?? tightPassMs;
+    return milliseconds !== undefined;
+  };
+  const room = leastRoom(peakLive, device.memoryInfo().free - 2 ** 26, fits, FIT_TOLERANCE)!;
+  const under = (ratio: number) => lastPassMs(Math.floor(ratio * peakLive));
+  const limited = backend === "expandable" ? { msAt1015: under(1.015), msAt103: under(1.03) } : { msAt13: under(1.3) };
+  return { fitRatio: room / peakLive, tightPassMs, ...limited };
 }
 
-console.log(JSON.stringify({ peer, trace, ...(mode === "fit" ? fit() : speed()) }));
+console.log(JSON.stringify({ peer, trace, ...{ speed, pointer, fit }[mode ?? "speed"]!() }));

@@ -1,11 +1,14 @@
-// deno task bench:peers [LOG...] [--fit] [--chart FILE] [--only PEER,PEER]
-// --fit also finds the least memory that the two expandable allocators need, by filling the GPU.
+// deno task bench:peers [LOG...] [--rounds N] [--fit] [--chart FILE] [--only PEER,PEER]
+// --rounds runs the allocators in turn that many times on each log, and takes each figure's median.
+// --fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { chooseDevice, describeDevice } from "../../src/cli/choose_device.ts";
 import { openRecording } from "../../src/cli/open_recording.ts";
 import { Progress } from "../../src/cli/progress.ts";
 import { Action, type Recording } from "../../src/insight/recording.ts";
+import { checkInteger } from "../../src/check.ts";
+import { median } from "../../src/timing.ts";
 import { logName, LOGS } from "../logs.ts";
 import { drawChart } from "./chart.ts";
 import { type Contender, nativePeers } from "./native.ts";
@@ -45,10 +48,23 @@ async function run(
   }
 }
 
+function medianOf(runs: readonly Result[]): Result {
+  const figures = Map.groupBy(runs.flatMap(Object.entries), ([name]) => name);
+  return Object.fromEntries(
+    [...figures].map(([name, all]) => [name, median(all.map(([, value]) => value))]),
+  ) as unknown as Result;
+}
+
 const { values, positionals } = parseArgs({
-  options: { fit: { type: "boolean" }, chart: { type: "string" }, only: { type: "string" } },
+  options: {
+    fit: { type: "boolean" },
+    rounds: { type: "string" },
+    chart: { type: "string" },
+    only: { type: "string" },
+  },
   allowPositionals: true,
 });
+const rounds = checkInteger("--rounds", Number(values.rounds ?? 1), 1);
 const chosen = chooseDevice(), { simulated, name } = chosen.device, dir = Deno.makeTempDirSync();
 const { peers, missing } = simulated
   ? { peers: [], missing: ["RMM, PyTorch and cudaMallocAsync are missing (they need a GPU)."] }
@@ -60,14 +76,19 @@ const results: Result[] = [];
 for (const path of positionals.length > 0 ? positionals : LOGS) {
   using progress = new Progress();
   const trace = logName(path), log = plainLog(await openRecording(path));
-  for (const contender of contenders) {
-    progress.show(`${trace}: ${NAMES[contender.peer]}`);
-    const result = await run(contender, trace, log);
-    const fit = values.fit && contender.peer.endsWith("expandable")
-      ? await run(contender, trace, log, "fit")
-      : undefined;
-    if (result !== undefined) results.push({ ...result, ...fit });
+  const runs: Result[] = [];
+  for (let round = 0; round < rounds; round++) {
+    for (const contender of contenders) {
+      const { peer } = contender,
+        fit = values.fit && round === 0 && (OURS.includes(peer) || peer === "torch-expandable");
+      progress.show(`${trace}: ${NAMES[peer]}`);
+      for (const mode of [[], ...peer === "mempool" ? [["pointer"]] : [], ...fit ? [["fit"]] : []]) {
+        const result = await run(contender, trace, log, ...mode);
+        if (result !== undefined) runs.push(result);
+      }
+    }
   }
+  results.push(...Map.groupBy(runs, ({ peer }) => peer).values().map(medianOf));
 }
 Deno.removeSync(dir, { recursive: true });
 console.log([describeDevice(chosen), ...missing, "", formatResults(results)].join("\n"));

@@ -5,7 +5,7 @@ export interface Result {
   peer: string;
   trace: string;
   peakLive: number;
-  /** After the first pass, and after the last. */
+  /** After the first pass, and after the last of at least 50. */
   peakReserved: number;
   finalReserved: number;
   firstPassMs: number;
@@ -13,13 +13,15 @@ export interface Result {
   /** Over passes 2 to 8. */
   earlyNsPerOp: number;
   callsPer100?: number;
-  /** The least free GPU memory in which the log completes, over its peak live bytes, and a warm pass in that much. */
+  /** Warm, reading each buffer's `pointer`. */
+  pointerNsPerOp?: number;
+  /** The least free GPU memory in which six passes complete, over peak live bytes, and the time of the sixth. */
   fitRatio?: number;
   tightPassMs?: number;
-  /** The same through `limit`, and a warm pass under a limit of 1.02 times the peak. */
-  limitRatio?: number;
-  limitedPassMs?: number;
-  limitedPageMoves?: number;
+  /** The sixth pass under a `limit` of 1.015, 1.03 and 1.3 times peak live bytes, if it completes. */
+  msAt1015?: number;
+  msAt103?: number;
+  msAt13?: number;
 }
 
 export const NAMES: Readonly<Record<string, string>> = {

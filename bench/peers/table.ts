@@ -11,23 +11,24 @@ interface Metric {
 
 export const WARM: Metric = { title: "Warm, ns per operation", digits: 1, value: (r) => r.warmNsPerOp };
 export const RESERVE: Metric = {
-  title: "Reserve over live, pass 1",
+  title: "Reserve over live, 50 passes or more",
   digits: 3,
-  value: (r) => r.peakReserved / r.peakLive,
+  value: (r) => r.finalReserved / r.peakLive,
 };
 
 const METRICS: readonly Metric[] = [
   WARM,
+  { title: "Warm, reading .pointer", digits: 1, value: (r) => r.pointerNsPerOp },
   { title: "Passes 2 to 8, ns per operation", digits: 1, value: (r) => r.earlyNsPerOp },
+  { title: "Reserve over live, pass 1", digits: 3, value: (r) => r.peakReserved / r.peakLive },
   RESERVE,
-  { title: "Reserve over live, last pass", digits: 3, value: (r) => r.finalReserved / r.peakLive },
   { title: "First pass, ms", digits: 0, value: (r) => r.firstPassMs },
   { title: "Warm driver calls per 100", digits: 2, count: true, value: (r) => r.callsPer100 },
-  { title: "Least free memory over live", digits: 3, value: (r) => r.fitRatio },
-  { title: "Warm pass in that, ms", digits: 0, value: (r) => r.tightPassMs },
-  { title: "Least limit over live", digits: 3, value: (r) => r.limitRatio },
-  { title: "Warm pass at limit 1.02, ms", digits: 0, value: (r) => r.limitedPassMs },
-  { title: "Page moves in that pass", digits: 0, count: true, value: (r) => r.limitedPageMoves },
+  { title: "Least free memory for 6 passes, over live", digits: 3, value: (r) => r.fitRatio },
+  { title: "Pass 6 in that, ms", digits: 0, value: (r) => r.tightPassMs },
+  { title: "Pass 6 at limit 1.015, ms", digits: 0, value: (r) => r.msAt1015 },
+  { title: "Pass 6 at limit 1.03, ms", digits: 0, value: (r) => r.msAt103 },
+  { title: "Pass 6 at limit 1.3, ms", digits: 0, value: (r) => r.msAt13 },
 ];
 
 function valueOf(metric: Metric, result: Result | undefined): number | undefined {

@@ -1,7 +1,13 @@
+// Where a pool's memory comes from. A backend that has none to give throws CUDA's out-of-memory error.
 import type { DriverReserve, Handle } from "../device/driver.ts";
 
-/** Where a pool's memory comes from. A backend that has none to give throws CUDA's out-of-memory error. */
-export interface Backend {
+export interface Supplier {
+  /** The most that it could give now. Asking takes about 10 µs, where a refusal can take seconds. */
+  availableBytes(): number;
+}
+
+/** Memory in separate allocations, each of which goes back whole or not at all. */
+export interface SegmentBackend extends Supplier {
   /** The step in which the driver takes memory from the system. */
   readonly granularity: number;
   /** Whether it can give memory back during a graph capture. */
@@ -11,23 +17,29 @@ export interface Backend {
    * memory is ready at once, and released memory must be idle.
    */
   readonly streamOrdered: boolean;
-  /** If present, `acquire` gives bare addresses, and this puts memory behind them. */
-  readonly pager?: Pager;
+  /** Released bytes that the driver still holds, and can give again without asking the system. */
+  readonly cachedBytes: number;
   acquire(bytes: number, stream?: Handle): number;
   release(address: number, bytes: number, stream?: Handle): void;
   /** Hands released memory on to the system. */
   trim?(): void;
   /** What the driver holds for this backend, where that is more than was acquired and the driver can tell. */
-  reserve?(): DriverReserve | undefined;
+  driverReserve?(): DriverReserve | undefined;
   resetPeak?(): void;
   /** Everything has been released by now. */
   close?(): void;
 }
 
-/** Physical pages of `granularity` bytes. Nothing here waits for queued work, and a call that fails changes nothing. */
-export interface Pager {
-  create(): Handle;
-  destroy(page: Handle): void;
-  map(address: number, page: Handle): void;
-  unmap(address: number): void;
+/** Addresses and physical pages, apart from each other. Nothing here waits for queued work. */
+export interface PageBackend extends Supplier {
+  /** Sizes and addresses are multiples of this. */
+  readonly granularity: number;
+  reserveRange(bytes: number): number;
+  freeRange(address: number, bytes: number): void;
+  createPage(bytes: number): Handle;
+  destroyPage(page: Handle): void;
+  /** A page may be mapped at several addresses. None is usable before `grantAccess`. */
+  map(address: number, bytes: number, page: Handle): void;
+  grantAccess(address: number, bytes: number): void;
+  unmap(address: number, bytes: number): void;
 }

@@ -1,13 +1,15 @@
 import type { Context } from "../device/context.ts";
 import { MiB } from "../size.ts";
-import type { Backend } from "./backend.ts";
+import type { SegmentBackend } from "./backend.ts";
 
 /** `cudaMalloc`. Its `cudaFree` waits for the whole GPU. */
-export function mallocBackend(context: Context): Backend {
+export function mallocBackend(context: Context): SegmentBackend {
   return {
     streamOrdered: false,
     granularity: 2 * MiB,
     releasesInCapture: false,
+    cachedBytes: 0,
+    availableBytes: () => context.call((driver) => driver.memoryInfo().free),
     acquire: (bytes) => context.call((driver) => driver.malloc(bytes)),
     release: (address) => context.call((driver) => driver.free(address)),
   };

@@ -1,16 +1,18 @@
 import { C } from "../../ffi/constants.ts";
-import { CudaError } from "../../ffi/errors.ts";
+import { CudaError, hasCode } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
-import type { DriverReserve, Handle } from "../device/driver.ts";
+import type { Driver, DriverReserve, Handle } from "../device/driver.ts";
 import { Rollbacks } from "../device/rollbacks.ts";
-import { MiB } from "../size.ts";
-import type { Backend } from "./backend.ts";
+import { MiB, roundDown } from "../size.ts";
+import type { SegmentBackend } from "./backend.ts";
 
 /** A `cudaMemPool` of its own. The driver keeps released segments, and can piece them together for larger ones. */
-export class MempoolBackend implements Backend {
+export class MempoolBackend implements SegmentBackend {
   readonly streamOrdered = true;
   readonly granularity = 32 * MiB;
   readonly releasesInCapture = true;
+  cachedBytes = 0;
+  #acquiredBytes = 0;
   readonly #context: Context;
   readonly #pool: Handle;
   readonly #rollbacks: Rollbacks;
@@ -27,17 +29,40 @@ export class MempoolBackend implements Backend {
     this.#pool = context.call((driver) => driver.createPool(context.ordinal));
   }
 
-  acquire(bytes: number, stream?: Handle): number {
-    return this.#context.call((driver) => {
-      if (stream !== undefined) return driver.mallocAsync(this.#pool, bytes, stream);
-      const own = this.#ownStream ??= driver.createStream(), address = driver.mallocAsync(this.#pool, bytes, own);
-      this.#rollbacks.attempt(() => driver.syncStream(own), () => driver.freeAsync(address, own));
-      return address;
-    });
+  availableBytes(): number {
+    const held = this.driverReserve()?.reservedBytes;
+    const { free } = this.#context.call((driver) => driver.memoryInfo());
+    // Only real CUDA tells what it holds, and only it grows in steps.
+    return held === undefined
+      ? free + this.cachedBytes
+      : roundDown(free, this.granularity) + held - this.#acquiredBytes;
   }
 
-  release(address: number, _bytes: number, stream?: Handle): void {
+  acquire(bytes: number, stream?: Handle): number {
+    let address: number;
+    try {
+      address = this.#context.call((driver) => this.#allocate(driver, bytes, stream));
+    } catch (error) {
+      // CUDA's pool keeps all that it gathered for a request that then failed, which can be the whole GPU.
+      if (hasCode(error, C.cudaErrorMemoryAllocation)) this.trim();
+      throw error;
+    }
+    this.#acquiredBytes += bytes;
+    this.cachedBytes = Math.max(0, this.cachedBytes - bytes);
+    return address;
+  }
+
+  #allocate(driver: Driver, bytes: number, stream: Handle | undefined): number {
+    if (stream !== undefined) return driver.mallocAsync(this.#pool, bytes, stream);
+    const own = this.#ownStream ??= driver.createStream(), address = driver.mallocAsync(this.#pool, bytes, own);
+    this.#rollbacks.attempt(() => driver.syncStream(own), () => driver.freeAsync(address, own));
+    return address;
+  }
+
+  release(address: number, bytes: number, stream?: Handle): void {
     this.#context.call((driver) => driver.freeAsync(address, stream ?? (this.#ownStream ??= driver.createStream())));
+    this.#acquiredBytes -= bytes;
+    this.cachedBytes += bytes;
   }
 
   trim(): void {
@@ -46,10 +71,11 @@ export class MempoolBackend implements Backend {
       // A free that the host has not seen finish counts as live.
       if (this.#ownStream !== undefined) driver.syncStream(this.#ownStream);
       driver.trimPool(this.#pool);
+      this.cachedBytes = 0;
     });
   }
 
-  reserve(): DriverReserve | undefined {
+  driverReserve(): DriverReserve | undefined {
     return this.#context.call((driver) => driver.poolReserve(this.#pool));
   }
 

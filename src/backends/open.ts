@@ -1,6 +1,5 @@
 import type { Context } from "../device/context.ts";
-import type { Backend } from "./backend.ts";
-import { expandableBackend } from "./expandable.ts";
+import type { SegmentBackend } from "./backend.ts";
 import { mallocBackend } from "./malloc.ts";
 import { MempoolBackend } from "./mempool.ts";
 import { pinnedBackend } from "./pinned.ts";
@@ -9,12 +8,10 @@ export const DEVICE_BACKENDS = ["mempool", "expandable", "malloc"] as const;
 
 export type BackendName = typeof DEVICE_BACKENDS[number] | "pinned";
 
-export function openBackend(name: BackendName, context: Context, limit: number): Backend {
+export function openSegmentBackend(name: Exclude<BackendName, "expandable">, context: Context): SegmentBackend {
   switch (name) {
     case "mempool":
       return new MempoolBackend(context);
-    case "expandable":
-      return expandableBackend(context, limit);
     case "malloc":
       return mallocBackend(context);
     case "pinned":

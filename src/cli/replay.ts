@@ -3,9 +3,9 @@ import { lastFailure } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
-import { formatSize, parseSize } from "../size.ts";
+import { formatSize, KiB, MiB, parseSize } from "../size.ts";
 import { formatTime } from "../timing.ts";
-import { leastLimit, measure, type Measurement } from "../trace/measure.ts";
+import { leastLimit, limitUnit, measure, type Measurement } from "../trace/measure.ts";
 import { Action, type Recording } from "../insight/recording.ts";
 import { Replay } from "../trace/replay.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "./choose_device.ts";
@@ -23,7 +23,7 @@ says at which operation and why, and exits with 1.
   --device DEVICE   auto (default), cuda or simulated
   --memory SIZE     the simulated device's capacity (default 1TiB)
   --gpu N           which GPU of a snapshot that has several
-  --fit             also search, to within 0.1%, for the least limit under which the log completes
+  --fit             also search, to within 0.1%, for the least limit under which every pass completes
   --json            print one JSON object`;
 
 interface Result extends Measurement {
@@ -78,6 +78,12 @@ function describeShortfall({ shortfall, replay, recording }: Result): string {
   return `Stopped at operation ${operation} of ${replay.operations} (${where})${again}.\n${error.message}`;
 }
 
+/** Exactly, and as --limit reads it. */
+function formatLimit(bytes: number): string {
+  const unit = limitUnit(bytes);
+  return `${bytes / unit} ${unit === MiB ? "MiB" : unit === KiB ? "KiB" : "B"}`;
+}
+
 function toText(result: Result): string {
   const { file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit, fitWithFailed } = result;
   const overLive = (
@@ -97,9 +103,9 @@ function toText(result: Result): string {
     warm && ["Warm backend calls, per pass", formatCount(Math.round(warm.backendCallsPerPass))],
     fit === null && ["Least limit", "none fits"],
     typeof fit === "number" &&
-    ["Least limit", formatSize(fit), `${(fit / (replay.peakRequestedBytes || 1)).toFixed(3)} × live`],
+    ["Least limit", formatLimit(fit), `${(fit / (replay.peakRequestedBytes || 1)).toFixed(3)} × live`],
     fitWithFailed !== undefined &&
-    ["Least limit with the failed request", fitWithFailed === null ? "none fits" : formatSize(fitWithFailed)],
+    ["Least limit with the failed request", fitWithFailed === null ? "none fits" : formatLimit(fitWithFailed)],
   ].filter((row) => Array.isArray(row));
   const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;

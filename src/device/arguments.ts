@@ -29,26 +29,29 @@ export const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {
   f64: 8,
 };
 
+const useOn: typeof USE_ON = USE_ON;
+const BUFFER = -1, FLOAT = -2;
+
 interface Parameter {
   readonly type: ParameterType;
   readonly what: string;
   /** The range of an integer given as a number. */
   readonly least: number;
   readonly most: number;
-  /** Numbers from 0 to here are written as they are. It is -1 for all but integers. */
-  readonly mostPlain: number;
 }
 
 function describe(type: ParameterType, what: string): Parameter {
   const signed = type[0] === "i", bits = 8 * PARAMETER_BYTES[type];
   const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
   const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
-  return { type, what, least, most, mostPlain: signed || type[0] === "u" ? Math.min(most, 2 ** 31 - 1) | 0 : -1 };
+  return { type, what, least, most };
 }
 
 export class Arguments {
   readonly #name: string;
   readonly #parameters: Parameter[];
+  /** For an integer, the numbers from 0 to this are written as they are. The other kinds have negative marks. */
+  readonly #mostPlain: Int32Array;
   readonly #slots: DataView;
   /** The same bytes, two words to a slot. */
   readonly #words: Int32Array;
@@ -56,6 +59,10 @@ export class Arguments {
   constructor(name: string, types: readonly ParameterType[], slots: DataView) {
     this.#name = name;
     this.#parameters = types.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
+    this.#mostPlain = Int32Array.from(
+      this.#parameters,
+      ({ type, most }) => type === "buffer" ? BUFFER : type[0] === "f" ? FLOAT : Math.min(most, 2 ** 31 - 1),
+    );
     this.#slots = slots;
     this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
   }
@@ -78,17 +85,19 @@ export class Arguments {
 
   /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */
   set(values: readonly unknown[], stream: GpuStream): void {
-    const parameters = this.#parameters, words = this.#words;
-    if (values.length !== parameters.length) {
-      throw new TypeError(`Kernel "${this.#name}" takes ${parameters.length} arguments, not ${values.length}`);
+    const mostPlain = this.#mostPlain, words = this.#words;
+    if (values.length !== mostPlain.length) {
+      throw new TypeError(`Kernel "${this.#name}" takes ${mostPlain.length} arguments, not ${values.length}`);
     }
-    for (let i = 0; i < parameters.length; i++) {
-      const parameter = parameters[i], value = values[i];
-      if (typeof value === "number" && (value | 0) === value && value >= 0 && value <= parameter.mostPlain) {
+    for (let i = 0; i < values.length; i++) {
+      const most = mostPlain[i], value = values[i];
+      if (most === BUFFER && (value as Partial<Operand> | undefined)?.[useOn] !== undefined) {
+        const address = (value as Operand)[useOn](stream);
+        words[2 * i] = address;
+        words[2 * i + 1] = address * 2 ** -32;
+      } else if (typeof value === "number" && (value | 0) === value && value >= 0 && value <= most) {
         words[2 * i] = value;
         words[2 * i + 1] = 0;
-      } else if (parameter.type === "buffer" && (value as Partial<Operand> | undefined)?.[USE_ON] !== undefined) {
-        this.#setWhole(i, (value as Operand)[USE_ON](stream));
       } else this.#setOther(i, value);
     }
   }

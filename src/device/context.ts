@@ -1,5 +1,5 @@
 import { CudaError, isSticky } from "../../ffi/errors.ts";
-import type { Driver, Handle } from "./driver.ts";
+import type { Driver, DriverKernel, Handle } from "./driver.ts";
 
 /** Something that lives on a device, and is closed with it. */
 export interface Resource {
@@ -61,6 +61,23 @@ export class Context {
       // With no context current, CUDA's runtime takes GPU 0 to be, so leaving that one bound changes nothing.
       if (previous !== this.handle && (previous !== 0n || this.ordinal !== 0)) driver.setContext(previous);
     }
+  }
+
+  /** `call` for a kernel launch. A closure and a `finally` would be a fifth of what gpupool adds to one. */
+  launch(kernel: DriverKernel, shape: Int32Array, stream: Handle): void {
+    try {
+      if (!this.closed && this.fault === undefined && this.driver.isCurrent(this.handle)) {
+        return kernel.launch(shape, stream);
+      }
+    } catch (error) {
+      if (isSticky(error)) this.fault ??= error;
+      throw error;
+    }
+    this.#launchFromElsewhere(kernel, shape, stream);
+  }
+
+  #launchFromElsewhere(kernel: DriverKernel, shape: Int32Array, stream: Handle): void {
+    this.call(() => kernel.launch(shape, stream));
   }
 
   checkOpen(): void {

@@ -62,6 +62,10 @@ export class CudaDriver implements Driver {
     return out64[0];
   }
 
+  isCurrent(context: Handle): boolean {
+    return this.#cu.cuCtxGetCurrent(out) === 0 && out64[0] === context;
+  }
+
   setContext(context: Handle): void {
     this.#checkCu("cuCtxSetCurrent", this.#cu.cuCtxSetCurrent(context));
   }
@@ -263,6 +267,10 @@ export class CudaDriver implements Driver {
 
   eventDone(event: Handle): boolean {
     return this.#ready("cudaEventQuery", this.#rt.cudaEventQuery(event));
+  }
+
+  peekEvent(event: Handle): boolean {
+    return this.eventDone(event);
   }
 
   syncEvent(event: Handle): void {

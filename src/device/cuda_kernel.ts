@@ -16,7 +16,7 @@ export function cudaKernel(cu: DriverSymbols, func: Handle, count: number): Driv
   return {
     slots: new DataView(memory),
     askSizes: () => parameterSizes(cu, func),
-    launch(s: Uint32Array, stream: Handle): void {
+    launch(s: Int32Array, stream: Handle): void {
       if (s[6] > sharedLimit) sharedLimit = allowShared(cu, func, s[6]);
       const status = cu.cuLaunchKernel(func, s[0], s[1], s[2], s[3], s[4], s[5], s[6], stream, table, 0n);
       if (status !== 0) throw driverError(cu, "cuLaunchKernel", status);

@@ -15,7 +15,7 @@ export interface DriverKernel {
   /** The parameters' sizes in bytes, where the driver can tell. compute-sanitizer reports this as a failed call. */
   askSizes?(): number[] | undefined;
   /** `shape` is the grid's x, y and z, the block's, then the shared memory in bytes. */
-  launch(shape: Uint32Array, stream: Handle): void;
+  launch(shape: Int32Array, stream: Handle): void;
 }
 
 export interface DriverReserve {
@@ -33,6 +33,8 @@ export interface Driver {
   openContext(ordinal: number): Handle;
   /** 0n when there is none. */
   currentContext(): Handle;
+  /** The same question, for a launch: it makes no bigint. */
+  isCurrent(context: Handle): boolean;
   setContext(context: Handle): void;
   deviceName(ordinal: number): string;
   supports(ordinal: number, feature: "pools" | "pages"): boolean;
@@ -84,6 +86,8 @@ export interface Driver {
   /** Records the end of all work on the GPU, or on an older driver waits for it. Breaks any capture under way. */
   recordAll(event: Handle): void;
   eventDone(event: Handle): boolean;
+  /** The same, for a report. Asking does not hurry a simulated GPU on, as `eventDone` does. */
+  peekEvent(event: Handle): boolean;
   syncEvent(event: Handle): void;
 
   /** Copies from JavaScript's memory, and waits for the stream. */

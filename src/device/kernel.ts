@@ -13,7 +13,7 @@ export interface KernelModule {
 
 const LAUNCH_OPTIONS = ["grid", "block", "sharedMemory", "stream"];
 const MAX_THREADS = 1024;
-const shape = new Uint32Array(7);
+const shape = new Int32Array(7);
 
 /** `checkOptions` sees every kind of object, and is too slow for a launch that has nothing wrong with it. */
 function plainOptions(options: LaunchOptions): boolean {
@@ -21,6 +21,32 @@ function plainOptions(options: LaunchOptions): boolean {
     if (key !== "grid" && key !== "block" && key !== "stream" && key !== "sharedMemory") return false;
   }
   return options?.grid !== undefined;
+}
+
+function isCount(value: unknown): value is number {
+  return typeof value === "number" && (value | 0) === value && value > 0;
+}
+
+/** Most launches have one dimension and no shared memory, and need only these few tests. */
+function setShape({ grid, block, sharedMemory }: LaunchOptions): void {
+  if (!isCount(grid) || !isCount(block) || block > MAX_THREADS || sharedMemory !== undefined) {
+    return setAnyShape(grid, block, sharedMemory);
+  }
+  shape[0] = grid;
+  shape[3] = block;
+  shape[1] =
+    shape[2] =
+    shape[4] =
+    shape[5] =
+      1;
+  shape[6] = 0;
+}
+
+function setAnyShape(grid: unknown, block: unknown, sharedMemory: unknown): void {
+  setDimensions("grid", grid, 0, 2 ** 31 - 1, 65535);
+  setDimensions("block", block, 3, MAX_THREADS, MAX_THREADS);
+  checkInteger("The number of threads in a block", shape[3] * shape[4] * shape[5], 1, MAX_THREADS);
+  shape[6] = checkInteger("sharedMemory", sharedMemory ?? 0, 0, 2 ** 31 - 1);
 }
 
 function setDimensions(what: string, value: unknown, at: number, mostX: number, mostYZ: number): void {
@@ -51,11 +77,8 @@ export class GpuKernel implements Kernel {
     const chosen = options.stream === undefined ? this.#arguments.commonStream(args) : options.stream;
     const stream = chosen === undefined ? streams.default : streams.check(chosen);
     this.#module.useOn(stream);
-    setDimensions("grid", options.grid, 0, 2 ** 31 - 1, 65535);
-    setDimensions("block", options.block, 3, MAX_THREADS, MAX_THREADS);
-    checkInteger("The number of threads in a block", shape[3] * shape[4] * shape[5], 1, MAX_THREADS);
-    shape[6] = checkInteger("sharedMemory", options.sharedMemory ?? 0, 0, 2 ** 31 - 1);
+    setShape(options);
     this.#arguments.set(args, stream);
-    streams.context.call(() => kernel.launch(shape, stream.handle));
+    streams.context.launch(kernel, shape, stream.handle);
   }
 }

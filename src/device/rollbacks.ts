@@ -3,7 +3,7 @@ import type { Context } from "./context.ts";
 /** Takes back the first half of a two-call action whose second half fails, even if taking it back fails at first. */
 export class Rollbacks {
   readonly #context: Context;
-  readonly #owed: (() => void)[] = [];
+  readonly #owed = new Set<() => void>();
 
   constructor(context: Context) {
     this.#context = context;
@@ -14,14 +14,22 @@ export class Rollbacks {
     try {
       rest();
     } catch (error) {
-      this.#owed.push(undo);
+      this.owe(undo);
       this.settle();
       throw error;
     }
   }
 
+  /** Queues a step for `settle`, which takes them in order. */
+  owe(undo: () => void): void {
+    this.#owed.add(undo);
+  }
+
   /** Finishes the rollbacks. Call it before using or releasing anything that one may involve. */
   settle(): void {
-    for (; this.#owed.length > 0; this.#owed.shift()) this.#context.release(this.#owed[0]);
+    for (const step of this.#owed) {
+      this.#context.release(step);
+      this.#owed.delete(step);
+    }
   }
 }

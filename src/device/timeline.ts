@@ -107,6 +107,13 @@ export class Timeline implements Work {
     return over;
   }
 
+  /** Like `over`, for a report: it leaves everything as it was. */
+  peek(ticket: number): boolean {
+    let over = true;
+    if (ticket > this.#finished) this.context.release((driver) => over = driver.peekEvent(this.#events.get(ticket)!));
+    return over;
+  }
+
   /** Waits for all work, as a step of closing. */
   finish(): void {
     this.wait(this.partingMark());

@@ -1,88 +1,93 @@
-import { Block, type Region } from "./block.ts";
-import type { FreeList } from "./free_list.ts";
+// Splitting and merging, each in constant time. The heap knows nothing of CUDA or streams.
+import * as blocks from "./block.ts";
+import type { Block, FreeList } from "./block.ts";
+import * as lists from "./free_list.ts";
 
-/** Keeps no more merged-away blocks than this for reuse, so that a burst of buffers is not paid for ever after. */
-const MOST_SPARES = 4096;
+const {
+  claimBlock,
+  leftOf,
+  listOf,
+  offsetOf,
+  regionRowOf,
+  releaseBlock,
+  rightOf,
+  setLeft,
+  setList,
+  setOffset,
+  setRight,
+  setUnits,
+  TAKEN,
+  unitsOf,
+} = blocks;
+const { insert, remove } = lists;
 
-/** Placement: best fit with splitting and merging, each in constant time. It knows nothing of CUDA or streams. */
-export class Heap {
-  readonly regions = new Set<Region>();
-  /** Whether `Region.leastOpener` applies. */
-  picky = false;
-  #spare: Block | null = null;
-  #spares = 0;
+/** Takes the first `units` of a free block, and leaves the rest in its list. */
+export function carve(block: Block, units: number): Block {
+  const list = listOf(block), spare = unitsOf(block) - units | 0;
+  remove(list, block);
+  if (spare > 0) insert(list, cut(block, units), spare);
+  return block;
+}
 
-  /** Adds a region, as one taken block. */
-  addRegion(region: Region): Block {
-    this.regions.add(region);
-    return region.first;
+/** Frees a taken block into a list, and merges it with its neighbours there. Returns the merged block. */
+export function coalesce(list: FreeList, block: Block): Block {
+  const left = leftOf(block);
+  let right = rightOf(block), units = unitsOf(block);
+  if (listOf(right) === list) {
+    const swallowed = right;
+    remove(list, swallowed);
+    units = units + unitsOf(swallowed) | 0;
+    right = rightOf(swallowed);
+    releaseBlock(swallowed);
   }
-
-  /** Removes a region that is one block, free or taken. */
-  removeRegion(region: Region): void {
-    region.first.list?.remove(region.first);
-    this.regions.delete(region);
+  if (listOf(left) === list) {
+    remove(list, left);
+    units = units + unitsOf(left) | 0;
+    releaseBlock(block);
+    block = left;
   }
+  setUnits(block, units);
+  setRight(block, right);
+  setLeft(right, block);
+  insert(list, block, units);
+  return block;
+}
 
-  /** Takes the best block for a request. */
-  take(list: FreeList, units: number): Block | null {
-    const block = list.find(units, this.picky);
-    return block === null ? null : this.carve(block, units);
-  }
+/** Cuts a taken block after `units`, and returns the second part, also taken. */
+export function split(block: Block, units: number): Block {
+  const rest = cut(block, units);
+  setList(rest, TAKEN);
+  return rest;
+}
 
-  /** Takes the start of a free block, and leaves the rest in its list. */
-  carve(block: Block, units: number): Block {
-    const list = block.list!;
-    list.remove(block);
-    if (block.units > units) list.add(this.split(block, units));
-    return block;
-  }
+function cut(block: Block, units: number): Block {
+  const rest = claimBlock(regionRowOf(block)), right = rightOf(block);
+  setUnits(rest, unitsOf(block) - units | 0);
+  setOffset(rest, offsetOf(block) + units | 0);
+  setLeft(rest, block);
+  setRight(rest, right);
+  setLeft(right, rest);
+  setRight(block, rest);
+  setUnits(block, units);
+  return rest;
+}
 
-  /** Cuts a taken block after `units`, and returns the second part, also taken. */
-  split(block: Block, units: number): Block {
-    const { right } = block;
-    let rest = this.#spare;
-    if (rest === null) rest = new Block(block.region);
-    else {
-      this.#spare = rest.next;
-      this.#spares--;
-      rest.region = block.region;
-    }
-    rest.units = block.units - units | 0;
-    rest.offset = block.offset + units | 0;
-    rest.left = block;
-    rest.right = right;
-    if (right !== null) right.left = rest;
-    block.units = units | 0;
-    block.right = rest;
-    return rest;
-  }
+/** Makes two adjacent taken blocks one: the left. */
+export function join(left: Block, right: Block): void {
+  const beyond = rightOf(right);
+  setUnits(left, unitsOf(left) + unitsOf(right) | 0);
+  setRight(left, beyond);
+  setLeft(beyond, left);
+  releaseBlock(right);
+}
 
-  /** Frees a taken block into a list, merging it with its neighbours there. Returns the merged block. */
-  put(list: FreeList, block: Block): Block {
-    const { left, right } = block;
-    if (right !== null && right.list === list) {
-      list.remove(right);
-      this.join(block, right);
-    }
-    if (left !== null && left.list === list) {
-      list.remove(left);
-      this.join(left, block);
-      block = left;
-    }
-    list.add(block);
-    return block;
-  }
-
-  /** Makes two adjacent taken blocks one: the left. */
-  join(left: Block, right: Block): void {
-    const beyond = right.right;
-    left.units = left.units + right.units | 0;
-    left.right = beyond;
-    if (beyond !== null) beyond.left = left;
-    if (this.#spares === MOST_SPARES) return;
-    right.next = this.#spare;
-    this.#spare = right;
-    this.#spares++;
-  }
+/** Takes `units` out of a free block, `skip` units from its start, and leaves what is on either side in its list. */
+export function carveAt(block: Block, skip: number, units: number): Block {
+  const list = listOf(block);
+  if (skip === 0) return carve(block, units);
+  remove(list, block);
+  const piece = split(block, skip), spare = unitsOf(piece) - units;
+  insert(list, block, skip);
+  if (spare > 0) insert(list, split(piece, units), spare);
+  return piece;
 }

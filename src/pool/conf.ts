@@ -2,10 +2,20 @@ import { grantedVariable } from "../../ffi/environment.ts";
 import { DEVICE_BACKENDS } from "../backends/open.ts";
 import { checkChoice, checkInteger, show } from "../check.ts";
 import { parseSize } from "../size.ts";
-import type { MemoryPoolOptions } from "./api.ts";
-import { MOST_EVENTS } from "./watch/history.ts";
 
 const NAME = "GPUPOOL_CONF";
+
+/** The most events that a history may keep. */
+export const MOST_EVENTS = 10_000_000;
+
+/** The options that the variable can set. */
+export interface Conf {
+  backend?: typeof DEVICE_BACKENDS[number];
+  limit?: string;
+  initialSize?: string;
+  debug?: boolean;
+  history?: boolean | { maxEvents?: number; stacks?: boolean };
+}
 
 /** A mistake of whoever set the variable, and not of the program. */
 export class ConfError extends RangeError {}
@@ -21,13 +31,13 @@ function size(what: string, text: string): string {
   return text;
 }
 
-const KEYS: Record<string, (what: string, text: string) => MemoryPoolOptions> = {
+const KEYS: Record<string, (what: string, text: string) => Conf> = {
   backend: (what, text) => ({ backend: checkChoice(what, text.toLowerCase(), DEVICE_BACKENDS) }),
   expandable_segments: (what, text) => parseSwitch(what, text) ? { backend: "expandable" } : {},
   limit: (what, text) => ({ limit: size(what, text) }),
   initialSize: (what, text) => ({ initialSize: size(what, text) }),
   debug: (what, text) => ({ debug: parseSwitch(what, text) }),
-  history(what, text): MemoryPoolOptions {
+  history(what, text): Conf {
     if (text.toLowerCase() === "stacks") return { history: { stacks: true } };
     if (!/^\d+$/.test(text) || Number(text) < 2) {
       return { history: parseSwitch(`${what}, if not a count or "stacks",`, text) };
@@ -37,8 +47,8 @@ const KEYS: Record<string, (what: string, text: string) => MemoryPoolOptions> = 
 };
 
 /** Reads settings such as "backend:expandable,limit:80%". */
-export function parseConf(text: string): MemoryPoolOptions {
-  const options: MemoryPoolOptions = {}, plain = (key: string) => key.toLowerCase().replaceAll("_", "");
+export function parseConf(text: string): Conf {
+  const options: Conf = {}, plain = (key: string) => key.toLowerCase().replaceAll("_", "");
   for (const item of text.split(",").filter((item) => item.trim() !== "")) {
     const [, given, value] = /^\s*([^:=]*?)\s*[:=]\s*(.*?)\s*$/s.exec(item) ?? [];
     if (given === undefined) throw new RangeError(`${NAME} takes key:value pairs, not ${show(item.trim())}`);
@@ -47,7 +57,7 @@ export function parseConf(text: string): MemoryPoolOptions {
       throw new RangeError(`Unknown key ${show(given)} in ${NAME}; it takes ${Object.keys(KEYS).join(", ")}`);
     }
     for (const [name, setting] of Object.entries(KEYS[key](`${given} in ${NAME}`, value))) {
-      const earlier = options[name as keyof MemoryPoolOptions];
+      const earlier = options[name as keyof Conf];
       if (earlier !== undefined && JSON.stringify(earlier) !== JSON.stringify(setting)) {
         throw new RangeError(`${NAME} sets ${name} twice, differently`);
       }
@@ -58,7 +68,7 @@ export function parseConf(text: string): MemoryPoolOptions {
 }
 
 /** The defaults from the environment, if reading them is already allowed. */
-export function confFromEnvironment(): MemoryPoolOptions {
+export function confFromEnvironment(): Conf {
   try {
     return parseConf(grantedVariable(NAME) ?? "");
   } catch (error) {

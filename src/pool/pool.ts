@@ -1,22 +1,50 @@
 import { checkNoMore, checkOptions, show } from "../check.ts";
 import type { Device, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
-import type { Block } from "../heap/block.ts";
+import * as blocks from "../heap/block.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
 import type { PoolStats } from "../insight/stats.ts";
-import type { AllocateAsyncOptions, DeviceBuffer, MemoryPoolOptions, PinnedBuffer, PoolOptions, Scope } from "./api.ts";
-import { FULL } from "./buffer.ts";
-import { PoolCore } from "./core.ts";
-import { GpuBuffer } from "./device_buffer.ts";
-import { BufferHandle } from "./handle.ts";
-import { readStats, resetPeaks, summarize } from "./inspect.ts";
-import type { Lane } from "./lane.ts";
-import { HostBuffer } from "./pinned_buffer.ts";
-import { checkRequest, take, tryTake } from "./request.ts";
+import { Assembly, type PoolKind } from "./assembly.ts";
+import * as buffers from "./buffer/buffer.ts";
+import type { Lane } from "./cache/lane.ts";
+import { takeSnapshot } from "./inspect/snapshot.ts";
+import { readStats, type StatsParts, summarize } from "./inspect/stats.ts";
+import { deviceMemory, pinnedMemory } from "./kinds.ts";
+import { deviceSettings, pinnedSettings } from "./options.ts";
+import type { OutOfMemoryError } from "./out_of_memory.ts";
 import { BufferScope } from "./scope.ts";
-import { deviceSettings, pinnedSettings } from "./settings.ts";
-import { emptyStaging } from "./staging.ts";
-import { takeSnapshot } from "./watch/snapshot.ts";
+import type { AllocateAsyncOptions, DebugReport, DeviceBuffer, PinnedBuffer, Scope } from "./types.ts";
+
+const { NONE } = blocks;
+const { PoolBuffer } = buffers;
+
+/** Options that every pool takes. A size is bytes, or text such as "512MiB" or "80%" of the GPU's memory. */
+export interface PoolOptions {
+  /** The most that the pool may reserve. Default: no limit. */
+  limit?: number | string;
+  /** Memory to reserve at once, for requests of any size. Default 0. */
+  initialSize?: number | string;
+  /** Keeps the latest events (100,000 by default) for `snapshot()`, with call stacks if asked. Default false. */
+  history?: boolean | { maxEvents?: number; stacks?: boolean };
+  /** A file to write every allocation and free to, in RMM's CSV format. Needs `--allow-write`. */
+  log?: string | URL;
+  /**
+   * Called before `OutOfMemoryError` is thrown, to save a snapshot or to free caches. If it returns true and has freed
+   * something, the request is tried again.
+   */
+  onOutOfMemory?: (error: OutOfMemoryError, pool: MemoryPool) => boolean | void;
+}
+
+/** Options for a `MemoryPool`. */
+export interface MemoryPoolOptions extends PoolOptions {
+  /** Where memory comes from. Default "mempool"; "expandable" maps free pages anew rather than fragmenting. */
+  backend?: "mempool" | "expandable" | "malloc";
+  /**
+   * Guards buffers against overruns, poisons freed ones and reports leaks; slow. Without `onReport`, corruption throws
+   * from the call that finds it, and leaks are printed. Default false.
+   */
+  debug?: boolean | { onReport?: (report: DebugReport) => void };
+}
 
 /**
  * A caching, stream-ordered pool of GPU memory.
@@ -33,19 +61,22 @@ import { takeSnapshot } from "./watch/snapshot.ts";
  * ```
  */
 export class MemoryPool implements Disposable {
-  readonly #core: PoolCore;
-  readonly #home: Lane;
-  readonly #onHost: boolean;
-  #lastLane: Lane;
+  readonly #parts: Assembly;
+  /** The stream that `allocate` was last given, and its lane. */
+  #stream: Stream | undefined = undefined;
+  #lane: Lane<PoolKind>;
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
-    const gpu = GpuDevice.from(device);
-    this.#onHost = this instanceof PinnedPool;
-    const settings = this.#onHost ? pinnedSettings(options) : deviceSettings(gpu, options);
-    const handler = options.onOutOfMemory;
-    this.#core = new PoolCore(gpu, settings, handler && ((error) => handler(error, this)));
-    this.#home = this.#lastLane = this.#core.home;
+    const gpu = GpuDevice.from(device), pinned = this instanceof PinnedPool;
+    const settings = pinned ? pinnedSettings(options) : deviceSettings(gpu, options), handler = options.onOutOfMemory;
+    this.#parts = new Assembly(
+      gpu,
+      settings,
+      pinned ? pinnedMemory : (lender) => deviceMemory(gpu, lender),
+      handler && ((error) => handler(error, this)),
+    );
+    this.#lane = this.#parts.laneFor(undefined);
   }
 
   /**
@@ -54,32 +85,17 @@ export class MemoryPool implements Disposable {
    * @throws {OutOfMemoryError} If there is no room even after recovery. The pool works afterwards.
    */
   allocate(bytes: number, stream?: Stream): DeviceBuffer {
-    let lane = stream === undefined ? this.#home : this.#lastLane;
-    if (stream !== undefined && stream !== lane.stream) lane = this.#lastLane = this.#core.laneFor(stream);
+    if (stream !== this.#stream) {
+      this.#lane = this.#parts.switchTo(stream, this.#lane);
+      this.#stream = stream;
+    }
+    const lane = this.#lane;
     // From 2 GiB up, sizes are no small integers, and take the general path.
     if (lane.plain && typeof bytes === "number" && (bytes | 0) === bytes && bytes > 0) {
-      const block = lane.take(bytes);
-      if (block !== null) {
-        return this.#onHost ? this.#deliver(lane, block, bytes) : new BufferHandle(lane, block, bytes);
-      }
+      const block = lane.take(bytes | 0);
+      if (block !== NONE) return new PoolBuffer(lane, block, bytes);
     }
-    return this.#deliver(lane, take(lane, bytes), bytes);
-  }
-
-  #deliver(lane: Lane, block: Block | null, bytes: number): DeviceBuffer {
-    const buffer = this.#onHost
-      ? new HostBuffer(lane, block, bytes)
-      : block === null
-      ? new GpuBuffer(lane, block, bytes)
-      : new BufferHandle(lane, block, bytes);
-    if (lane.stream.graph !== undefined) buffer[FULL]().adopt(lane.stream.graph);
-    try {
-      if (block !== null) this.#core.guards?.arm(buffer, block, lane.stream);
-    } catch (error) {
-      buffer.free();
-      throw error;
-    }
-    return buffer;
+    return allocateCarefully(this.#parts, lane, bytes);
   }
 
   /**
@@ -89,72 +105,84 @@ export class MemoryPool implements Disposable {
    */
   async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<DeviceBuffer> {
     checkOptions("allocateAsync()", options, ["stream", "signal"]);
-    const core = this.#core, { stream, signal } = options;
+    const parts = this.#parts, { stream, signal } = options;
     if (signal !== undefined && !(signal instanceof AbortSignal)) {
       throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
     }
     signal?.throwIfAborted();
-    const lane = stream === undefined ? this.#home : core.laneFor(stream);
-    checkRequest(lane, bytes);
+    const lane = parts.laneFor(stream), request = parts.request(lane, bytes);
     const attempt = (): DeviceBuffer | undefined => {
-      lane.stream.checkOpen();
-      const block = tryTake(lane, bytes);
+      const block = parts.allocator.tryAllocate(request);
       if (block === undefined) return undefined;
-      const buffer = this.#deliver(lane, block, bytes);
+      const buffer = parts.deliver(lane, block, bytes);
       // A debug report's callback may have just aborted it.
       if (signal?.aborted) buffer.free();
       signal?.throwIfAborted();
       return buffer;
     };
-    return (core.waiters.any ? undefined : attempt()) ?? await core.waiters.join(lane, bytes, attempt, signal);
+    return (parts.waiters.any ? undefined : attempt()) ?? await parts.waiters.join(request, attempt, signal);
   }
 
   /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
   scope(stream?: Stream): Scope {
-    this.#core.checkOpen();
-    if (stream !== undefined) this.#core.device.streams.check(stream);
+    this.#parts.checkOpen();
+    if (stream !== undefined) this.#parts.device.streams.check(stream);
     return new BufferScope(this, stream);
   }
 
   /** Waits for the pool's streams, then gives back all the memory that it can without moving live buffers. */
   emptyCache(): void {
-    this.#core.emptyCache();
-    emptyStaging(this.#core);
+    this.#parts.emptyCache();
   }
 
   /** The pool's figures. Also works once it is closed. */
   stats(): PoolStats {
-    return readStats(this.#core);
+    return readStats(statsParts(this.#parts), this.#parts.closed);
   }
 
   /** Sets every peak to its current value. */
   resetPeakStats(): void {
-    resetPeaks(this.#core);
+    const { usage, reserve, growth } = this.#parts;
+    this.#parts.checkOpen();
+    growth.resetPeak();
+    usage.resetPeaks();
+    reserve.peakBytes = reserve.bytes;
   }
 
   /** A table of allocated, reserved and fragmented memory, for people to read. */
   summary(): string {
-    return summarize(this.#core);
+    const { closed, device, settings } = this.#parts;
+    return summarize(statsParts(this.#parts), closed, device.name, settings);
   }
 
   /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
   snapshot(): Snapshot;
   snapshot(...extra: unknown[]): Snapshot {
     checkNoMore("snapshot() takes no path (save it with JSON.stringify)", extra);
-    return takeSnapshot(this.#core);
+    this.#parts.checkOpen();
+    const { device, settings: { backend }, cache, growth, graphs, observers, history } = this.#parts;
+    return takeSnapshot({ device, backend, cache, growth, graphs, observers, history });
   }
 
   /**
    * Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed.
    */
   close(): void {
-    this.#core.close();
+    this.#parts.close();
   }
 
   /** Closes the pool. */
   [Symbol.dispose](): void {
     this.close();
   }
+}
+
+function allocateCarefully(parts: Assembly, lane: Lane<PoolKind>, bytes: number): DeviceBuffer {
+  return parts.deliver(lane, parts.allocator.allocate(parts.request(lane, bytes)), bytes);
+}
+
+function statsParts({ device: { context }, usage, cache, slabs, reserve, growth, observers }: Assembly): StatsParts {
+  return { context, usage, cache, slabs, reserve, growth, observers };
 }
 
 /**

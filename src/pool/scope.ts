@@ -1,12 +1,19 @@
 import { show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
 import { cleanUpEach } from "../each.ts";
-import type { DeviceBuffer, Scope } from "./api.ts";
+import { SweptSet } from "../swept_set.ts";
+import { PoolBuffer } from "./buffer/buffer.ts";
+import type { DeviceBuffer, Scope } from "./types.ts";
+
+/** Adding to an array is several times cheaper than adding to a set, and most scopes never hold more than this. */
+const MOST_RECENT = 256;
 
 export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   readonly #pool: { allocate(bytes: number, stream?: Stream): B };
   readonly #stream: Stream | undefined;
-  readonly #buffers: B[] = [];
+  #recent: B[] = [];
+  /** Buffers that were freed early are forgotten, so a scope may live for ever. */
+  readonly #older = new SweptSet<B>(PoolBuffer.isFreed);
   #closed = false;
 
   constructor(pool: { allocate(bytes: number, stream?: Stream): B }, stream?: Stream) {
@@ -20,8 +27,13 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
     // onOutOfMemory may have just closed it.
     if (this.#closed) buffer.free();
     this.#checkOpen();
-    this.#buffers.push(buffer);
+    if (this.#recent.push(buffer) === MOST_RECENT) this.#age();
     return buffer;
+  }
+
+  #age(): void {
+    for (const buffer of this.#recent) if (!PoolBuffer.isFreed(buffer)) this.#older.add(buffer);
+    this.#recent = [];
   }
 
   #checkOpen(): void {
@@ -29,17 +41,25 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   }
 
   keep(buffer: B): B {
-    const index = this.#buffers.lastIndexOf(buffer);
-    if (index < 0) throw new TypeError(`Cannot keep ${show(buffer)} that is not in this scope`);
-    this.#buffers.splice(index, 1);
+    if (this.#older.delete(buffer)) return buffer;
+    const index = this.#recent.lastIndexOf(buffer);
+    if (index >= 0) this.#recent.splice(index, 1);
+    else if (!this.#mayHaveForgotten(buffer)) {
+      throw new TypeError(`Cannot keep ${show(buffer)} that is not in this scope`);
+    }
     return buffer;
+  }
+
+  #mayHaveForgotten(buffer: B): boolean {
+    return !this.#closed && buffer instanceof PoolBuffer && PoolBuffer.isFreed(buffer);
   }
 
   close(): void {
     this.#closed = true;
-    cleanUpEach(this.#buffers, (buffer) => buffer[Symbol.dispose]());
+    cleanUpEach([...this.#older, ...this.#recent], (buffer) => buffer[Symbol.dispose]());
     // Only now, so that closing again after a driver failure finishes the job.
-    this.#buffers.length = 0;
+    this.#older.clear();
+    this.#recent = [];
   }
 
   [Symbol.dispose](): void {

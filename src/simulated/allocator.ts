@@ -85,8 +85,11 @@ export class Allocator {
     const pool = this.pools.get(handle), queue = this.#machine.uncaptured(stream, "Allocating from a pool");
     this.#machine.checkCurrent(pool.gpu, "memory pool");
     const growth = Math.max(0, pool.live + bytes - pool.reserved);
-    pool.gpu.charge(growth);
-    pool.reserved += growth;
+    const { gpu } = pool, gathered = Math.min(growth, gpu.total - gpu.used, gpu.poolCap - pool.reserved);
+    // Like CUDA's, the pool gathers what it can before it finds out that it must fail, and keeps that.
+    gpu.charge(gathered);
+    pool.reserved += gathered;
+    if (gathered < growth) throw new CudaError(C.cudaErrorMemoryAllocation, "Out of simulated memory");
     pool.live += bytes;
     const mapping = this.#map(bytes, pool);
     this.#machine.push(queue, { instant: true, run: () => mapping.accessible = true });

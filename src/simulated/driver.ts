@@ -16,7 +16,11 @@ interface SimulatedEvent {
   at?: Point | CapturedPoint;
   /** Queries left until the work before it runs. Without this, a loop that only polls would never end. */
   patience: number;
+  peeks: number;
 }
+
+/** A program that reads its statistics this often is waiting for them to change. */
+const MOST_PEEKS = 1000;
 
 /** A driver that needs no GPU. Work runs as late as CUDA's ordering allows, and CUDA's rules are enforced. */
 export class SimulatedDriver implements Driver {
@@ -48,6 +52,10 @@ export class SimulatedDriver implements Driver {
 
   currentContext(): Handle {
     return this.openContext(this.machine.current?.ordinal ?? -1);
+  }
+
+  isCurrent(context: Handle): boolean {
+    return this.currentContext() === context;
   }
 
   setContext(context: Handle): void {
@@ -197,7 +205,7 @@ export class SimulatedDriver implements Driver {
   }
 
   createEvent(): Handle {
-    return this.#events.add({ gpu: this.machine.gpu(), patience: 0 });
+    return this.#events.add({ gpu: this.machine.gpu(), patience: 0, peeks: 0 });
   }
 
   #event(handle: Handle): SimulatedEvent {
@@ -215,6 +223,7 @@ export class SimulatedDriver implements Driver {
     const queue = this.machine.queue(stream), event = this.#event(handle), capture = captureOf(queue);
     if (!capture) this.machine.push(queue, { instant: true });
     event.at = capture?.point(queue) ?? queue.end;
+    event.peeks = 0;
     event.patience = 4 + queue.gpu.random(8);
   }
 
@@ -222,6 +231,7 @@ export class SimulatedDriver implements Driver {
     const event = this.#event(handle), all = new Queue(event.gpu);
     all.push({ after: this.machine.everything("Recording the whole context"), instant: true });
     event.at = all.end;
+    event.peeks = 0;
     event.patience = 4 + event.gpu.random(8);
   }
 
@@ -234,6 +244,12 @@ export class SimulatedDriver implements Driver {
   eventDone(event: Handle): boolean {
     const points = this.#points(event);
     if (--this.#event(event).patience < 0) this.machine.waitFor(points);
+    return points.every(passed);
+  }
+
+  peekEvent(event: Handle): boolean {
+    const points = this.#points(event);
+    if (++this.#event(event).peeks > MOST_PEEKS) this.machine.waitFor(points);
     return points.every(passed);
   }
 
@@ -289,7 +305,7 @@ export class SimulatedDriver implements Driver {
       throw new TypeError(`A simulated device cannot run GPU code; to launch "${name}", ${advice}`);
     }
     const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES));
-    const launch = ([gx, gy, gz, bx, by, bz]: Uint32Array, stream: Handle): void => {
+    const launch = ([gx, gy, gz, bx, by, bz]: Int32Array, stream: Handle): void => {
       const args = readArguments(slots, parameters);
       const view: SimulatedLaunch = {
         grid: [gx, gy, gz],

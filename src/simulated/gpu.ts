@@ -41,6 +41,10 @@ export class Gpu {
   /** The streams that synchronize with the NULL stream. */
   readonly blocking = new Set<Queue>();
   readonly nullStream: Queue = new Queue(this);
+  /** The most that one memory pool may hold, which on some systems is less than the GPU has. */
+  poolCap = Infinity;
+  /** The most addresses that may be reserved at one time, as under `ulimit -v`. */
+  addressCap = Infinity;
   used = 0;
   captures = 0;
   fault: CudaError | undefined;

@@ -28,13 +28,14 @@ export class Pager {
   /** `used` holds the addresses that have ever been mapped. */
   readonly #ranges = new Map<number, { bytes: number; used: Set<number> }>();
   readonly #mapped = new Map<number, { page: Page; mapping: Mapping }>();
+  #addresses = 0;
 
   constructor(machine: Machine) {
     this.#machine = machine;
   }
 
   census(): Record<string, number> {
-    return { pages: this.#pages.size, ranges: this.#ranges.size };
+    return { pages: this.#pages.size, ranges: this.#ranges.size, addresses: this.#addresses };
   }
 
   #checkGranular(...values: number[]): void {
@@ -47,7 +48,11 @@ export class Pager {
 
   reserveRange(bytes: number): number {
     this.#checkGranular(bytes);
+    if (this.#addresses + bytes > this.#machine.gpu().addressCap) {
+      throw new CudaError(C.cudaErrorMemoryAllocation, "Out of simulated addresses");
+    }
     const base = this.#machine.space.reserve(bytes);
+    this.#addresses += bytes;
     this.#ranges.set(base, { bytes, used: new Set() });
     return base;
   }
@@ -57,6 +62,7 @@ export class Pager {
     check(this.#ranges.get(address)?.bytes === bytes, "A range is freed whole, as it was reserved");
     check(this.#machine.space.find(address, bytes) === undefined, "The range still has pages mapped");
     this.#ranges.delete(address);
+    this.#addresses -= bytes;
   }
 
   createPage(ordinal: number, bytes: number): Handle {

@@ -1,7 +1,7 @@
 import type { Device } from "../device/api.ts";
 import type { PoolStats } from "../insight/stats.ts";
-import type { MemoryPoolOptions } from "../pool/api.ts";
-import { MemoryPool } from "../pool/pool.ts";
+import { MemoryPool, type MemoryPoolOptions } from "../pool/pool.ts";
+import { KiB, MiB, roundUp } from "../size.ts";
 import { median } from "../timing.ts";
 import type { Replay, Shortfall } from "./replay.ts";
 
@@ -9,6 +9,8 @@ import type { Replay, Shortfall } from "./replay.ts";
  * Warm passes go on until they add up to this many operations or milliseconds: V8 takes a while to compile the pool.
  */
 const WARM = { leastPasses: 7, mostPasses: 1000, operations: 2_000_000, milliseconds: 2000 };
+/** A limit is tried with this many passes over one pool. The first flatters every allocator. */
+export const FIT_PASSES = 6;
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;
 
@@ -28,16 +30,21 @@ export interface Measurement {
   readonly shortfall?: Shortfall & { readonly pass: number };
 }
 
-function isWarm(times: number[], operations: number): boolean {
-  const enough = times.length * operations >= WARM.operations || times.reduce((a, b) => a + b, 0) >= WARM.milliseconds;
+function isWarm(times: number[], operations: number, milliseconds: number): boolean {
+  const enough = times.length * operations >= WARM.operations || times.reduce((a, b) => a + b, 0) >= milliseconds;
   return times.length >= (enough ? WARM.leastPasses : WARM.mostPasses);
 }
 
 /** Times a first pass on a new pool, then more until the pool is warm. bench/peers/peer_replay.cpp does the same. */
-export function measure(device: Device, pool: MemoryPool, replay: Replay): Measurement {
+export function measure(
+  device: Device,
+  pool: MemoryPool,
+  replay: Replay,
+  milliseconds = WARM.milliseconds,
+): Measurement {
   const times: number[] = [];
   let cold: PoolStats | undefined;
-  for (let pass = 1; !isWarm(times.slice(1), replay.operations); pass++) {
+  for (let pass = 1; !isWarm(times.slice(1), replay.operations, milliseconds); pass++) {
     const start = performance.now(), shortfall = replay.pass(pool);
     times.push(performance.now() - start);
     device.synchronize();
@@ -51,14 +58,19 @@ export function measure(device: Device, pool: MemoryPool, replay: Replay): Measu
 }
 
 /** The least room from `peak` up to `most` for which `fits`, or undefined. It takes more room never to hurt. */
-export function leastRoom(peak: number, most: number, fits: (room: number) => boolean): number | undefined {
+export function leastRoom(
+  peak: number,
+  most: number,
+  fits: (room: number) => boolean,
+  tolerance = FIT_TOLERANCE,
+): number | undefined {
   if (peak > most) return undefined;
   let low = peak, high = Math.min(most, Math.ceil(peak * 1.01));
   while (!fits(high)) {
     if (high >= most) return undefined;
     [low, high] = [high, Math.min(most, high + 2 * (high - peak) + 256)];
   }
-  while (high - low > Math.max(1, FIT_TOLERANCE * high)) {
+  while (high - low > Math.max(1, tolerance * high)) {
     const middle = Math.ceil((low + high) / 2);
     if (fits(middle)) high = middle;
     else low = middle;
@@ -66,10 +78,34 @@ export function leastRoom(peak: number, most: number, fits: (room: number) => bo
   return high;
 }
 
-/** The least `limit` under which a pass on a new pool completes. */
+export function completes(pool: MemoryPool, replay: Replay, passes = FIT_PASSES): boolean {
+  while (passes-- > 0) if (replay.pass(pool) !== undefined) return false;
+  return true;
+}
+
+/** The largest unit that is within the search's tolerance. A limit is a whole number of it, so it prints exactly. */
+export function limitUnit(bytes: number): number {
+  return [MiB, KiB].find((unit) => unit <= FIT_TOLERANCE * bytes) ?? 1;
+}
+
+/** The least `limit` under which `measure` completes on a new pool. */
 export function leastLimit(device: Device, options: MemoryPoolOptions, replay: Replay): number | undefined {
-  return leastRoom(replay.peakRequestedBytes, device.memoryInfo().free, (limit) => {
+  const { free } = device.memoryInfo(), whole = (bytes: number) => roundUp(bytes, limitUnit(bytes));
+  const under = (limit: number, succeeds: (pool: MemoryPool) => boolean): boolean => {
     using pool = new MemoryPool(device, { ...options, limit, initialSize: 0 });
-    return replay.pass(pool) === undefined;
-  });
+    return succeeds(pool);
+  };
+  const found = leastRoom(
+    replay.peakRequestedBytes,
+    free,
+    (room) => under(whole(room), (pool) => completes(pool, replay)),
+  );
+  if (found === undefined) return undefined;
+  // A late pass may need a little more. This runs for longer than a replay does, so that a faster run meets no new pass.
+  const lasts = (pool: MemoryPool) => measure(device, pool, replay, 3 * WARM.milliseconds).shortfall === undefined;
+  for (let limit = whole(found), step = FIT_TOLERANCE * limit; limit <= whole(free); step *= 2) {
+    if (under(limit, lasts)) return limit;
+    limit = whole(limit + step + 1);
+  }
+  return undefined;
 }

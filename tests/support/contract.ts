@@ -1,7 +1,7 @@
 // Runs one test body on the simulated driver, and again on CUDA when a GPU is there.
 import assert from "node:assert/strict";
 import { TWINS } from "../../kernels/twins.ts";
-import { CudaError, MemoryPool, openDevice, PinnedPool } from "../../mod.ts";
+import { CudaError, MemoryPool, openDevice, OutOfMemoryError, PinnedPool } from "../../mod.ts";
 import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
 import { plugIn } from "../../src/simulated/device.ts";
 import { SimulatedDriver } from "../../src/simulated/driver.ts";
@@ -48,6 +48,11 @@ async function run(device, backend, body) {
       newPinnedPool: (options) => new PinnedPool(device, options),
       /** Calls the driver as another library would. */
       raw: (action) => device.context.call(action),
+      /** Fills the GPU, as another library would, until the result is disposed. About `bytes` stay free. */
+      leaveFree(bytes) {
+        const ballast = device.context.call((driver) => driver.malloc(device.memoryInfo().free - bytes));
+        return { [Symbol.dispose]: () => device.context.call((driver) => driver.free(ballast)) };
+      },
       get probes() {
         return probes ??= loadProbes(device);
       },
@@ -93,7 +98,9 @@ export function driverCalls(device, action) {
 
 export function driverMethods(driver) {
   return Object.getOwnPropertyNames(Object.getPrototypeOf(driver))
-    .filter((name) => !["constructor", "census", "currentContext", "setContext", "openContext"].includes(name));
+    .filter((name) =>
+      !["constructor", "census", "currentContext", "isCurrent", "setContext", "openContext"].includes(name)
+    );
 }
 
 /** Makes a driver method fail from its `nth` call on, until the result is disposed. */
@@ -104,6 +111,17 @@ export function failing(device, method, { nth = 1, code = 999 } = {}) {
     return Object.getPrototypeOf(driver)[method].apply(driver, args);
   };
   return { [Symbol.dispose]: () => delete driver[method] };
+}
+
+/** The `OutOfMemoryError` that an action throws. */
+export function failure(action) {
+  try {
+    action();
+  } catch (error) {
+    assert.ok(error instanceof OutOfMemoryError, error);
+    return error;
+  }
+  assert.fail("There was room");
 }
 
 export function assertFilled(buffer, byte, options) {

@@ -1,66 +1,77 @@
 import assert from "node:assert/strict";
-import { totalBytes, UNIT } from "../../src/heap/block.ts";
-import { fromHere } from "../../src/heap/bulk.ts";
-import { binOf } from "../../src/heap/free_list.ts";
-import { PoolCore } from "../../src/pool/core.ts";
+import {
+  bytesOf,
+  leftOf,
+  listOf,
+  NONE,
+  previousOf,
+  rightOf,
+  TAKEN,
+  totalBytes,
+  UNIT,
+  unitsOf,
+} from "../../src/heap/block.ts";
+import { binFor, isEmpty, largestBlocks } from "../../src/heap/free_list.ts";
+import { addressOf, regionOf } from "../../src/heap/region.ts";
+import { Assembly } from "../../src/pool/assembly.ts";
 
 /** Checks links, sizes, bins and merging. Returns every block, in address order within each region. */
-export function checkHeap(heap, lists) {
+export function checkHeap(regions, lists) {
   const all = [], listed = new Set();
   for (const list of lists) {
-    const blocks = list.blocks();
-    assert.equal(list.empty, blocks.length === 0);
+    const blocks = largestBlocks(list);
+    assert.equal(isEmpty(list), blocks.length === 0);
     blocks.forEach((block, i) => {
-      const before = blocks[i - 1], sameBin = i > 0 && binOf(before.units) === binOf(block.units);
-      assert.ok(block.previous === (sameBin ? before : null) && (i === 0 || sameBin || before.units > block.units));
-      assert.ok(block.list === list && !listed.has(block), "a block is in one list, once");
-      assert.ok(block.right?.list !== list, "free neighbours are merged");
+      const bin = binFor(unitsOf(block)), binBefore = i === 0 ? Infinity : binFor(unitsOf(blocks[i - 1]));
+      assert.ok(binBefore >= bin && previousOf(block) === (binBefore === bin ? blocks[i - 1] : list + bin));
+      assert.ok(listOf(block) === list && !listed.has(block), "a block is in one list, once");
+      assert.ok(listOf(rightOf(block)) !== list, "free neighbours are merged");
       listed.add(block);
     });
   }
-  for (const region of heap.regions) {
-    let address = region.base, left = null;
-    for (const block of fromHere(region.first)) {
-      assert.ok(block.units > 0 && block.region === region);
-      assert.ok(block.left === left && block.address === address, "blocks tile their region");
-      assert.equal(listed.delete(block), block.list !== null, "a block is free just when it is in a list");
-      address += block.bytes;
+  for (const region of regions) {
+    let address = region.base, left = NONE;
+    for (const block of region.blocks()) {
+      assert.ok(unitsOf(block) > 0 && regionOf(block) === region);
+      assert.ok(leftOf(block) === left && addressOf(block) === address, "blocks tile their region");
+      assert.equal(listed.delete(block), listOf(block) !== TAKEN, "a block is free just when it is in a list");
+      address += bytesOf(block);
       all.push(left = block);
     }
-    assert.equal(address, region.base + region.units * UNIT);
+    assert.equal(address, region.base + region.bytes);
   }
-  assert.equal(listed.size, 0, "every listed block is in a region");
+  assert.deepEqual([unitsOf(NONE), listOf(NONE)], [0, TAKEN]);
+  // A range that has no pages is in no pool's layout.
+  assert.deepEqual([...listed].filter((block) => leftOf(block) || rightOf(block)), [], "listed blocks are in regions");
   return all;
 }
 
-export function coresOf(device) {
-  return [...device.context.resources].filter((resource) => resource instanceof PoolCore && !resource.closed);
+export function poolsOf(device) {
+  return [...device.context.resources].filter((resource) => resource instanceof Assembly && !resource.closed);
 }
 
 /** Checks that every reserved byte of each of a device's pools is live, pending or free, exactly once. */
 export function checkPools(device) {
-  for (const core of coresOf(device)) {
-    const { heap, cache, reserve, usage } = core, shelves = cache.shelves();
-    const lists = shelves.flatMap((shelf) => [shelf.small, shelf.large]);
-    const blocks = checkHeap(heap, [...lists, core.supply.vacant ?? []].flat()).filter((b) =>
-      !b.list || lists.includes(b.list)
-    );
-    const parents = [...heap.regions].flatMap((region) => region.parent ?? []);
-    const free = lists.flatMap((list) => list.blocks()),
-      pending = cache.pending.blocks(),
-      poisoned = core.guards?.quarantine ?? [];
-    assert.ok([...parents, ...pending].every((block) => block.list === null));
-    for (const shelf of shelves) {
-      assert.ok(shelf.small.blocks().every((block) => block.region.parent !== null));
-      assert.ok(shelf.large.blocks().every((block) => block.region.parent === null));
+  for (const { cache, growth, slabs, reserve, usage, observers, graphs } of poolsOf(device)) {
+    const shelves = cache.shelves(), layout = growth.layout().flat();
+    const regions = new Set([...layout.map(regionOf), ...slabs.all]);
+    for (const { parents } of regions) for (const parent of parents) regions.add(regionOf(parent));
+    checkHeap(regions, [...shelves.flatMap((shelf) => [shelf.small, shelf.large]), growth.vacant ?? []].flat());
+    for (const size of ["small", "large"]) {
+      assert.ok(shelves.every((shelf) => largestBlocks(shelf[size]).every((block) => regionOf(block).size === size)));
     }
-    assert.equal(totalBytes(parents), core.slabs.bytes);
+    for (const { parents, bytes } of regions) {
+      assert.ok(parents.length === 0 || totalBytes(parents) === bytes, "a slab or a loan is as large as what it took");
+      assert.ok(parents.every((block) => listOf(block) === TAKEN));
+    }
+    const pending = cache.pending.blocks(), unmerged = cache.unmergedBlocks();
+    assert.ok([...pending, ...unmerged].every((block) => listOf(block) === TAKEN));
+    assert.equal(totalBytes([...slabs.all].map((slab) => slab.parents[0])), slabs.bytes);
     assert.equal(totalBytes(pending), cache.pending.bytes);
-    const placed = reserve.bytes - (core.supply.table?.orphans.size ?? 0) * core.backend.granularity;
-    assert.equal(totalBytes(blocks) - totalBytes(parents), placed);
+    const placed = reserve.bytes - (growth.pager?.owedBytes ?? 0);
+    assert.equal(totalBytes(layout), placed);
     assert.ok(reserve.peakBytes <= reserve.limit, "the limit holds");
-    if (core.abandoned.length === 0) {
-      assert.equal(usage.units * UNIT + totalBytes([...pending, ...poisoned, ...free]), placed);
-    }
+    const unused = [pending, unmerged, observers.withheld(), graphs.temporaries(), ...shelves.map((s) => s.blocks())];
+    assert.equal(usage.units * UNIT + totalBytes(unused.flat()), placed);
   }
 }

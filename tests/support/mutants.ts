@@ -1,6 +1,8 @@
 // Deliberate faults in the pool's stream ordering, to show that the tests for it can fail.
 import { GpuStream } from "../../src/device/stream.ts";
 import { Timeline } from "../../src/device/timeline.ts";
+import { Pages } from "../../src/pool/growth/pages/pages.ts";
+import { View } from "../../src/pool/growth/pages/view.ts";
 
 function patch(prototype, methods) {
   const saved = Object.fromEntries(Object.keys(methods).map((name) => [name, prototype[name]]));
@@ -23,6 +25,19 @@ export const MUTANTS = {
       },
       follow(fence) {
         if (programIsWaiting) follow.call(this, fence);
+      },
+    }),
+};
+
+const { lendPages } = Pages.prototype;
+
+export const LOAN_MUTANTS = {
+  "a view is unmapped without waiting for the streams that used it": () => patch(View.prototype, { fences: () => [] }),
+  "pages are lent from a stream that may still be using them": () =>
+    patch(Pages.prototype, {
+      lendPages(lane, units) {
+        const [{ cache }] = [...lane.stream.context.resources].filter((resource) => resource.growth === this);
+        return lendPages.call(this, { shelves: cache.shelves() }, units);
       },
     }),
 };

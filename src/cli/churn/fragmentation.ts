@@ -1,8 +1,8 @@
 // The classic failure: 8 GiB reserved, 2 GiB in use, and no room for 1 GiB.
 import { DEVICE_BACKENDS } from "../../backends/open.ts";
 import type { Device } from "../../device/api.ts";
-import type { Snapshot } from "../../insight/snapshot.ts";
-import type { DeviceBuffer } from "../../pool/api.ts";
+import type { Snapshot, SnapshotSegment } from "../../insight/snapshot.ts";
+import type { DeviceBuffer } from "../../pool/types.ts";
 import { OutOfMemoryError } from "../../pool/out_of_memory.ts";
 import { MemoryPool } from "../../pool/pool.ts";
 import { formatSize, GiB, MiB } from "../../size.ts";
@@ -22,23 +22,23 @@ export interface Outcome {
   after: string;
 }
 
-/** One character for each 64 MiB, by address. Addresses that a run of pages has lost show as spaces. */
+/** One character for each 64 MiB, by address. Pages that are lent show as spaces at home. */
 function drawMap({ segments }: Snapshot): string {
-  let cells = "", end = segments[0].address;
-  for (const { address, total_size, is_expandable, blocks } of segments) {
-    if (is_expandable) cells += " ".repeat(Math.min(CELLS_PER_LINE, (address - end) / PIECE));
-    for (const { size, user_metadata = "" } of blocks) cells += (MARKS[user_metadata] ?? ".").repeat(size / PIECE);
-    end = address + total_size;
-  }
+  // A loan's addresses may be below the range's, and it is drawn last wherever it is.
+  const isLoan = ({ blocks }: SnapshotSegment) => blocks.length === 1 && blocks[0].user_metadata === "wanted";
+  const home = segments.filter((segment) => !isLoan(segment));
+  const cellsOf = ({ blocks }: SnapshotSegment) =>
+    blocks.map(({ size, user_metadata = "" }) => (MARKS[user_metadata] ?? ".").repeat(size / PIECE)).join("");
+  let cells = "";
+  for (const segment of home) cells = cells.padEnd((segment.address - home[0].address) / PIECE) + cellsOf(segment);
+  cells = cells.padEnd(TOTAL / PIECE) + segments.filter(isLoan).map(cellsOf).join("");
   return cells;
 }
 
 function stage(device: Device, backend: typeof DEVICE_BACKENDS[number]): Outcome {
-  // Whatever GPUPOOL_CONF says: guards or a first segment would stage another scene.
-  using pool = new MemoryPool(device, { backend, limit: TOTAL, initialSize: 0, debug: false });
-  const allocateAll = (size: number): DeviceBuffer[] => Array.from({ length: TOTAL / size }, () => pool.allocate(size));
-  for (const buffer of allocateAll(WANTED)) buffer.free();
-  const pieces = allocateAll(PIECE).sort((a, b) => a.address - b.address);
+  // Whatever GPUPOOL_CONF says: guards would stage another scene.
+  using pool = new MemoryPool(device, { backend, limit: TOTAL, initialSize: TOTAL, debug: false });
+  const pieces: DeviceBuffer[] = Array.from({ length: TOTAL / PIECE }, () => pool.allocate(PIECE));
   const survivors = pieces.filter((_, i) => i % 4 === 0), addresses = survivors.map(({ address }) => address);
   for (const buffer of pieces) if (!survivors.includes(buffer)) buffer.free();
   survivors.forEach((buffer, i) => {
@@ -84,11 +84,11 @@ export function describeOutcomes(outcomes: Outcome[]): string {
       `  ${(i === 0 ? name : "").padEnd(7)}|${line}|`
     );
   return [
-    "Under a limit of 8 GiB, eight 1 GiB tensors come and go. Then 64 MiB tensors fill the pool, and three of every",
-    "four are freed. That leaves 8 GiB reserved and 2 GiB in use. Is there room for 1 GiB?",
-    "Each cell is 64 MiB:  # live   . free   @ the new tensor   (blank) its pages have moved",
+    "A pool reserves all of its 8 GiB limit at the start. Tensors of 64 MiB fill it, and three of every four are freed.",
+    "That leaves 8 GiB reserved and 2 GiB in use. Is there room for 1 GiB?",
+    "Each cell is 64 MiB:  # live   . free   @ the new tensor   (blank) its pages are lent to it",
     ...outcomes.flatMap(({ backend, served, survivorsIntact, pageMoves, outOfMemory, before, after }) => [
-      `\n${backend}: ${served ? `SERVED, by moving ${pageMoves ?? 0} free pages` : "OUT OF MEMORY"}`,
+      `\n${backend}: ${served ? `SERVED, by lending ${pageMoves ?? 0} free pages` : "OUT OF MEMORY"}`,
       ...map("before", before),
       ...outOfMemory === undefined ? map("after", after) : [outOfMemory.message.replace(/^/gm, "  ")],
       `  The live tensors ${survivorsIntact ? "kept their addresses and bytes" : "WERE DAMAGED"}.`,

@@ -1,0 +1,165 @@
+import * as pointers from "../../../ffi/pointer.ts";
+import { checkNoMore, show } from "../../check.ts";
+import type { Stream } from "../../device/api.ts";
+import { type Operand, USE_ON } from "../../device/arguments.ts";
+import type { GpuStream } from "../../device/stream.ts";
+import * as blocks from "../../heap/block.ts";
+import type { Block } from "../../heap/block.ts";
+import * as regions from "../../heap/region.ts";
+import type { Lane } from "../cache/lane.ts";
+import type { CopyOptions, DeviceBuffer, PinnedBuffer, RangeOptions, TransferOptions } from "../types.ts";
+import type { Lifetime } from "./lifetime.ts";
+import type { PinnedLifetime } from "./pinned_lifetime.ts";
+import type { HostData } from "./ranges.ts";
+import { copy, fill, type Mover, read, readAsync, write } from "./transfers.ts";
+
+const { NONE } = blocks;
+const { addressOf } = regions;
+const { pointerTo } = pointers;
+
+/** Device or pinned memory. A pool has one kind, chosen when it is built. */
+export interface MemoryKind {
+  readonly mover: Mover;
+  newLifetime(lane: Lane, block: Block, bytes: number): Lifetime;
+}
+
+/**
+ * What a program holds. Most buffers are only allocated, given to kernels on their own stream and freed, and this does
+ * that by itself. On any other use it makes a `Lifetime`, and hands its block over to that.
+ */
+export class PoolBuffer implements DeviceBuffer, Operand {
+  readonly #lane: Lane<MemoryKind>;
+  readonly #bytes: number;
+  /** `NONE` once freed, and also once a `Lifetime` has taken over, so that one comparison guards each fast path. */
+  #block: Block;
+  #lifetime: Lifetime | null = null;
+  #pointer: Deno.PointerValue = null;
+
+  constructor(lane: Lane<MemoryKind>, block: Block, bytes: number) {
+    this.#lane = lane;
+    this.#bytes = bytes;
+    this.#block = block;
+  }
+
+  static lifetimeOf(buffer: PoolBuffer): Lifetime {
+    if (buffer.#lifetime !== null) return buffer.#lifetime;
+    buffer.#lifetime = buffer.#lane.owner.newLifetime(buffer.#lane, buffer.#block, buffer.#bytes);
+    buffer.#block = NONE;
+    return buffer.#lifetime;
+  }
+
+  /** False for anything but a pool's buffer. */
+  static isFreed(buffer: object): boolean {
+    return #block in buffer && buffer.#block === NONE && (buffer.#lifetime?.freed ?? buffer.#bytes > 0);
+  }
+
+  get byteLength(): number {
+    return this.#bytes;
+  }
+
+  get stream(): GpuStream {
+    return this.#lane.stream;
+  }
+
+  get label(): string {
+    return this.#lifetime?.label ?? "";
+  }
+
+  set label(label: string) {
+    PoolBuffer.lifetimeOf(this).label = label;
+  }
+
+  get address(): number {
+    const block = this.#block;
+    return block !== NONE && this.#lane.plain ? addressOf(block) : PoolBuffer.lifetimeOf(this).exposeAddress();
+  }
+
+  get pointer(): Deno.PointerValue {
+    const { address } = this;
+    return this.#pointer ??= address === 0 ? null : pointerTo(address);
+  }
+
+  free(extra?: unknown): void {
+    const block = this.#block, lane = this.#lane;
+    if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
+    if (block === NONE || !lane.plain) return PoolBuffer.lifetimeOf(this).free();
+    this.#block = NONE;
+    lane.put(block);
+  }
+
+  [Symbol.dispose](): void {
+    if (!PoolBuffer.isFreed(this)) this.free();
+  }
+
+  [USE_ON](stream: GpuStream): number {
+    const block = this.#block, lane = this.#lane;
+    if (block !== NONE && lane.plain && stream === lane.stream) return addressOf(block);
+    return PoolBuffer.lifetimeOf(this).useInKernel(stream);
+  }
+
+  recordStream(stream: Stream): void {
+    PoolBuffer.lifetimeOf(this).recordStream(stream);
+  }
+
+  write(data: HostData, options: TransferOptions = {}): void {
+    write(this.#lane.owner.mover, PoolBuffer.lifetimeOf(this), data, options);
+  }
+
+  read(into?: undefined, options?: RangeOptions): Uint8Array<ArrayBuffer>;
+  read<T extends HostData>(into: T, options?: RangeOptions): T;
+  read(into?: HostData, options: RangeOptions = {}): HostData {
+    return read(this.#lane.owner.mover, PoolBuffer.lifetimeOf(this), into, options);
+  }
+
+  readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
+  readAsync<T extends HostData>(into: T, options?: RangeOptions): Promise<T>;
+  readAsync(into?: HostData, options: RangeOptions = {}): Promise<HostData> {
+    return readAsync(this.#lane.owner.mover, PoolBuffer.lifetimeOf(this), into, options);
+  }
+
+  fill(byte: number, options: RangeOptions = {}): void {
+    fill(this.#lane.owner.mover, PoolBuffer.lifetimeOf(this), byte, options);
+  }
+
+  copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
+    if (!(source instanceof PoolBuffer)) {
+      throw new TypeError(`copyFrom() takes a pool's buffer, not ${show(source)}; write() takes typed arrays`);
+    }
+    copy(PoolBuffer.lifetimeOf(this), PoolBuffer.lifetimeOf(source), options);
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "DeviceBuffer";
+  }
+
+  [Symbol.for("Deno.customInspect")](): string {
+    return `${this[Symbol.toStringTag]} { ${PoolBuffer.lifetimeOf(this)} }`;
+  }
+}
+
+/** The same for pinned memory, which can also be viewed. */
+export class PinnedPoolBuffer extends PoolBuffer implements PinnedBuffer {
+  get onHost(): boolean {
+    return true;
+  }
+
+  view(): Uint8Array<ArrayBuffer>;
+  view<T extends ArrayBufferView>(type: new (buffer: ArrayBuffer) => T): T;
+  view(type: new (buffer: ArrayBuffer) => ArrayBufferView = Uint8Array, ...extra: unknown[]): ArrayBufferView {
+    const lifetime = PoolBuffer.lifetimeOf(this) as PinnedLifetime;
+    lifetime.checkLive();
+    checkNoMore("view() takes only a class (subarray() gives a part)", extra);
+    const width = type === DataView ? 1 : (type as { BYTES_PER_ELEMENT?: number } | null)?.BYTES_PER_ELEMENT;
+    if (width === undefined || typeof type !== "function") {
+      throw new TypeError(`view() takes a typed array class, not ${show(type)}`);
+    }
+    if (this.byteLength % width !== 0) {
+      throw new RangeError(`Cannot view ${this.byteLength} bytes as ${type.name}: it is no multiple of ${width}`);
+    }
+    return new type(lifetime.memory());
+  }
+
+  override get [Symbol.toStringTag](): string {
+    return "PinnedBuffer";
+  }
+}

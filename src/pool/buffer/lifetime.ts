@@ -1,0 +1,180 @@
+import { show } from "../../check.ts";
+import type { Stream } from "../../device/api.ts";
+import { GpuGraph } from "../../device/graph.ts";
+import type { GpuStream } from "../../device/stream.ts";
+import type { Timeline } from "../../device/timeline.ts";
+import { allocatedAt, type Block, NONE } from "../../heap/block.ts";
+import { addressOf } from "../../heap/region.ts";
+import type { Freeable } from "../allocator/free.ts";
+import type { Lane } from "../cache/lane.ts";
+import { Users } from "./users.ts";
+
+/** What a buffer's lifetime needs of its pool. */
+export interface Lender {
+  readonly closed: boolean;
+  /** From the start of a block to its buffer. */
+  readonly guardBytes: number;
+  /** Opens a lane's fast paths again, if nothing speaks against it. */
+  activate(lane: Lane): void;
+  setLabel(buffer: Freeable, label: string): void;
+  /** A graph is to be closed with the pool. */
+  track(graph: GpuGraph): void;
+  /** Another device's stream is to be waited for before the pool closes. */
+  noteVisitor(timeline: Timeline): void;
+  free(buffer: Freeable): void;
+}
+
+/** A buffer from its allocation to its free: which block it has, and which streams and graphs use it. */
+export class Lifetime implements Freeable {
+  readonly lane: Lane;
+  readonly bytes: number;
+  /** `NONE` for an empty buffer, and once freed. */
+  block: Block;
+  users: Users | null = null;
+  freed: boolean;
+  protected readonly lender: Lender;
+  readonly #address: number;
+  #label = "";
+
+  constructor(lender: Lender, lane: Lane, block: Block, bytes: number) {
+    this.lender = lender;
+    this.lane = lane;
+    this.bytes = bytes;
+    this.block = block;
+    this.freed = block === NONE && bytes > 0;
+    this.#address = block === NONE || lender.closed ? 0 : addressOf(block) + lender.guardBytes;
+  }
+
+  /** Whether the GPU of any device can reach it. */
+  get onHost(): boolean {
+    return false;
+  }
+
+  get label(): string {
+    return this.#label;
+  }
+
+  set label(label: string) {
+    this.checkLive();
+    if (typeof label !== "string") throw new TypeError(`A label must be a string, not ${show(label)}`);
+    this.#label = label;
+    if (this.block === NONE) return;
+    this.lender.setLabel(this, label);
+    // The plain free would leave the label on the block.
+    this.freeCarefully();
+  }
+
+  /** Keeps its free off the plain path. */
+  freeCarefully(): void {
+    this.ensureUsers();
+  }
+
+  /** For a program to read. An address read during a capture is likely to end up in the graph. */
+  exposeAddress(): number {
+    if (this.block !== NONE && this.lane.plain) return this.#address;
+    this.checkLive();
+    this.lender.activate(this.lane);
+    const capture = GpuGraph.capturedOn(this.lane.stream.context);
+    if (capture !== undefined) this.holdFor(capture);
+    return this.#address;
+  }
+
+  /** For the pool's own use, which says nothing about who uses the memory. */
+  get address(): number {
+    return this.#address;
+  }
+
+  recordStream(stream: Stream): void {
+    this.checkLive();
+    this.noteUse(this.checkUser(stream));
+  }
+
+  protected checkUser(stream: Stream): GpuStream {
+    return this.lane.stream.table.check(stream);
+  }
+
+  /** Notes that a kernel on `stream` is about to use it, and returns its address. */
+  useInKernel(stream: GpuStream): number {
+    const { lane } = this;
+    if (this.block !== NONE && lane.plain && stream === lane.stream) return this.#address;
+    this.checkLive();
+    this.lender.activate(lane);
+    if (stream.context !== lane.stream.context && !this.onHost) {
+      const [ours, theirs] = [lane.stream.context.ordinal, stream.context.ordinal];
+      throw new TypeError(`The buffer belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
+    }
+    return this.noteUse(stream);
+  }
+
+  /** Notes a use on an open stream of any device, and returns its address. */
+  noteUse(stream: GpuStream): number {
+    const own = this.lane.stream;
+    if (stream.context.driver !== own.context.driver) {
+      throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
+    }
+    if (this.block === NONE) return 0;
+    this.orderUse(stream);
+    if (stream.graph !== undefined) this.holdFor(stream.graph);
+    if (stream !== own) this.users!.temporaryOf = undefined;
+    if (stream.context !== own.context) this.lender.noteVisitor(stream.timeline);
+    return this.#address;
+  }
+
+  /** Orders a stream after the block's last owner, and the block's next owner after the stream. */
+  protected orderUse(stream: GpuStream): void {
+    const own = this.lane.stream, captured = stream.graph !== undefined;
+    if (stream === own || (!captured && this.users?.streams.has(stream))) return;
+    stream.catchUp(own, allocatedAt(this.block));
+    if (!captured) this.ensureUsers().streams.add(stream);
+  }
+
+  protected holdFor(graph: GpuGraph): Users {
+    const users = this.ensureUsers();
+    users.graphs.add(graph);
+    this.lender.track(graph);
+    return users;
+  }
+
+  /** Ties a buffer that was just allocated in a capture to its graph. */
+  allocatedIn(graph: GpuGraph): void {
+    this.holdFor(graph).temporaryOf = graph;
+  }
+
+  protected ensureUsers(): Users {
+    return this.users ??= new Users();
+  }
+
+  free(): void {
+    const { lane, block } = this;
+    if (this.freed) throw new TypeError(`Double free: ${this.#describe()} was freed before`);
+    if (block !== NONE && lane.plain && this.users === null) {
+      this.end();
+      return lane.put(block);
+    }
+    // Closing the pool took the memory already.
+    if (this.lender.closed) return void this.end();
+    if (lane.stream.graph !== undefined) this.holdFor(lane.stream.graph);
+    this.lender.free(this);
+  }
+
+  end(): boolean {
+    this.block = NONE;
+    this.freed = true;
+    this.users = null;
+    return true;
+  }
+
+  checkLive(): void {
+    if (this.freed) throw new TypeError(`Use after free: ${this.#describe()} was freed`);
+    if (this.lender.closed) throw new TypeError(`The pool of ${this.#describe()} is closed`);
+  }
+
+  #describe(): string {
+    return `${this.#label === "" ? "this buffer" : `the buffer ${show(this.#label)}`} of ${this.bytes} bytes`;
+  }
+
+  toString(): string {
+    const where = this.freed || this.lender.closed ? "freed" : `at 0x${this.#address.toString(16)}`;
+    return `${this.#label && `${show(this.#label)}, `}${this.bytes} bytes, ${where}`;
+  }
+}

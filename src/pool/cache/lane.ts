@@ -1,0 +1,170 @@
+import type { GpuStream } from "../../device/stream.ts";
+import type { Fence } from "../../device/timeline.ts";
+import * as blocks from "../../heap/block.ts";
+import type { Block } from "../../heap/block.ts";
+import * as lists from "../../heap/free_list.ts";
+import * as heap from "../../heap/heap.ts";
+import { QuickList } from "../../heap/quick_list.ts";
+import * as shelves from "./shelf.ts";
+import type { Shelf, SizeClass } from "./shelf.ts";
+import type { SplitBudget, Trading } from "./splitting.ts";
+import type { Usage } from "./usage.ts";
+
+const { NONE, paddingOf, stamp, UNIT, unitsOf } = blocks;
+const { find, isEmpty } = lists;
+const { carve } = heap;
+const { SMALL_BYTES } = shelves;
+const SMALL_UNITS = SMALL_BYTES / UNIT | 0;
+
+/** What the lanes of a pool have in common. */
+export interface Commons<Owner> {
+  /** Whatever the layers above need to reach from a lane. */
+  readonly owner: Owner;
+  readonly usage: Usage;
+  readonly budget: SplitBudget;
+  readonly trading: Trading;
+  readonly idle: Shelf;
+}
+
+/** Stands in for the quick list of a lane that has no shelves of its own, and is never pushed to. */
+const NO_QUICK_LIST = new QuickList();
+
+/**
+ * One stream's part of a pool. A freed block moves from `recent` to `fenced` when another stream runs short and an
+ * event is recorded, and on to the pool's `idle` shelf when that event has passed. This stream may use all three.
+ */
+export class Lane<Owner = unknown> {
+  // Declared, since a field that is first undefined costs V8 a type check at every read.
+  declare readonly stream: GpuStream;
+  declare readonly owner: Owner;
+  declare recent: Shelf;
+  declare private readonly idle: Shelf;
+  declare private readonly usage: Usage;
+  declare private readonly budget: SplitBudget;
+  declare private readonly trading: Trading;
+  declare private quick: QuickList;
+  /** Whether `take` and `put` may be used. `Cache` clears it whenever anything needs a closer look. */
+  plain = false;
+  #fenced: Shelf;
+  #ticket = 0;
+
+  /** A lane that is not `ordered` is for memory that the host writes to, which needs idle blocks. */
+  constructor(stream: GpuStream, { owner, usage, budget, trading, idle }: Commons<Owner>, ordered: boolean) {
+    this.stream = stream;
+    this.owner = owner;
+    this.usage = usage;
+    this.budget = budget;
+    this.trading = trading;
+    this.idle = idle;
+    this.recent = ordered ? new shelves.Shelf(stream.timeline) : idle;
+    this.#fenced = ordered ? new shelves.Shelf(stream.timeline) : idle;
+    this.quick = ordered ? new QuickList() : NO_QUICK_LIST;
+  }
+
+  /** The cache hit: a block, counted as live, for a whole number of bytes from 1 to 2^31 - 1. */
+  take(bytes: number): Block {
+    const units = (bytes - 1 >> 8) + 1, small = bytes < SMALL_BYTES;
+    let block = small ? this.quick.pop(units) : NONE;
+    if (block === NONE) {
+      const { recent, idle } = this, shared = small ? idle.small : idle.large;
+      block = find(small ? recent.small : recent.large, units);
+      if (!isEmpty(shared)) block = smaller(block, find(shared, units));
+      if (block === NONE || (this.trading.left > 0 && this.trading.refuses(block, units))) return NONE;
+      carve(block, units);
+    }
+    const { usage } = this, padding = 0 - bytes & 255;
+    stamp(block, this.stream.clock, padding);
+    usage.add(small ? usage.small : usage.large, units, padding);
+    return block;
+  }
+
+  /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
+  put(block: Block): void {
+    const { usage, recent } = this, units = unitsOf(block), padding = paddingOf(block);
+    // This is whether its bytes are under `SMALL_BYTES`, in small integers.
+    const small = units - (padding + UNIT - 1 >> 8) < SMALL_UNITS;
+    (small ? usage.small : usage.large).remove(units, padding);
+    if (this.budget.tight) recent.put(block);
+    else if (!small) recent.putIn(recent.large, block);
+    else if (this.quick.push(block, units)) this.flush();
+  }
+
+  /** The best block on any of its shelves, taken but not counted. */
+  takeCached(size: SizeClass, units: number): Block {
+    const exact = size === "small" ? this.quick.pop(units) : NONE;
+    if (exact !== NONE) return exact;
+    const best = this.shelves.map((shelf) => find(shelf[size], units)).reduce(smaller);
+    return best === NONE || this.trading.refuses(best, units) ? NONE : carve(best, units);
+  }
+
+  holds(size: SizeClass, units: number): boolean {
+    return this.shelves.some((shelf) => find(shelf[size], units) !== NONE);
+  }
+
+  /** Shelves the small blocks that were set aside unmerged. */
+  flush(): void {
+    for (const block of this.quick.flush()) this.recent.putIn(this.recent.small, block);
+  }
+
+  unmergedBlocks(): Block[] {
+    return this.quick.blocks();
+  }
+
+  /** Whether its free blocks are still tied to its stream. */
+  get ordered(): boolean {
+    return this.recent !== this.idle;
+  }
+
+  /** The shelves that this stream may take from. */
+  get shelves(): Shelf[] {
+    return this.ordered ? [this.recent, this.#fenced, this.idle] : [this.idle];
+  }
+
+  /** The shelves that only this stream may take from. */
+  get ownShelves(): Shelf[] {
+    return this.ordered ? [this.recent, this.#fenced] : [];
+  }
+
+  /** Whether no block is on its own shelves, after a `flush`. */
+  get empty(): boolean {
+    return !this.ordered || (this.recent.empty && this.#fenced.empty);
+  }
+
+  /** Makes idle what its stream has finished with, and starts the clock on the rest. Returns whether that was all. */
+  share(): boolean {
+    if (this.stream.timeline.idle()) {
+      for (const shelf of this.ownShelves) this.idle.absorb(shelf);
+      return true;
+    }
+    this.collect();
+    if (this.#fenced.empty && !this.recent.empty) this.fence();
+    return false;
+  }
+
+  /** Puts all its free blocks behind one event. */
+  fence(): Fence {
+    const fence = this.stream.timeline.fence();
+    this.#ticket = fence.ticket;
+    this.flush();
+    this.#fenced.absorb(this.recent);
+    return fence;
+  }
+
+  /** Makes the fenced blocks idle if their event has passed. */
+  collect(): void {
+    if (!this.#fenced.empty && this.stream.timeline.reached(this.#ticket)) this.idle.absorb(this.#fenced);
+  }
+
+  /** Gives up its own shelves. Nothing more runs on its stream, so its remaining buffers are idle once freed. */
+  retire(): void {
+    for (const shelf of this.ownShelves) shelf.discard();
+    this.recent = this.#fenced = this.idle;
+    this.quick = NO_QUICK_LIST;
+    this.plain = false;
+  }
+}
+
+/** The smaller of two blocks, or the first if they are equal. */
+function smaller(a: Block, b: Block): Block {
+  return a === NONE || (b !== NONE && unitsOf(b) < unitsOf(a)) ? b : a;
+}

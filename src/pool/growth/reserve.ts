@@ -1,0 +1,59 @@
+import { C } from "../../../ffi/constants.ts";
+import { hasCode } from "../../../ffi/errors.ts";
+import type { Supplier } from "../../backends/backend.ts";
+
+export type ReserveChange = "segment_alloc" | "segment_free" | "segment_map" | "segment_unmap";
+
+/** Something that the driver would not give, although the limit and the GPU seemed to have room. */
+export interface Refusal {
+  readonly what: "memory" | "addresses";
+  readonly bytes: number;
+}
+
+/** Counts the bytes that a pool holds, against its limit and against what the GPU has left. */
+export class Reserve {
+  readonly limit: number;
+  bytes = 0;
+  peakBytes = 0;
+  backendCalls = 0;
+  /** The most that the pool could hold, when the GPU was last asked. */
+  ceiling: number;
+  /** The latest in the present request. */
+  refusal: Refusal | undefined;
+  /** Hears where memory comes and goes, if anyone keeps a history. */
+  readonly onChange: ((change: ReserveChange, address: number, bytes: number) => void) | undefined;
+  readonly #supplier: Supplier;
+
+  constructor(limit: number, supplier: Supplier, onChange?: Reserve["onChange"]) {
+    this.limit = this.ceiling = limit;
+    this.#supplier = supplier;
+    this.onChange = onChange;
+  }
+
+  /** How many more bytes the limit allows. */
+  get room(): number {
+    return this.limit - this.bytes;
+  }
+
+  /** How many more bytes the limit and the GPU allow. It asks the driver. */
+  measureRoom(): number {
+    this.ceiling = Math.min(this.limit, this.bytes + this.#supplier.availableBytes());
+    return this.ceiling - this.bytes;
+  }
+
+  add(bytes: number): void {
+    this.bytes += bytes;
+    this.peakBytes = Math.max(this.peakBytes, this.bytes);
+  }
+
+  /** Runs backend calls. If the driver is out of what they ask for, notes that and returns undefined. */
+  attempt<T>(request: Refusal, calls: () => T): T | undefined {
+    try {
+      return calls();
+    } catch (error) {
+      if (!hasCode(error, C.cudaErrorMemoryAllocation)) throw error;
+      this.refusal = request;
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import type { GpuDevice } from "../../device/device.ts";
+import { type Block, bytesOf, requestedBytesOf } from "../../heap/block.ts";
+import { addressOf } from "../../heap/region.ts";
+import { type Snapshot, SNAPSHOT_VERSION, type SnapshotBlock, type SnapshotSegment } from "../../insight/snapshot.ts";
+import type { GraphMemory } from "../allocator/graph_memory.ts";
+import type { Cache } from "../cache/cache.ts";
+import { type PoolRegion, poolRegionOf } from "../cache/shelf.ts";
+import { Survey } from "../cache/survey.ts";
+import type { Growth } from "../growth/growth.ts";
+import type { History } from "../observe/history.ts";
+import type { Observers } from "../observe/observers.ts";
+
+export interface SnapshotParts {
+  readonly device: GpuDevice;
+  readonly backend: string;
+  readonly cache: Cache;
+  readonly growth: Growth;
+  readonly graphs: GraphMemory;
+  readonly observers: Observers;
+  readonly history: History | undefined;
+}
+
+function sum(blocks: readonly SnapshotBlock[], key: "size" | "requested_size" = "size"): number {
+  return blocks.reduce((bytes, block) => bytes + block[key], 0);
+}
+
+function slabIn(block: Block): PoolRegion | undefined {
+  return poolRegionOf(block).children.get(block);
+}
+
+export function takeSnapshot(parts: SnapshotParts): Snapshot {
+  const { device, backend, cache, growth, graphs, observers, history } = parts;
+  const ordinal = device.simulated ? 0 : device.ordinal, finished = cache.pending.finishedBlocks();
+  const survey = new Survey(finished.concat(cache.unmergedBlocks()));
+  const pending = new Set([...cache.pending.blocks(), ...graphs.temporaries(), ...observers.withheld()]);
+
+  function describe(block: Block): SnapshotBlock {
+    const place = { address: addressOf(block), size: bytesOf(block) }, record = observers.records.get(block);
+    if (survey.isFree(block)) return { ...place, requested_size: 0, state: "inactive", frames: [] };
+    return {
+      ...place,
+      requested_size: record?.bytes ?? requestedBytesOf(block),
+      state: pending.has(block) ? "active_pending_free" : "active_allocated",
+      frames: record?.frames.map((frame) => ({ ...frame })) ?? [],
+      ...record?.label && { user_metadata: record.label },
+    };
+  }
+
+  /** Adjacent blocks, with slabs opened up. Free neighbours that the pool has yet to merge are shown as one. */
+  function describeAll(blocks: readonly Block[]): SnapshotBlock[] {
+    const described: SnapshotBlock[] = [];
+    blocks.forEach((block, i) => {
+      const slab = slabIn(block);
+      if (slab !== undefined) described.push(...describeAll(slab.blocks()));
+      else if (i > 0 && survey.isFree(block) && survey.isFree(blocks[i - 1])) described.at(-1)!.size += bytesOf(block);
+      else described.push(describe(block));
+    });
+    return described;
+  }
+
+  function segmentOf(stretch: Block[]): SnapshotSegment {
+    const blocks = describeAll(stretch), live = blocks.filter(({ state }) => state === "active_allocated");
+    return {
+      device: ordinal,
+      address: addressOf(stretch[0]),
+      total_size: sum(blocks),
+      allocated_size: sum(live),
+      active_size: sum(blocks.filter(({ state }) => state !== "inactive")),
+      requested_size: sum(live, "requested_size"),
+      stream: 0,
+      segment_type: stretch.every((block) => slabIn(block)) ? "small" : "large",
+      segment_pool_id: [0, 0],
+      is_expandable: backend === "expandable",
+      blocks,
+    };
+  }
+
+  const justCompleted = finished.flatMap((block) => observers.records.get(block) ?? []);
+  return {
+    format_version: SNAPSHOT_VERSION,
+    gpupool: { device_name: device.name, simulated: device.simulated, backend },
+    segments: growth.layout().map(segmentOf).sort((a, b) => a.address - b.address),
+    device_traces: [...Array.from({ length: ordinal }, () => []), history?.events(justCompleted) ?? []],
+  };
+}

@@ -1,0 +1,69 @@
+// Device memory and pinned memory. Which of them a pool holds is decided here, once.
+import type { GpuDevice } from "../device/device.ts";
+import { Assembly, type PoolKind } from "./assembly.ts";
+import { PinnedPoolBuffer, PoolBuffer } from "./buffer/buffer.ts";
+import { type Lender, Lifetime } from "./buffer/lifetime.ts";
+import { DeviceMover, PINNED_MOVER, type Staging } from "./buffer/movers.ts";
+import { HostViews, PinnedLifetime } from "./buffer/pinned_lifetime.ts";
+import { pinnedSettings } from "./options.ts";
+
+export function deviceMemory(device: GpuDevice, lender: Lender): PoolKind {
+  const staging = new StagingPool(device);
+  return {
+    ordered: true,
+    totalBytes: device.memoryInfo().total,
+    Buffer: PoolBuffer,
+    mover: new DeviceMover(staging),
+    newLifetime: (lane, block, bytes) => new Lifetime(lender, lane, block, bytes),
+    emptyCache: () => staging.emptyCache(),
+    close: () => (staging.close(), []),
+  };
+}
+
+export function pinnedMemory(lender: Lender): PoolKind {
+  const views = new HostViews();
+  return {
+    ordered: false,
+    totalBytes: Infinity,
+    Buffer: PinnedPoolBuffer,
+    mover: PINNED_MOVER,
+    newLifetime: (lane, block, bytes) => new PinnedLifetime(lender, lane, block, bytes, views),
+    emptyCache(): void {},
+    close: () => (views.dropAll(), views.abandoned),
+  };
+}
+
+/** A pinned pool that is made when it is first needed. */
+class StagingPool implements Staging {
+  readonly #device: GpuDevice;
+  #pool: Assembly | undefined;
+
+  constructor(device: GpuDevice) {
+    this.#device = device;
+  }
+
+  allocate(bytes: number): PinnedLifetime {
+    const pool = this.#pool ??= new Assembly(this.#device, pinnedSettings({}), pinnedMemory);
+    const lane = pool.laneFor(this.#device.defaultStream);
+    return pool.kind.newLifetime(lane, pool.allocator.allocate(pool.request(lane, bytes)), bytes) as PinnedLifetime;
+  }
+
+  queuedExceeds(bytes: number): boolean {
+    const pending = this.#pool?.cache.pending;
+    if (pending === undefined || pending.bytes - pending.graphBytes <= bytes) return false;
+    pending.poll();
+    return pending.bytes - pending.graphBytes > bytes;
+  }
+
+  get closed(): boolean {
+    return this.#pool?.closed ?? false;
+  }
+
+  emptyCache(): void {
+    this.#pool?.emptyCache();
+  }
+
+  close(): void {
+    this.#pool?.close();
+  }
+}

@@ -1,0 +1,108 @@
+import { type BackendName, DEVICE_BACKENDS } from "../backends/open.ts";
+import { checkChoice, checkInteger, checkOptions, show } from "../check.ts";
+import type { GpuDevice } from "../device/device.ts";
+import { formatCount } from "../insight/table.ts";
+import { formatSize, parseSize } from "../size.ts";
+import { type Conf, ConfError, confFromEnvironment, MOST_EVENTS } from "./conf.ts";
+import type { DebugReport } from "./types.ts";
+
+/** A pool's options as a caller gave them. Their public types name the pool's class, and stand beside it. */
+interface GivenOptions extends Pick<Conf, "backend" | "history"> {
+  limit?: unknown;
+  initialSize?: unknown;
+  log?: string | URL;
+  debug?: boolean | Settings["debug"];
+  onOutOfMemory?: unknown;
+}
+
+/** A pool's options, checked and with the defaults filled in. */
+export interface Settings {
+  readonly backend: BackendName;
+  readonly limit: number;
+  readonly initialSize: number;
+  readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
+  readonly log?: string | URL;
+  readonly debug?: { readonly onReport?: (report: DebugReport) => void };
+  /** The options that GPUPOOL_CONF supplied. */
+  readonly fromEnvironment?: readonly string[];
+}
+
+const COMMON = ["limit", "initialSize", "history", "log", "onOutOfMemory"];
+const DEFAULT_EVENTS = 100_000;
+
+export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings {
+  checkOptions("MemoryPool", given, ["backend", "debug", ...COMMON]);
+  const defaults = Object.entries(confFromEnvironment()).filter(([key]) =>
+    given[key as keyof typeof given] === undefined
+  );
+  const options: GivenOptions = { ...given, ...Object.fromEntries(defaults) };
+  const { backend = "mempool" } = options, debug = switchOrOptions("debug", options.debug, ["onReport"]);
+  checkFunction("debug.onReport", debug?.onReport);
+  const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
+  return checkFits({ ...common, debug, fromEnvironment: defaults.map(([key]) => key) });
+}
+
+export function pinnedSettings(options: GivenOptions): Settings {
+  checkOptions("PinnedPool", options, COMMON);
+  return checkFits(settings("pinned", options));
+}
+
+function checkFits(settings: Settings): Settings {
+  if (settings.initialSize <= settings.limit) return settings;
+  const keys = ["initialSize", "limit"] as const, inherited = (key: string) => settings.fromEnvironment?.includes(key);
+  const [size, limit] = keys.map((key) =>
+    `${key} (${formatSize(settings[key])}${inherited(key) ? " from GPUPOOL_CONF" : ""})`
+  );
+  throw new (keys.some(inherited) ? ConfError : RangeError)(`${size} cannot be more than ${limit}`);
+}
+
+function switchOrOptions<T extends object>(
+  name: string,
+  value: boolean | T | undefined,
+  keys: string[],
+): Partial<T> | undefined {
+  if (value === undefined || typeof value === "boolean") return value ? {} : undefined;
+  if (typeof value !== "object") {
+    throw new TypeError(`${name} must be true, false or { ${keys.join(", ")} }, not ${show(value)}`);
+  }
+  checkOptions(name, value, keys);
+  return value;
+}
+
+function checkFunction(name: string, value: unknown): void {
+  if (value !== undefined && typeof value !== "function") {
+    throw new TypeError(`${name} must be a function, not ${show(value)}`);
+  }
+}
+
+function historySettings(value: GivenOptions["history"]): Settings["history"] {
+  const options = switchOrOptions("history", value, ["maxEvents", "stacks"]);
+  if (options === undefined) return undefined;
+  const { maxEvents = DEFAULT_EVENTS, stacks = false } = options;
+  if (typeof stacks !== "boolean") throw new TypeError(`history.stacks must be true or false, not ${show(stacks)}`);
+  return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, MOST_EVENTS), stacks };
+}
+
+function settings(backend: BackendName, options: GivenOptions, whole?: number): Settings {
+  const { limit: givenLimit = Infinity, initialSize: givenSize = 0, log, onOutOfMemory } = options;
+  const limit = givenLimit === Infinity ? Infinity : parseSize("limit", givenLimit, whole);
+  const initialSize = parseSize("initialSize", givenSize, whole);
+  if (log !== undefined && !(log instanceof URL) && (typeof log !== "string" || log === "")) {
+    throw new TypeError(`log must be a file's path or URL, not ${show(log)}`);
+  }
+  checkFunction("onOutOfMemory", onOutOfMemory);
+  return { backend, limit, initialSize, history: historySettings(options.history), log };
+}
+
+export function describeSettings(
+  { backend, limit, initialSize, history, log, debug, fromEnvironment }: Settings,
+): string[] {
+  return Object.entries({
+    backend: `backend ${backend}`,
+    limit: limit === Infinity ? "no limit" : `limit ${formatSize(limit)}`,
+    initialSize: initialSize > 0 && `initialSize ${formatSize(initialSize)}`,
+    history: history && `history of ${formatCount(history.maxEvents)} events${history.stacks ? " with stacks" : ""}`,
+    log: log && `log ${log}`,
+    debug: debug && "debug",
+  }).flatMap(([key, text]) => !text ? [] : fromEnvironment?.includes(key) ? `${text} from GPUPOOL_CONF` : text);
+}
