@@ -6,7 +6,7 @@ import { binFor, claimList, find, findWhere, releaseList } from "../src/heap/fre
 import { carve, carveAt, coalesce } from "../src/heap/heap.ts";
 import { addressOf, Region } from "../src/heap/region.ts";
 import { Rows } from "../src/heap/table.ts";
-import { Shelf } from "../src/pool/cache/shelf.ts";
+import { PoolRegion, Shelf } from "../src/pool/cache/shelf.ts";
 import { DEVICE_BACKENDS, MiB, runProgram, simulated } from "./support/contract.ts";
 import { checkHeap } from "./support/invariants.ts";
 import { busyPool } from "./support/scenario.ts";
@@ -14,7 +14,7 @@ import { busyPool } from "./support/scenario.ts";
 const BASE = 0x7fff_0000_0000;
 
 function heapOf(units) {
-  const list = claimList(), region = Object.assign(new Region(BASE, units), { watched: false, size: "large" });
+  const list = claimList(), region = Object.assign(new PoolRegion(BASE, units), { watched: false });
   coalesce(list, region.first);
   const take = (size) => {
     const block = find(list, size);
