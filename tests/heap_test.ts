@@ -137,9 +137,9 @@ Deno.test("The table grows for many buffers, and shrinks when the last pool clos
     import { table } from "ROOT/src/heap/table.ts";
     import { createSimulatedDevice } from "ROOT/src/simulated/mod.ts";
     const pool = new MemoryPool(createSimulatedDevice()), first = table.fields.length;
-    const buffers = Array.from({ length: 100_000 }, () => pool.allocate(256)), grown = table.fields.length;
+    const buffers = Array.from({ length: 600_000 }, () => pool.allocate(256)), grown = table.fields.length;
     const distinct = new Set(buffers.map((buffer) => buffer.address)).size;
     pool.close();
     console.log(distinct, grown > first, table.fields.length === first);`);
-  assert.equal(stdout, "100000 true true\n", stderr);
+  assert.equal(stdout, "600000 true true\n", stderr);
 });

@@ -54,9 +54,9 @@ lending("Holes of under 2% of the peak are not worth a loan", ({ newPool }) => {
   }
 });
 
-Deno.test("A page is at most 1/128 of the peak, 1/1024 of the limit, and 32 MiB", () => {
+Deno.test("A page is at most 1/64 of the peak and 1/1024 of the limit", () => {
   for (
-    const [peak, limit, page] of [[255, "64GiB", 2], [1024, "64GiB", 8], [2048, "4GiB", 4], [16384, undefined, 32]]
+    const [peak, limit, page] of [[255, "64GiB", 2], [1024, "64GiB", 16], [2048, "4GiB", 4], [16384, "64GiB", 64]]
   ) {
     using device = simulated();
     new MemoryPool(device, { backend, limit }).allocate(peak * MiB);

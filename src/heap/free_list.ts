@@ -1,11 +1,12 @@
 // A free list is a set of free blocks, binned by size: two-level segregated fit (TLSF). Each power of two is a level of
 // 32 bins. One bitmap for each level and one of the levels find the next bin in use, in constant time.
+// `| 0` tells V8 that a sum cannot overflow, which saves it a check.
 import * as blocks from "./block.ts";
-import type { Block, FreeList } from "./block.ts";
 import * as regions from "./region.ts";
 import * as tables from "./table.ts";
+import type { Block, FreeList } from "./table.ts";
 
-const { nextOf, NONE, previousOf, setList, setNext, setPrevious, TAKEN, unitsOf } = blocks;
+const { NONE, TAKEN } = blocks;
 const { leastRequestOf } = regions;
 const { Rows, table } = tables;
 
@@ -57,73 +58,75 @@ function headOf(list: FreeList, bin: number): Block {
 
 /** Adds a block of `units` to the front of its bin. */
 export function insert(list: FreeList, block: Block, units: number): void {
-  const bin = binOf(units), head = headOf(list, bin), next = nextOf(head);
-  setList(block, list);
-  setPrevious(block, head);
-  setNext(block, next);
-  setPrevious(next, block);
-  setNext(head, block);
-  table.fields[list + Field.binBitmaps + (bin >> 5) | 0] |= 1 << bin;
-  table.fields[list + Field.levelBitmap | 0] |= 1 << (bin >> 5);
+  const { fields, next, previous } = table, bin = binOf(units), head = headOf(list, bin), first = next[head];
+  table.list[block] = list;
+  previous[block] = head;
+  next[block] = first;
+  previous[first] = block;
+  next[head] = block;
+  fields[list + (Field.binBitmaps + (bin >> 5)) | 0] |= 1 << bin;
+  fields[list + Field.levelBitmap | 0] |= 1 << (bin >> 5);
 }
 
 export function remove(list: FreeList, block: Block): void {
-  const previous = previousOf(block), next = nextOf(block), bin = previous - list | 0;
-  setList(block, TAKEN);
-  setNext(previous, next);
-  setPrevious(next, previous);
-  const wasFirst = bin >>> 0 < Field.bins;
-  if (wasFirst && next === NONE) {
-    const bins = table.fields[list + Field.binBitmaps + (bin >> 5) | 0] &= ~(1 << bin);
+  const { fields, next, previous } = table, before = previous[block], after = next[block], bin = before - list | 0;
+  table.list[block] = TAKEN;
+  next[before] = after;
+  previous[after] = before;
+  // It was alone in its bin if nothing came after it, and the bin's head before it.
+  if (after === NONE && bin >>> 0 < Field.bins) {
+    const bins = fields[list + (Field.binBitmaps + (bin >> 5)) | 0] ^= 1 << bin;
     // Clears the level's bit if no bin is left, without a branch that the processor would often guess wrong.
-    table.fields[list + Field.levelBitmap | 0] &= ~(Math.clz32(bins) >> 5 << (bin >> 5));
+    fields[list + Field.levelBitmap | 0] ^= Math.clz32(bins) >> 5 << (bin >> 5);
   }
 }
 
 /** The first bin in use above `bin`, or 0, which is always empty. */
 function binAbove(list: FreeList, bin: number): number {
-  let level = bin >> 5, bins = table.fields[list + Field.binBitmaps + level | 0] & (-2 << bin);
+  const { fields } = table, bitmaps = list + Field.binBitmaps | 0;
+  let level = bin >> 5, bins = fields[bitmaps + level | 0] & (-2 << bin);
   if (bins === 0) {
-    const levels = table.fields[list + Field.levelBitmap | 0] & (-2 << level);
+    const levels = fields[list + Field.levelBitmap | 0] & (-2 << level);
     if (levels === 0) return 0;
     level = lowestBit(levels);
-    bins = table.fields[list + Field.binBitmaps + level | 0];
+    bins = fields[bitmaps + level | 0];
   }
   return (level << 5) + lowestBit(bins) | 0;
 }
 
 /** The best fit: a block from the lowest bin that has one which holds the request, and whose region admits it. */
 export function find(list: FreeList, units: number): Block {
-  const bin = binOf(units);
-  let block = nextOf(headOf(list, bin));
+  const { next } = table, bin = binOf(units);
+  let block = next[headOf(list, bin)];
   // Nearly always it is the first of the request's own bin, or else the first of the next bin in use.
-  if (unitsOf(block) < units) {
-    if (nextOf(block) !== NONE) return search(list, units);
-    block = nextOf(headOf(list, binAbove(list, bin)));
+  if (table.units[block] < units) {
+    if (next[block] !== NONE) return (search(list, units) | 0) as Block;
+    block = next[headOf(list, binAbove(list, bin))];
   }
-  return leastRequestOf(block) <= units ? block : search(list, units);
+  return leastRequestOf(block) <= units ? block : (search(list, units) | 0) as Block;
 }
 
 function search(list: FreeList, units: number): Block {
+  return findWhere(list, units, admits, Search.probes);
+}
+
+function admits(block: Block, units: number): boolean {
+  return leastRequestOf(block) <= units;
+}
+
+/** The best fit among the blocks that `accept` takes, looking at up to `probes` of each bin. */
+export function findWhere(
+  list: FreeList,
+  units: number,
+  accept: (block: Block, units: number) => boolean,
+  probes = 2 ** 30,
+): Block {
+  const { next } = table;
   let bin = binOf(units);
   do {
     // The request's own bin may hold blocks that are too small.
-    let block = nextOf(headOf(list, bin));
-    for (let probes = Search.probes; block !== NONE && probes > 0; probes--) {
-      if (unitsOf(block) >= units && leastRequestOf(block) <= units) return block;
-      block = nextOf(block);
-    }
-    bin = binAbove(list, bin);
-  } while (bin !== 0);
-  return NONE;
-}
-
-/** Like `find`, but `accept` decides in the regions' place, and no block is passed over unseen. */
-export function findWhere(list: FreeList, units: number, accept: (block: Block) => boolean): Block {
-  let bin = binOf(units);
-  do {
-    for (let block = nextOf(headOf(list, bin)); block !== NONE; block = nextOf(block)) {
-      if (unitsOf(block) >= units && accept(block)) return block;
+    for (let block = next[headOf(list, bin)], left = probes; block !== NONE && left > 0; block = next[block], left--) {
+      if (table.units[block] >= units && accept(block, units)) return block;
     }
     bin = binAbove(list, bin);
   } while (bin !== 0);
@@ -132,16 +135,16 @@ export function findWhere(list: FreeList, units: number, accept: (block: Block) 
 
 /** Up to `most` blocks, from the largest bin down to that of `leastUnits`. */
 export function largestBlocks(list: FreeList, most = Infinity, leastUnits = 1): Block[] {
-  const blocks: Block[] = [], lastBin = binOf(leastUnits);
-  for (let level = 31 - Math.clz32(table.fields[list + Field.levelBitmap]); level >= 0; level--) {
-    for (let bins = table.fields[list + Field.binBitmaps + level]; bins !== 0;) {
+  const { fields, next } = table, found: Block[] = [], lastBin = binOf(leastUnits);
+  for (let level = 31 - Math.clz32(fields[list + Field.levelBitmap]); level >= 0; level--) {
+    for (let bins = fields[list + Field.binBitmaps + level]; bins !== 0;) {
       const bin = (level << 5) + 31 - Math.clz32(bins);
-      if (bin < lastBin) return blocks;
+      if (bin < lastBin) return found;
       bins ^= 1 << bin;
-      for (let block = nextOf(headOf(list, bin)); block !== NONE; block = nextOf(block)) {
-        if (blocks.push(block) >= most) return blocks;
+      for (let block = next[headOf(list, bin)]; block !== NONE; block = next[block]) {
+        if (found.push(block) >= most) return found;
       }
     }
   }
-  return blocks;
+  return found;
 }

@@ -1,93 +1,84 @@
 // Splitting and merging, each in constant time. The heap knows nothing of CUDA or streams.
 import * as blocks from "./block.ts";
-import type { Block, FreeList } from "./block.ts";
 import * as lists from "./free_list.ts";
+import * as regions from "./region.ts";
+import * as tables from "./table.ts";
+import type { Block, FreeList } from "./table.ts";
 
-const {
-  claimBlock,
-  leftOf,
-  listOf,
-  offsetOf,
-  regionRowOf,
-  releaseBlock,
-  rightOf,
-  setLeft,
-  setList,
-  setOffset,
-  setRight,
-  setUnits,
-  TAKEN,
-  unitsOf,
-} = blocks;
+const { TAKEN } = blocks;
 const { insert, remove } = lists;
+const { blockRows } = regions;
+const { table } = tables;
 
-/** Takes the first `units` of a free block, and leaves the rest in its list. */
-export function carve(block: Block, units: number): Block {
-  const list = listOf(block), spare = unitsOf(block) - units | 0;
+/** Takes the first `size` units of a free block, and leaves the rest in its list. */
+export function carve(block: Block, size: number): Block {
+  const list = table.list[block], spare = table.units[block] - size | 0;
   remove(list, block);
-  if (spare > 0) insert(list, cut(block, units), spare);
+  if (spare > 0) insert(list, cut(block, size), spare);
   return block;
 }
 
 /** Frees a taken block into a list, and merges it with its neighbours there. Returns the merged block. */
 export function coalesce(list: FreeList, block: Block): Block {
-  const left = leftOf(block);
-  let right = rightOf(block), units = unitsOf(block);
-  if (listOf(right) === list) {
-    const swallowed = right;
+  const { units, left, right } = table, before = left[block];
+  let after = right[block], size = units[block];
+  if (table.list[after] === list) {
+    const swallowed = after;
     remove(list, swallowed);
-    units = units + unitsOf(swallowed) | 0;
-    right = rightOf(swallowed);
-    releaseBlock(swallowed);
+    size = size + units[swallowed] | 0;
+    after = right[swallowed];
+    blockRows.release(swallowed);
   }
-  if (listOf(left) === list) {
-    remove(list, left);
-    units = units + unitsOf(left) | 0;
-    releaseBlock(block);
-    block = left;
+  if (table.list[before] === list) {
+    remove(list, before);
+    size = size + units[before] | 0;
+    blockRows.release(block);
+    block = before;
   }
-  setUnits(block, units);
-  setRight(block, right);
-  setLeft(right, block);
-  insert(list, block, units);
+  units[block] = size;
+  right[block] = after;
+  left[after] = block;
+  insert(list, block, size);
   return block;
 }
 
-/** Cuts a taken block after `units`, and returns the second part, also taken. */
-export function split(block: Block, units: number): Block {
-  const rest = cut(block, units);
-  setList(rest, TAKEN);
+/** Cuts a block that is in no list after `size` units, and returns the second part. */
+function cut(block: Block, size: number): Block {
+  const rest = blockRows.claim() as Block, { units, offset, region, left, right } = table, after = right[block];
+  units[rest] = units[block] - size;
+  offset[rest] = offset[block] + size;
+  region[rest] = region[block];
+  left[rest] = block;
+  right[rest] = after;
+  left[after] = rest;
+  right[block] = rest;
+  units[block] = size;
   return rest;
 }
 
-function cut(block: Block, units: number): Block {
-  const rest = claimBlock(regionRowOf(block)), right = rightOf(block);
-  setUnits(rest, unitsOf(block) - units | 0);
-  setOffset(rest, offsetOf(block) + units | 0);
-  setLeft(rest, block);
-  setRight(rest, right);
-  setLeft(right, rest);
-  setRight(block, rest);
-  setUnits(block, units);
+/** Cuts a taken block after `size` units, and returns the second part, also taken. */
+export function split(block: Block, size: number): Block {
+  const rest = cut(block, size);
+  table.list[rest] = TAKEN;
   return rest;
 }
 
-/** Makes two adjacent taken blocks one: the left. */
-export function join(left: Block, right: Block): void {
-  const beyond = rightOf(right);
-  setUnits(left, unitsOf(left) + unitsOf(right) | 0);
-  setRight(left, beyond);
-  setLeft(beyond, left);
-  releaseBlock(right);
+/** Makes a taken block and the taken block after it one. */
+export function joinNext(block: Block): void {
+  const { units, left, right } = table, swallowed = right[block], after = right[swallowed];
+  units[block] += units[swallowed];
+  right[block] = after;
+  left[after] = block;
+  blockRows.release(swallowed);
 }
 
-/** Takes `units` out of a free block, `skip` units from its start, and leaves what is on either side in its list. */
-export function carveAt(block: Block, skip: number, units: number): Block {
-  const list = listOf(block);
-  if (skip === 0) return carve(block, units);
+/** Takes `size` units out of a free block, `skip` units from its start, and leaves what is on either side in its list. */
+export function carveAt(block: Block, skip: number, size: number): Block {
+  if (skip === 0) return carve(block, size);
+  const list = table.list[block], spare = table.units[block] - skip - size;
   remove(list, block);
-  const piece = split(block, skip), spare = unitsOf(piece) - units;
+  const piece = split(block, skip);
   insert(list, block, skip);
-  if (spare > 0) insert(list, split(piece, units), spare);
+  if (spare > 0) insert(list, cut(piece, size), spare);
   return piece;
 }

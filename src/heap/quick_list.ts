@@ -1,51 +1,69 @@
+// A quick list holds freed blocks of up to 1 MiB, unmerged and stacked by exact size. Programs repeat their sizes, and a
+// hit here skips the search, the split and the merge. To the heap they are still taken, so empty it before concluding
+// that there is no room.
 import * as blocks from "./block.ts";
-import type { Block } from "./block.ts";
+import * as tables from "./table.ts";
+import type { Block } from "./table.ts";
 
-const { nextOf, NONE, setNext, unitsOf } = blocks;
+const { NONE } = blocks;
+const { Rows, table } = tables;
+
+export type QuickList = number & { readonly row: "quick list" };
+
+/** A quick list's row. Between these fields, the top of each stack is at the index of its size. */
+const enum Field {
+  count = 0,
+  /** A bit for each 128 sizes that have been pushed, so that a walk skips the rest. */
+  groups = 4097,
+  length,
+}
 
 const enum Limit {
-  units = 4096,
-  /** Bounds the work of a flush. */
+  /** Bounds the work of emptying it. */
   blocks = 2048,
 }
 
-/**
- * Freed blocks of up to 1 MiB, unmerged and stacked by exact size. Programs repeat their sizes, and a hit here skips
- * the search, the split and the merge. To the heap they are still taken, so flush before concluding there is no room.
- */
-export class QuickList {
-  readonly #tops = new Int32Array(Limit.units + 1);
-  #count = 0;
+const rows = new Rows(Field.length);
 
-  pop(units: number): Block {
-    const block = this.#tops[units] as Block;
-    if (block !== NONE) {
-      this.#tops[units] = nextOf(block);
-      this.#count--;
-    }
-    return block;
-  }
+export function claimQuickList(): QuickList {
+  return rows.claimZeroed() as QuickList;
+}
 
-  /** Returns whether it is now full, and must be flushed. */
-  push(block: Block, units: number): boolean {
-    setNext(block, this.#tops[units] as Block);
-    this.#tops[units] = block;
-    return ++this.#count === Limit.blocks;
-  }
+export function releaseQuickList(list: QuickList): void {
+  rows.release(list);
+}
 
-  blocks(): Block[] {
-    const blocks: Block[] = [];
-    for (let units = 1; blocks.length < this.#count; units++) {
-      for (let block = this.#tops[units] as Block; block !== NONE; block = nextOf(block)) blocks.push(block);
-    }
-    return blocks;
+export function pop(list: QuickList, units: number): Block {
+  const { fields, next } = table, top = list + units | 0, block = fields[top] as Block;
+  if (block !== NONE) {
+    fields[top] = next[block];
+    fields[list] = fields[list] - 1 | 0;
   }
+  return block;
+}
 
-  /** Empties it, and returns what it held. */
-  flush(): Block[] {
-    const blocks = this.blocks();
-    for (const block of blocks) this.#tops[unitsOf(block)] = NONE;
-    this.#count = 0;
-    return blocks;
+/** Returns whether it is now full, and must be emptied. */
+export function push(list: QuickList, block: Block, units: number): boolean {
+  const { fields, next } = table, top = list + units | 0;
+  next[block] = fields[top] as Block;
+  fields[top] = block;
+  fields[list + Field.groups | 0] |= 1 << (units - 1 >> 7);
+  return (fields[list] = fields[list] + 1 | 0) === Limit.blocks;
+}
+
+export function stackedBlocks(list: QuickList): Block[] {
+  const { fields, next } = table, stacked: Block[] = [], count = fields[list + Field.count];
+  for (let units = 1; stacked.length < count; units++) {
+    if ((fields[list + Field.groups] & 1 << (units - 1 >> 7)) === 0) units += 127;
+    else for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
   }
+  return stacked;
+}
+
+/** Empties it, and returns what it held. */
+export function popAll(list: QuickList): Block[] {
+  const { fields, units } = table, stacked = stackedBlocks(list);
+  for (const block of stacked) fields[list + units[block]] = NONE;
+  fields[list + Field.count] = fields[list + Field.groups] = 0;
+  return stacked;
 }

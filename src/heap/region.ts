@@ -1,36 +1,22 @@
 import * as blocks from "./block.ts";
-import type { Block, RegionRow } from "./block.ts";
 import * as tables from "./table.ts";
+import type { Block, RegionRow } from "./table.ts";
 
-const {
-  claimBlock,
-  leftOf,
-  NONE,
-  offsetOf,
-  regionRowOf,
-  releaseBlock,
-  rightOf,
-  setLeft,
-  setList,
-  setOffset,
-  setRight,
-  setUnits,
-  TAKEN,
-  UNIT,
-} = blocks;
-const { Rows, table } = tables;
+const { NONE, TAKEN, UNIT } = blocks;
+const { BLOCK_FIELDS, Rows, table } = tables;
 
 /** What a cache hit needs of a region is in a row, and the rest in its object. */
 const enum Field {
+  leastRequest,
+  ignored,
   id,
   baseLow,
   baseHigh,
-  leastRequest,
-  ignored,
   length,
 }
 
-const rows = new Rows(Field.length);
+export const blockRows: tables.Rows = new Rows(BLOCK_FIELDS);
+const regionRows = new Rows(Field.length);
 const byId: (Region | undefined)[] = [];
 const spareIds: number[] = [];
 
@@ -43,7 +29,8 @@ export class Region {
   readonly #row: RegionRow;
 
   constructor(base: number, units: number) {
-    const row = rows.claimZeroed() as RegionRow, first = claimBlock(row), id = spareIds.pop() ?? byId.length;
+    const row = regionRows.claimZeroed() as RegionRow, first = blockRows.claimZeroed() as Block;
+    const id = spareIds.pop() ?? byId.length;
     this.base = base;
     this.units = units;
     this.first = first;
@@ -52,11 +39,9 @@ export class Region {
     table.fields[row + Field.id] = id;
     table.fields[row + Field.baseLow] = base;
     table.fields[row + Field.baseHigh] = base / 2 ** 32;
-    setUnits(first, units);
-    setOffset(first, 0);
-    setList(first, TAKEN);
-    setLeft(first, NONE);
-    setRight(first, NONE);
+    table.units[first] = units;
+    table.region[first] = row;
+    table.list[first] = TAKEN;
   }
 
   get bytes(): number {
@@ -75,36 +60,36 @@ export class Region {
 
   /** Its blocks, in address order. */
   blocks(): Block[] {
-    const blocks: Block[] = [];
-    for (let block = this.first; block !== NONE; block = rightOf(block)) blocks.push(block);
-    return blocks;
+    const all: Block[] = [];
+    for (let block = this.first; block !== NONE; block = table.right[block]) all.push(block);
+    return all;
   }
 
   /** Gives its rows back. No list that is still in use may hold one of its blocks. */
   discard(): void {
     const id = table.fields[this.#row + Field.id];
-    for (const block of this.blocks()) releaseBlock(block);
-    rows.release(this.#row);
+    for (const block of this.blocks()) blockRows.release(block);
+    regionRows.release(this.#row);
     byId[id] = undefined;
     spareIds.push(id);
   }
 }
 
 export function regionOf(block: Block): Region {
-  return byId[table.fields[regionRowOf(block) + Field.id]]!;
+  return byId[table.fields[table.region[block] + Field.id]]!;
 }
 
 export function addressOf(block: Block): number {
-  const row = regionRowOf(block);
-  return table.fields[row + Field.baseHigh | 0] * 2 ** 32 + (table.fields[row + Field.baseLow | 0] >>> 0) +
-    offsetOf(block) * UNIT;
+  const { fields, region, offset } = table, row = region[block];
+  return fields[row + Field.baseHigh | 0] * 2 ** 32 + (fields[row + Field.baseLow | 0] >>> 0) + offset[block] * UNIT;
 }
 
 export function leastRequestOf(block: Block): number {
-  return table.fields[regionRowOf(block) + Field.leastRequest | 0];
+  return table.fields[table.region[block]];
 }
 
 /** Whether a free block is all of a watched region. It is one branch, and in a warm loop seldom taken. */
 export function emptiesWatchedRegion(block: Block): boolean {
-  return (leftOf(block) | rightOf(block) | table.fields[regionRowOf(block) + Field.ignored | 0]) === 0;
+  const { fields, region, left, right } = table;
+  return (left[block] | right[block] | fields[region[block] + Field.ignored | 0]) === 0;
 }

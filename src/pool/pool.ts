@@ -89,11 +89,11 @@ export class MemoryPool implements Disposable {
       this.#lane = this.#parts.switchTo(stream, this.#lane);
       this.#stream = stream;
     }
-    const lane = this.#lane;
+    const lane = this.#lane, size = typeof bytes === "number" ? bytes | 0 : 0;
     // From 2 GiB up, sizes are no small integers, and take the general path.
-    if (lane.plain && typeof bytes === "number" && (bytes | 0) === bytes && bytes > 0) {
-      const block = lane.take(bytes | 0);
-      if (block !== NONE) return new PoolBuffer(lane, block, bytes);
+    if (size > 0 && size === bytes && lane.plain) {
+      const block = lane.take(size);
+      if (block !== NONE) return new PoolBuffer(lane, block, size);
     }
     return allocateCarefully(this.#parts, lane, bytes);
   }

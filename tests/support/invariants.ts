@@ -1,18 +1,8 @@
 import assert from "node:assert/strict";
-import {
-  bytesOf,
-  leftOf,
-  listOf,
-  NONE,
-  previousOf,
-  rightOf,
-  TAKEN,
-  totalBytes,
-  UNIT,
-  unitsOf,
-} from "../../src/heap/block.ts";
+import { bytesOf, leftOf, listOf, NONE, rightOf, TAKEN, totalBytes, UNIT, unitsOf } from "../../src/heap/block.ts";
 import { binFor, isEmpty, largestBlocks } from "../../src/heap/free_list.ts";
 import { addressOf, regionOf } from "../../src/heap/region.ts";
+import { table } from "../../src/heap/table.ts";
 import { Assembly } from "../../src/pool/assembly.ts";
 
 /** Checks links, sizes, bins and merging. Returns every block, in address order within each region. */
@@ -23,7 +13,7 @@ export function checkHeap(regions, lists) {
     assert.equal(isEmpty(list), blocks.length === 0);
     blocks.forEach((block, i) => {
       const bin = binFor(unitsOf(block)), binBefore = i === 0 ? Infinity : binFor(unitsOf(blocks[i - 1]));
-      assert.ok(binBefore >= bin && previousOf(block) === (binBefore === bin ? blocks[i - 1] : list + bin));
+      assert.ok(binBefore >= bin && table.previous[block] === (binBefore === bin ? blocks[i - 1] : list + bin));
       assert.ok(listOf(block) === list && !listed.has(block), "a block is in one list, once");
       assert.ok(listOf(rightOf(block)) !== list, "free neighbours are merged");
       listed.add(block);

@@ -152,7 +152,7 @@ export class Allocator {
   #count({ lane, bytes, units, size }: Request, block: Block): Block {
     const { usage } = this.#parts, padding = units * UNIT - bytes | 0;
     if (block !== NONE) stamp(block, lane.stream.clock, padding);
-    usage.add(usage[size], units, padding);
+    usage.add(units, padding, size === "small");
     return block;
   }
 }

@@ -46,7 +46,7 @@ export function free(parts: FreeParts, buffer: Freeable): void {
   if (block !== NONE) observers.aboutToFree(block, users);
 
   const reusable = buffer.end() && block !== NONE;
-  usage[sizeClassOf(bytes)].remove(units, padding);
+  usage.remove(units, padding, sizeClassOf(bytes) === "small");
   if (reusable && !observers.freed(block)) giveBack(parts, { lane, block, users }, fences);
   parts.wakeWaiters();
   observers.report();

@@ -84,7 +84,7 @@ export class PoolBuffer implements DeviceBuffer, Operand {
     if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
     if (block === NONE || !lane.plain) return PoolBuffer.lifetimeOf(this).free();
     this.#block = NONE;
-    lane.put(block);
+    lane.put((block | 0) as Block);
   }
 
   [Symbol.dispose](): void {

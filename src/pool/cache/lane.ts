@@ -4,7 +4,8 @@ import * as blocks from "../../heap/block.ts";
 import type { Block } from "../../heap/block.ts";
 import * as lists from "../../heap/free_list.ts";
 import * as heap from "../../heap/heap.ts";
-import { QuickList } from "../../heap/quick_list.ts";
+import * as quickLists from "../../heap/quick_list.ts";
+import type { QuickList } from "../../heap/quick_list.ts";
 import * as shelves from "./shelf.ts";
 import type { Shelf, SizeClass } from "./shelf.ts";
 import type { SplitBudget, Trading } from "./splitting.ts";
@@ -13,6 +14,7 @@ import type { Usage } from "./usage.ts";
 const { NONE, paddingOf, stamp, UNIT, unitsOf } = blocks;
 const { find, isEmpty } = lists;
 const { carve } = heap;
+const { pop, push } = quickLists;
 const { SMALL_BYTES } = shelves;
 const SMALL_UNITS = SMALL_BYTES / UNIT | 0;
 
@@ -26,8 +28,7 @@ export interface Commons<Owner> {
   readonly idle: Shelf;
 }
 
-/** Stands in for the quick list of a lane that has no shelves of its own, and is never pushed to. */
-const NO_QUICK_LIST = new QuickList();
+const NO_QUICK_LIST = 0 as QuickList;
 
 /**
  * One stream's part of a pool. A freed block moves from `recent` to `fenced` when another stream runs short and an
@@ -42,7 +43,7 @@ export class Lane<Owner = unknown> {
   declare private readonly usage: Usage;
   declare private readonly budget: SplitBudget;
   declare private readonly trading: Trading;
-  declare private quick: QuickList;
+  declare private readonly quick: QuickList;
   /** Whether `take` and `put` may be used. `Cache` clears it whenever anything needs a closer look. */
   plain = false;
   #fenced: Shelf;
@@ -58,24 +59,25 @@ export class Lane<Owner = unknown> {
     this.idle = idle;
     this.recent = ordered ? new shelves.Shelf(stream.timeline) : idle;
     this.#fenced = ordered ? new shelves.Shelf(stream.timeline) : idle;
-    this.quick = ordered ? new QuickList() : NO_QUICK_LIST;
+    this.quick = ordered ? quickLists.claimQuickList() : NO_QUICK_LIST;
   }
 
   /** The cache hit: a block, counted as live, for a whole number of bytes from 1 to 2^31 - 1. */
   take(bytes: number): Block {
     const units = (bytes - 1 >> 8) + 1, small = bytes < SMALL_BYTES;
-    let block = small ? this.quick.pop(units) : NONE;
-    if (block === NONE) {
-      const { recent, idle } = this, shared = small ? idle.small : idle.large;
-      block = find(small ? recent.small : recent.large, units);
-      if (!isEmpty(shared)) block = smaller(block, find(shared, units));
-      if (block === NONE || (this.trading.left > 0 && this.trading.refuses(block, units))) return NONE;
-      carve(block, units);
-    }
-    const { usage } = this, padding = 0 - bytes & 255;
+    const block = (small ? pop(this.quick, units) : NONE) || this.#takeBestFit(small, units);
+    if (block === NONE) return NONE;
+    const padding = 0 - bytes & 255;
     stamp(block, this.stream.clock, padding);
-    usage.add(small ? usage.small : usage.large, units, padding);
+    this.usage.add(units, padding, small);
     return block;
+  }
+
+  #takeBestFit(small: boolean, units: number): Block {
+    const { recent, idle, trading } = this, shared = small ? idle.small : idle.large;
+    let block = find(small ? recent.small : recent.large, units);
+    if (!isEmpty(shared)) block = smaller(block, find(shared, units));
+    return block === NONE || (trading.left > 0 && trading.refuses(block, units)) ? NONE : carve(block, units);
   }
 
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
@@ -83,15 +85,15 @@ export class Lane<Owner = unknown> {
     const { usage, recent } = this, units = unitsOf(block), padding = paddingOf(block);
     // This is whether its bytes are under `SMALL_BYTES`, in small integers.
     const small = units - (padding + UNIT - 1 >> 8) < SMALL_UNITS;
-    (small ? usage.small : usage.large).remove(units, padding);
+    usage.remove(units, padding, small);
     if (this.budget.tight) recent.put(block);
     else if (!small) recent.putIn(recent.large, block);
-    else if (this.quick.push(block, units)) this.flush();
+    else if (push(this.quick, block, units)) this.flush();
   }
 
   /** The best block on any of its shelves, taken but not counted. */
   takeCached(size: SizeClass, units: number): Block {
-    const exact = size === "small" ? this.quick.pop(units) : NONE;
+    const exact = size === "small" && this.ordered ? pop(this.quick, units) : NONE;
     if (exact !== NONE) return exact;
     const best = this.shelves.map((shelf) => find(shelf[size], units)).reduce(smaller);
     return best === NONE || this.trading.refuses(best, units) ? NONE : carve(best, units);
@@ -103,11 +105,11 @@ export class Lane<Owner = unknown> {
 
   /** Shelves the small blocks that were set aside unmerged. */
   flush(): void {
-    for (const block of this.quick.flush()) this.recent.putIn(this.recent.small, block);
+    for (const block of this.ordered ? quickLists.popAll(this.quick) : []) this.recent.putIn(this.recent.small, block);
   }
 
   unmergedBlocks(): Block[] {
-    return this.quick.blocks();
+    return this.ordered ? quickLists.stackedBlocks(this.quick) : [];
   }
 
   /** Whether its free blocks are still tied to its stream. */
@@ -158,8 +160,8 @@ export class Lane<Owner = unknown> {
   /** Gives up its own shelves. Nothing more runs on its stream, so its remaining buffers are idle once freed. */
   retire(): void {
     for (const shelf of this.ownShelves) shelf.discard();
+    quickLists.releaseQuickList(this.quick);
     this.recent = this.#fenced = this.idle;
-    this.quick = NO_QUICK_LIST;
     this.plain = false;
   }
 }

@@ -5,7 +5,7 @@ import * as heap from "../../heap/heap.ts";
 import * as regions from "../../heap/region.ts";
 import { MiB } from "../../size.ts";
 
-const { coalesce, join } = heap;
+const { coalesce, joinNext } = heap;
 const { emptiesWatchedRegion, regionOf } = regions;
 
 /** Requests under this size are small, and are served from slabs. */
@@ -122,7 +122,7 @@ export class Shelf {
     remove(listOf(block), block);
     for (let right = rightOf(block); mergeable(right); right = rightOf(block)) {
       remove(listOf(right), right);
-      join(block, right);
+      joinNext(block);
     }
     this.put(block);
     return block;

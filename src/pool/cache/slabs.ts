@@ -40,12 +40,16 @@ export class Slab extends PoolRegion {
     this.#onEmptied(this, shelf);
   }
 
+  override discard(): void {
+    poolRegionOf(this.parents[0]).children.delete(this.parents[0]);
+    super.discard();
+  }
+
   /** Gives its block back to a shelf. It must be empty. */
   dissolve(shelf: Shelf): void {
     const [parent] = this.parents;
     remove(listOf(this.first), this.first);
     this.discard();
-    poolRegionOf(parent).children.delete(parent);
     if (this.splittable) this.#budget.slabBytes -= this.bytes;
     shelf.put(parent);
   }

@@ -1,61 +1,68 @@
-import { UNIT } from "../../heap/block.ts";
+import * as blocks from "../../heap/block.ts";
 
-/** The live buffers of one size class. Bytes are kept as units and padding, which V8 adds as small integers. */
-export class Tally {
-  allocations = 0;
-  frees = 0;
-  units = 0;
-  /** Bytes in those units that were not asked for. */
-  padding = 0;
+const { UNIT } = blocks;
 
-  get buffers(): number {
-    return this.allocations - this.frees;
-  }
-
-  get requestedBytes(): number {
-    return this.units * UNIT - this.padding;
-  }
-
-  remove(units: number, padding: number): void {
-    this.frees++;
-    this.units -= units;
-    this.padding -= padding;
-  }
+/** The live buffers of one size class. */
+export interface Tally {
+  readonly buffers: number;
+  readonly units: number;
+  readonly requestedBytes: number;
 }
 
-/** Counts live buffers, and their peaks. */
+/**
+ * Counts live buffers, and their peaks. Only the totals and the small share are kept, since each field costs time on
+ * every call. `padding` is the bytes in those units that were not asked for.
+ */
 export class Usage {
-  readonly small = new Tally();
-  readonly large = new Tally();
+  allocations = 0;
+  units = 0;
   peakUnits = 0;
   peakRequestedBytes = 0;
+  #frees = 0;
+  #padding = 0;
+  #smallBuffers = 0;
+  #smallUnits = 0;
+  #smallPadding = 0;
   /** Up to this many live units, neither peak can have risen. */
   #belowPeaks = 0;
   #earlierPeakUnits = 0;
 
-  add(tally: Tally, units: number, padding: number): void {
-    tally.allocations++;
-    tally.units += units;
-    tally.padding += padding;
-    if (this.small.units + this.large.units > this.#belowPeaks) this.#raisePeaks();
+  add(units: number, padding: number, small: boolean): void {
+    this.allocations++;
+    this.#padding += padding;
+    if ((this.units += units) > this.#belowPeaks) this.#raisePeaks();
+    if (small) {
+      this.#smallBuffers++;
+      this.#smallUnits += units;
+      this.#smallPadding += padding;
+    }
+  }
+
+  remove(units: number, padding: number, small: boolean): void {
+    this.#frees++;
+    this.#padding -= padding;
+    this.units -= units;
+    if (small) {
+      this.#smallBuffers--;
+      this.#smallUnits -= units;
+      this.#smallPadding -= padding;
+    }
   }
 
   #raisePeaks(): void {
     this.peakUnits = Math.max(this.peakUnits, this.units);
-    this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.requestedBytes);
+    this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.units * UNIT - this.#padding);
     this.#belowPeaks = Math.floor(this.peakRequestedBytes / UNIT);
   }
 
-  get allocations(): number {
-    return this.small.allocations + this.large.allocations;
+  get total(): Tally {
+    const { units } = this;
+    return { buffers: this.allocations - this.#frees, units, requestedBytes: units * UNIT - this.#padding };
   }
 
-  get units(): number {
-    return this.small.units + this.large.units;
-  }
-
-  get requestedBytes(): number {
-    return this.small.requestedBytes + this.large.requestedBytes;
+  get small(): Tally {
+    const units = this.#smallUnits;
+    return { buffers: this.#smallBuffers, units, requestedBytes: units * UNIT - this.#smallPadding };
   }
 
   /** The most bytes ever live, and no less than with `moreUnits` now. Resetting the statistics does not lower it. */
@@ -71,9 +78,8 @@ export class Usage {
 
   /** Closing the pool ends every buffer. */
   clear(): void {
-    for (const tally of [this.small, this.large]) {
-      tally.frees = tally.allocations;
-      tally.units = tally.padding = 0;
-    }
+    this.#frees = this.allocations;
+    this.units = this.#padding = 0;
+    this.#smallBuffers = this.#smallUnits = this.#smallPadding = 0;
   }
 }

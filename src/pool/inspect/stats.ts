@@ -29,6 +29,14 @@ function classStats({ requestedBytes, units, buffers }: Tally, reservedBytes: nu
   return { requestedBytes, allocatedBytes: units * UNIT, reservedBytes, liveBuffers: buffers };
 }
 
+function subtract(all: Tally, part: Tally): Tally {
+  return {
+    buffers: all.buffers - part.buffers,
+    units: all.units - part.units,
+    requestedBytes: all.requestedBytes - part.requestedBytes,
+  };
+}
+
 /** `finished` are pending blocks that the next miss would take back. */
 function largestFreeBytes(cache: Cache, finished: readonly Block[]): number {
   const largest = cache.shelves().flatMap((shelf) => shelf.blocks(MOST_COMPARED));
@@ -40,11 +48,11 @@ function largestFreeBytes(cache: Cache, finished: readonly Block[]): number {
 
 export function readStats(parts: StatsParts, closed: boolean): PoolStats {
   const { context, usage, cache, slabs, reserve, growth, observers } = parts;
-  const finished = closed ? [] : cache.pending.finishedBlocks(), { pageMoves } = growth;
+  const finished = closed ? [] : cache.pending.finishedBlocks(), { pageMoves } = growth, { total, small } = usage;
   let driver: GrowthFacts["driver"];
   if (!closed) context.ignoringFault(() => driver = growth.facts().driver);
   return {
-    requestedBytes: usage.requestedBytes,
+    requestedBytes: total.requestedBytes,
     peakRequestedBytes: usage.peakRequestedBytes,
     allocatedBytes: usage.units * UNIT,
     peakAllocatedBytes: usage.peakUnits * UNIT,
@@ -52,12 +60,12 @@ export function readStats(parts: StatsParts, closed: boolean): PoolStats {
     peakReservedBytes: reserve.peakBytes,
     pendingBytes: cache.pending.bytes - totalBytes(finished) + totalBytes(observers.withheld()),
     largestFreeBlock: closed ? 0 : largestFreeBytes(cache, finished),
-    liveBuffers: usage.small.buffers + usage.large.buffers,
+    liveBuffers: total.buffers,
     allocations: usage.allocations,
     backendCalls: reserve.backendCalls,
     ...pageMoves !== undefined && { pageMoves },
-    small: classStats(usage.small, slabs.bytes),
-    large: classStats(usage.large, reserve.bytes - slabs.bytes),
+    small: classStats(small, slabs.bytes),
+    large: classStats(subtract(total, small), reserve.bytes - slabs.bytes),
     ...driver && { driver },
   };
 }
