@@ -13,9 +13,9 @@ export type QuickList = number & { readonly row: "quick list" };
 /** A quick list's row. Between these fields, the top of each stack is at the index of its size. */
 const enum Field {
   count = 0,
-  /** A bit for each 128 sizes that have been pushed, so that a walk skips the rest. */
-  groups = 4097,
-  length,
+  /** A bit for each size that has been pushed, so that a walk skips the rest. */
+  bitmap = 4097,
+  length = bitmap + 129,
 }
 
 const enum Limit {
@@ -47,15 +47,17 @@ export function push(list: QuickList, block: Block, units: number): boolean {
   const { fields, next } = table, top = list + units | 0;
   next[block] = fields[top] as Block;
   fields[top] = block;
-  fields[list + Field.groups | 0] |= 1 << (units - 1 >> 7);
+  fields[list + (Field.bitmap + (units >> 5)) | 0] |= 1 << units;
   return (fields[list] = fields[list] + 1 | 0) === Limit.blocks;
 }
 
 export function stackedBlocks(list: QuickList): Block[] {
   const { fields, next } = table, stacked: Block[] = [], count = fields[list + Field.count];
-  for (let units = 1; stacked.length < count; units++) {
-    if ((fields[list + Field.groups] & 1 << (units - 1 >> 7)) === 0) units += 127;
-    else for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
+  for (let word = 0; stacked.length < count; word++) {
+    for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
+      const units = 32 * word + 31 - Math.clz32(sizes & -sizes);
+      for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
+    }
   }
   return stacked;
 }
@@ -63,7 +65,9 @@ export function stackedBlocks(list: QuickList): Block[] {
 /** Empties it, and returns what it held. */
 export function popAll(list: QuickList): Block[] {
   const { fields, units } = table, stacked = stackedBlocks(list);
+  if (stacked.length === 0) return stacked;
   for (const block of stacked) fields[list + units[block]] = NONE;
-  fields[list + Field.count] = fields[list + Field.groups] = 0;
+  fields.fill(0, list + Field.bitmap, list + Field.length);
+  fields[list + Field.count] = 0;
   return stacked;
 }
