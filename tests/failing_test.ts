@@ -140,3 +140,44 @@ Deno.test("Addresses that the driver refuses are named, and a pool that asks for
   assert.match(error.message, /refused to reserve 16.00 GiB of addresses.*ulimit -v.*`limit`/);
   assert.equal(new MemoryPool(device, { backend: "expandable", limit: "2GiB" }).allocate(GiB).byteLength, GiB);
 });
+
+contract("A small request finds the one hole that fits among many that nearly do", ({ newPool }) => {
+  const pool = newPool({ limit: "128MiB" }), holes = [];
+  for (let i = 0; i < 20; i++) {
+    holes.push(pool.allocate(i === 10 ? 65 * KiB + 256 : 64 * KiB));
+    pool.allocate(256);
+  }
+  for (let bytes = 512 * KiB; bytes >= 256; bytes /= 2) {
+    failure(() => {
+      for (;;) pool.allocate(bytes);
+    });
+  }
+  const [fitting] = holes.splice(10, 1), { address } = fitting;
+  fitting.free();
+  failure(() => pool.allocate(900 * KiB));
+  for (const hole of holes) hole.free();
+  assert.equal(pool.allocate(65 * KiB).address, address);
+});
+
+Deno.test("A waiter is served whenever the free that it needs comes", async () => {
+  for (let hops = 0; hops < 16; hops++) {
+    using device = simulated();
+    const pool = new MemoryPool(device, { limit: "100MiB" }), stream = device.createStream();
+    pool.allocate(30 * MiB, stream).free();
+    const pin = pool.allocate(2 * MiB, stream), waiting = pool.allocateAsync(80 * MiB);
+    for (let i = 0; i < hops; i++) await null;
+    pin.fill(1);
+    pin.free();
+    assert.equal((await waiting).byteLength, 80 * MiB);
+  }
+});
+
+contract("A debug report's callback may empty the cache in the middle of a miss", ({ device, newPool, raw }) => {
+  const pool = newPool({ limit: "8MiB", debug: { onReport: () => pool.emptyCache() } }), stream = device.createStream();
+  const whole = pool.allocate(8 * MiB - 512, stream), { address } = whole;
+  whole.free();
+  raw((driver) => driver.fill(address, 1, 1, stream.handle));
+  pool.allocate(1000, stream).free();
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 0);
+});

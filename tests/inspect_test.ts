@@ -64,3 +64,15 @@ Deno.test("A loop that only reads the statistics still sees simulated work finis
   while (pool.stats().pendingBytes > 0) assert.ok(++reads < 10_000);
   assert.ok(reads > 0);
 });
+
+contract("A graph's temporaries have their sizes in a snapshot", ({ device, newPool }) => {
+  const pool = newPool(), stream = device.createStream();
+  const held = () =>
+    pool.snapshot().segments.flatMap(({ blocks }) => blocks).filter(({ state }) => state !== "inactive")
+      .map((block) => block.requested_size).sort((a, b) => a - b);
+  stream.capture(() => {
+    [pool.allocate(1024, stream), pool.allocate(4 * 2 ** 20, stream)].forEach((buffer) => buffer.free());
+    assert.deepEqual(held(), [1024, 4 * 2 ** 20]);
+  });
+  assert.deepEqual(held(), [1024, 4 * 2 ** 20]);
+});

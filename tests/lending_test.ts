@@ -190,3 +190,14 @@ Deno.test("A small loan does not keep a much larger view mapped", () => {
   assert.ok(driverCalls(device, () => pool.allocate(4 * MiB)).includes("reserveRange"));
   assert.deepEqual(driverCalls(device, () => pool.allocate(16 * MiB)), []);
 });
+
+Deno.test("A page over 8 MiB is at most half of its request, so the holes on a large GPU can be lent", () => {
+  for (const size of [16 * MiB, 64 * MiB]) {
+    using device = simulated({ memory: "40GiB" });
+    const pool = new MemoryPool(device, { backend });
+    const all = Array.from({ length: 40 * 1024 * MiB / size }, () => pool.allocate(size));
+    all.forEach((buffer, i) => i % 2 && buffer.free());
+    for (let i = 0; i < 19; i++) pool.allocate(1024 * MiB);
+    assert.equal(pool.stats().allocatedBytes, 39 * 1024 * MiB);
+  }
+});

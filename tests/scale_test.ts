@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { Rows } from "../src/heap/table.ts";
 import { driverCalls, MiB, runProgram, simulated } from "./support/contract.ts";
+import { poolsOf } from "./support/invariants.ts";
 
 Deno.test("A miss asks about a bounded number of streams, and in time about all", () => {
   using device = simulated();
@@ -72,4 +73,14 @@ Deno.test("Pointers are right before and after the quick way of making them take
     }
     console.log(right);`);
   assert.equal(stdout, "60000\n", stderr);
+});
+
+Deno.test("A warm pool forgets the streams that have come and gone", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  for (let i = 0; i < 500; i++) {
+    using stream = device.createStream();
+    pool.allocate(4096, stream).free();
+  }
+  assert.equal(poolsOf(device)[0].cache.shelves().length, 3);
 });

@@ -120,3 +120,64 @@ for (const [turn, gathers] of [[128, true], [127, false]]) {
     assert.equal(driverCalls(device, () => pool.allocate(MiB, b)).includes("streamIdle"), gathers);
   });
 }
+
+rule("A segment of up to 32 MiB is split even while others are being traded", {}, ({ pool, segments, cycle }) => {
+  [512, 1024].forEach(cycle);
+  pool.emptyCache();
+  cycle(32);
+  pool.allocate(4 * MiB);
+  assert.deepEqual(segments(), [32]);
+});
+
+rule("Under a small limit, a slab takes a sixty-fourth of it", { limit: "16MiB" }, ({ pool }) => {
+  pool.allocate(256);
+  assert.equal(pool.stats().reservedBytes, 256 * KiB);
+});
+
+rule("Below the peak, an idle segment stays even while others are being traded", {}, ({ pool, segments, cycle }) => {
+  [512, 1024].forEach(cycle);
+  pool.emptyCache();
+  [64, 128].forEach(cycle);
+  assert.deepEqual(segments(), [64, 128]);
+});
+
+rule("In a capture, malloc splits a segment that it can neither afford to split nor release", {
+  backend: "malloc",
+  limit: "100MiB",
+}, ({ device, pool, segments }) => {
+  const stream = device.createStream();
+  pool.allocate(80 * MiB, stream).free();
+  stream.capture(() => pool.allocate(30 * MiB, stream));
+  assert.deepEqual(segments(), [80]);
+});
+
+rule("A graph's temporary does not close its segment to others", { limit: "100MiB" }, ({ device, pool, segments }) => {
+  const stream = device.createStream();
+  pool.allocate(30 * MiB, stream).free();
+  stream.capture(() => {
+    using _temporary = pool.allocate(2 * MiB, stream);
+    pool.allocate(69 * MiB, stream);
+  });
+  pool.allocate(20 * MiB, stream);
+  assert.deepEqual(segments(), [30, 69]);
+});
+
+rule("A request that failed counts towards the peak, so that its retry finds no segment split", {
+  backend: "malloc",
+  limit: "1000MiB",
+}, ({ pool, segments, cycle }) => {
+  cycle(400);
+  const pin = pool.allocate(100 * MiB);
+  assert.throws(() => pool.allocate(850 * MiB), /fragmentation/);
+  pin.free();
+  pool.allocate(100 * MiB);
+  pool.allocate(850 * MiB);
+  assert.deepEqual(segments(), [100, 850]);
+});
+
+rule("Once the budget is overspent, a slab goes back as soon as it is empty", { limit: "256MiB" }, ({ pool }) => {
+  const small = pool.allocate(256);
+  pool.allocate(254 * MiB);
+  small.free();
+  assert.equal(pool.stats().small.reservedBytes, 0);
+});

@@ -1,4 +1,4 @@
-// A block is a piece of a region, free or taken. Outside this folder it is only ever read through these functions.
+// A block is a piece of a region, free or taken. Outside this folder, only functions touch its fields.
 import * as tables from "./table.ts";
 import type { Block, FreeList } from "./table.ts";
 
@@ -11,7 +11,10 @@ export const UNIT = 256;
 /** The largest block, just under 512 GiB: up to here a size fits a field. */
 export const MAX_UNITS = 2 ** 31 - 1;
 
-/** No block. It is a row of size 0 in no list, so a link can be followed or written without a test. */
+/**
+ * No block. It is a row of size 0 in no list, so a link can be followed or written without a test. That leaves garbage
+ * in its `left` and `previous`; its other fields stay 0.
+ */
 export const NONE = 0 as Block;
 /** The list of a block that is not free. */
 export const TAKEN = 0 as FreeList;
@@ -55,7 +58,10 @@ export function fillsRegion(block: Block): boolean {
   return leftOf(block) === NONE && rightOf(block) === NONE;
 }
 
-/** A taken block is in no bin, so its links hold its stream's clock, and how many of its bytes were not asked for. */
+/**
+ * A taken block is in no bin, so its links hold its stream's clock, and how many of its bytes were not asked for. Both
+ * are lost when it enters any list.
+ */
 export function stamp(block: Block, time: number, padding: number): void {
   table.next[block] = time as Block;
   table.previous[block] = padding as Block;
@@ -70,5 +76,5 @@ export function paddingOf(block: Block): number {
 }
 
 export function requestedBytesOf(block: Block): number {
-  return bytesOf(block) - paddingOf(block);
+  return bytesOf(block) - (listOf(block) === TAKEN ? paddingOf(block) : 0);
 }

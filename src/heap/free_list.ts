@@ -94,7 +94,10 @@ function binAbove(list: FreeList, bin: number): number {
   return (level << 5) + lowestBit(bins) | 0;
 }
 
-/** The best fit: a block from the lowest bin that has one which holds the request, and whose region admits it. */
+/**
+ * A block from the lowest bin that has one which holds the request, and whose region admits it. It looks at only the
+ * first few of each bin, so it can miss one that `findWhere` finds.
+ */
 export function find(list: FreeList, units: number): Block {
   const { next } = table, bin = binOf(units);
   let block = next[headOf(list, bin)];

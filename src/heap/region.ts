@@ -7,8 +7,9 @@ const { BLOCK_FIELDS, Rows, table } = tables;
 
 /** What a cache hit needs of a region is in a row, and the rest in its object. */
 const enum Field {
+  /** First, so that a search reads it without an addition. */
   leastRequest,
-  ignored,
+  unwatched,
   id,
   baseLow,
   baseHigh,
@@ -53,9 +54,9 @@ export class Region {
     table.fields[this.#row + Field.leastRequest] = units;
   }
 
-  /** Whether `emptiesWatchedRegion` holds for it. It does at first. */
+  /** Whether the free that empties it is to be noticed, as it is at first. A loop that empties it each time need not. */
   set watched(watched: boolean) {
-    table.fields[this.#row + Field.ignored] = watched ? 0 : 1;
+    table.fields[this.#row + Field.unwatched] = watched ? 0 : 1;
   }
 
   /** Its blocks, in address order. */
@@ -91,5 +92,5 @@ export function leastRequestOf(block: Block): number {
 /** Whether a free block is all of a watched region. It is one branch, and in a warm loop seldom taken. */
 export function emptiesWatchedRegion(block: Block): boolean {
   const { fields, region, left, right } = table;
-  return (left[block] | right[block] | fields[region[block] + Field.ignored | 0]) === 0;
+  return (left[block] | right[block] | fields[region[block] + Field.unwatched | 0]) === 0;
 }

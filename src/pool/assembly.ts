@@ -17,7 +17,7 @@ import { checkLargest, makeRequest, type Request } from "./allocator/request.ts"
 import { Shortage, type ShortageHandler } from "./allocator/shortage.ts";
 import { Waiters } from "./allocator/waiters.ts";
 import { type MemoryKind, PoolBuffer } from "./buffer/buffer.ts";
-import type { Lender } from "./buffer/lifetime.ts";
+import type { OwningPool } from "./buffer/lifetime.ts";
 import { Cache } from "./cache/cache.ts";
 import type { Lane } from "./cache/lane.ts";
 import { poolRegionOf, Shelf } from "./cache/shelf.ts";
@@ -73,7 +73,7 @@ export class Assembly implements Resource, DeviceListener {
   constructor(
     device: GpuDevice,
     settings: Settings,
-    makeKind: (lender: Lender) => PoolKind,
+    makeKind: (pool: OwningPool) => PoolKind,
     onOutOfMemory?: ShortageHandler,
   ) {
     const { context } = device, { usage } = this, state = this.#state;

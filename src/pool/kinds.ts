@@ -2,32 +2,32 @@
 import type { GpuDevice } from "../device/device.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
 import { PinnedPoolBuffer, PoolBuffer } from "./buffer/buffer.ts";
-import { type Lender, Lifetime } from "./buffer/lifetime.ts";
+import { Lifetime, type OwningPool } from "./buffer/lifetime.ts";
 import { DeviceMover, PINNED_MOVER, type Staging } from "./buffer/movers.ts";
 import { HostViews, PinnedLifetime } from "./buffer/pinned_lifetime.ts";
 import { pinnedSettings } from "./options.ts";
 
-export function deviceMemory(device: GpuDevice, lender: Lender): PoolKind {
+export function deviceMemory(device: GpuDevice, pool: OwningPool): PoolKind {
   const staging = new StagingPool(device);
   return {
     ordered: true,
     totalBytes: device.memoryInfo().total,
     Buffer: PoolBuffer,
     mover: new DeviceMover(staging),
-    newLifetime: (lane, block, bytes) => new Lifetime(lender, lane, block, bytes),
+    newLifetime: (lane, block, bytes) => new Lifetime(pool, lane, block, bytes),
     emptyCache: () => staging.emptyCache(),
     close: () => (staging.close(), []),
   };
 }
 
-export function pinnedMemory(lender: Lender): PoolKind {
+export function pinnedMemory(pool: OwningPool): PoolKind {
   const views = new HostViews();
   return {
     ordered: false,
     totalBytes: Infinity,
     Buffer: PinnedPoolBuffer,
     mover: PINNED_MOVER,
-    newLifetime: (lane, block, bytes) => new PinnedLifetime(lender, lane, block, bytes, views),
+    newLifetime: (lane, block, bytes) => new PinnedLifetime(pool, lane, block, bytes, views),
     emptyCache(): void {},
     close: () => (views.dropAll(), views.abandoned),
   };

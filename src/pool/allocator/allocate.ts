@@ -2,9 +2,9 @@
 import { type Block, fillsRegion, NONE, stamp, UNIT } from "../../heap/block.ts";
 import { findWhere } from "../../heap/free_list.ts";
 import { carve } from "../../heap/heap.ts";
-import { leastRequestOf, regionOf } from "../../heap/region.ts";
 import type { Cache } from "../cache/cache.ts";
 import type { Lane } from "../cache/lane.ts";
+import { poolRegionOf, type SizeClass } from "../cache/shelf.ts";
 import type { Slabs } from "../cache/slabs.ts";
 import type { SplitBudget } from "../cache/splitting.ts";
 import type { Usage } from "../cache/usage.ts";
@@ -51,15 +51,20 @@ export class Allocator {
 
   /** The same, or undefined if it would have to wait or fail. */
   tryAllocate(request: Request): Block | undefined {
-    const { cache, graphs, reserve } = this.#parts;
-    this.#parts.checkOpen();
-    request.lane.stream.checkOpen();
+    this.#begin(request);
     if (request.units === 0) return this.#count(request, NONE);
-    cache.activate(request.lane);
-    reserve.refusal = undefined;
-    const block = graphs.reuseTemporary(request) || this.#takeCached(request) || this.#makeRoom(request) ||
+    const block = this.#parts.graphs.reuseTemporary(request) || this.#takeCached(request) || this.#makeRoom(request) ||
       this.#emptyQuarantine(request);
     return block === NONE ? undefined : this.#count(request, block);
+  }
+
+  /** Runs again after every callback, which may have closed anything or emptied the cache. */
+  #begin({ lane }: Request): void {
+    const { cache, reserve } = this.#parts;
+    this.#parts.checkOpen();
+    lane.stream.checkOpen();
+    cache.activate(lane);
+    reserve.refusal = undefined;
   }
 
   /** The best fit among the stream's own free blocks and the idle ones. */
@@ -71,7 +76,7 @@ export class Allocator {
     const { prospects, budget } = this.#parts;
     if (!prospects.withinLimit(request)) return NONE;
     budget.noteNeed(prospects.neededBytes(request));
-    return this.#gatherFinished(request) || this.#carveOrGrow(request) ||
+    return this.#gatherFinished(request) || this.#newBlock(request) ||
       this.#gatherAll(request) || this.#waitInStream(request);
   }
 
@@ -85,18 +90,18 @@ export class Allocator {
   }
 
   /** A small request gets a new slab, or failing that one of just its size. */
-  #carveOrGrow({ lane, size, units }: Request): Block {
-    if (size === "large") return this.#makeLarge(lane, units);
+  #newBlock({ lane, size, units }: Request): Block {
+    if (size === "large") return this.#largeBlock(lane, units);
     const { slabs } = this.#parts, slabUnits = slabs.unitsFor(units);
-    const parent = this.#makeLarge(lane, slabUnits) || (slabUnits > units ? this.#makeLarge(lane, units) : NONE);
-    return parent === NONE ? NONE : slabs.open(parent, units, lane.recent);
+    const parent = this.#largeBlock(lane, slabUnits) || (slabUnits > units ? this.#largeBlock(lane, units) : NONE);
+    return parent === NONE ? takeAnyHole(lane, size, units) : slabs.open(parent, units, lane.recent);
   }
 
   /** Slabs stay where they are until the pool would have to grow, so that a loop keeps its layout. */
-  #makeLarge(lane: Lane, units: number): Block {
+  #largeBlock(lane: Lane, units: number): Block {
     const { growth } = this.#parts;
     return lane.takeCached("large", units) || growth.lendPages?.(lane, units) || this.#dissolveSlabs(lane, units) ||
-      growth.grow(lane, units) || growth.reclaim(lane, units) || pinLargeSegment(lane, units);
+      growth.grow(lane, units) || growth.reclaim(lane, units) || takeAnyHole(lane, "large", units);
   }
 
   #dissolveSlabs(lane: Lane, units: number): Block {
@@ -110,14 +115,14 @@ export class Allocator {
   /** Asks every stream, this one too, since only idle memory merges fully and can always be released. */
   #gatherAll(request: Request): Block {
     this.#parts.cache.gatherAll(request.lane);
-    return this.#takeCached(request) || this.#carveOrGrow(request);
+    return this.#takeCached(request) || this.#newBlock(request);
   }
 
   /** Takes memory that another stream is still using, and makes this stream wait for that one. */
   #waitInStream(request: Request): Block {
     const { lane, size, units } = request;
-    if (!this.#parts.cache.borrow(lane, size, units)) return NONE;
-    return this.#takeCached(request) || this.#carveOrGrow(request);
+    if (!this.#parts.cache.handOver(lane, size, units)) return NONE;
+    return this.#takeCached(request) || this.#newBlock(request);
   }
 
   /** In `debug` mode, freed blocks are held back for as long as there is room. */
@@ -126,8 +131,7 @@ export class Allocator {
     if (observers.withheld().length === 0) return NONE;
     observers.letGo(false);
     observers.report();
-    this.#parts.checkOpen();
-    request.lane.stream.checkOpen();
+    this.#begin(request);
     return this.#takeCached(request) || this.#makeRoom(request);
   }
 
@@ -157,14 +161,13 @@ export class Allocator {
   }
 }
 
-/** Takes a hole in a segment that is far larger than the request, which may then be all that keeps it from release. */
-function pinLargeSegment(lane: Lane, units: number): Block {
+/**
+ * Searches every hole. A hit looks at only a few of each bin, and at none in a segment that is far larger than the
+ * request, which may then be all that keeps that segment from release.
+ */
+function takeAnyHole(lane: Lane, size: SizeClass, units: number): Block {
   for (const shelf of lane.shelves) {
-    const hole = findWhere(
-      shelf.large,
-      units,
-      (block) => !fillsRegion(block) && leastRequestOf(block) < regionOf(block).units,
-    );
+    const hole = findWhere(shelf[size], units, (block) => !fillsRegion(block) && !poolRegionOf(block).sealed);
     if (hole !== NONE) return carve(hole, units);
   }
   return NONE;

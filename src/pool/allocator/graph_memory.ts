@@ -1,5 +1,5 @@
 import type { GpuGraph } from "../../device/graph.ts";
-import { type Block, listOf, NONE, totalBytes } from "../../heap/block.ts";
+import { type Block, listOf, NONE, stamp, totalBytes } from "../../heap/block.ts";
 import { find, remove } from "../../heap/free_list.ts";
 import { carve } from "../../heap/heap.ts";
 import type { Lane } from "../cache/lane.ts";
@@ -58,6 +58,7 @@ export class GraphMemory {
     for (const [lane, { graph, shelf }] of this.#temporaries) {
       for (const block of shelf.blocks()) {
         remove(listOf(block), block);
+        stamp(block, 0, 0);
         this.#pending.add(block, lane, [], [graph]);
       }
       shelf.discard();

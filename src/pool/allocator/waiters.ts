@@ -126,7 +126,8 @@ export class Waiters {
         await Promise.allSettled(fences.map(({ timeline, ticket }) => timeline.done(ticket)));
         if (this.any) context.checkHealthy();
       }
-      if (round === this.#round) this.#serve(true);
+      // A free may have come since the fences were set, and have its waking still queued.
+      if (round === this.#round && !this.#scheduled) this.#serve(true);
     } catch (error) {
       this.rejectAll(error);
     }

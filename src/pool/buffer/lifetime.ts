@@ -10,7 +10,7 @@ import type { Lane } from "../cache/lane.ts";
 import { Users } from "./users.ts";
 
 /** What a buffer's lifetime needs of its pool. */
-export interface Lender {
+export interface OwningPool {
   readonly closed: boolean;
   /** From the start of a block to its buffer. */
   readonly guardBytes: number;
@@ -32,17 +32,17 @@ export class Lifetime implements Freeable {
   block: Block;
   users: Users | null = null;
   freed: boolean;
-  protected readonly lender: Lender;
+  protected readonly pool: OwningPool;
   readonly #address: number;
   #label = "";
 
-  constructor(lender: Lender, lane: Lane, block: Block, bytes: number) {
-    this.lender = lender;
+  constructor(pool: OwningPool, lane: Lane, block: Block, bytes: number) {
+    this.pool = pool;
     this.lane = lane;
     this.bytes = bytes;
     this.block = block;
     this.freed = block === NONE && bytes > 0;
-    this.#address = block === NONE || lender.closed ? 0 : addressOf(block) + lender.guardBytes;
+    this.#address = block === NONE || pool.closed ? 0 : addressOf(block) + pool.guardBytes;
   }
 
   /** Whether the GPU of any device can reach it. */
@@ -59,7 +59,7 @@ export class Lifetime implements Freeable {
     if (typeof label !== "string") throw new TypeError(`A label must be a string, not ${show(label)}`);
     this.#label = label;
     if (this.block === NONE) return;
-    this.lender.setLabel(this, label);
+    this.pool.setLabel(this, label);
     // The plain free would leave the label on the block.
     this.freeCarefully();
   }
@@ -73,7 +73,7 @@ export class Lifetime implements Freeable {
   exposeAddress(): number {
     if (this.block !== NONE && this.lane.plain) return this.#address;
     this.checkLive();
-    this.lender.activate(this.lane);
+    this.pool.activate(this.lane);
     const capture = GpuGraph.capturedOn(this.lane.stream.context);
     if (capture !== undefined) this.holdFor(capture);
     return this.#address;
@@ -98,7 +98,7 @@ export class Lifetime implements Freeable {
     const { lane } = this;
     if (this.block !== NONE && lane.plain && stream === lane.stream) return this.#address;
     this.checkLive();
-    this.lender.activate(lane);
+    this.pool.activate(lane);
     if (stream.context !== lane.stream.context && !this.onHost) {
       const [ours, theirs] = [lane.stream.context.ordinal, stream.context.ordinal];
       throw new TypeError(`The buffer belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
@@ -116,7 +116,7 @@ export class Lifetime implements Freeable {
     this.orderUse(stream);
     if (stream.graph !== undefined) this.holdFor(stream.graph);
     if (stream !== own) this.users!.temporaryOf = undefined;
-    if (stream.context !== own.context) this.lender.noteVisitor(stream.timeline);
+    if (stream.context !== own.context) this.pool.noteVisitor(stream.timeline);
     return this.#address;
   }
 
@@ -131,7 +131,7 @@ export class Lifetime implements Freeable {
   protected holdFor(graph: GpuGraph): Users {
     const users = this.ensureUsers();
     users.graphs.add(graph);
-    this.lender.track(graph);
+    this.pool.track(graph);
     return users;
   }
 
@@ -152,9 +152,9 @@ export class Lifetime implements Freeable {
       return lane.put(block);
     }
     // Closing the pool took the memory already.
-    if (this.lender.closed) return void this.end();
+    if (this.pool.closed) return void this.end();
     if (lane.stream.graph !== undefined) this.holdFor(lane.stream.graph);
-    this.lender.free(this);
+    this.pool.free(this);
   }
 
   end(): boolean {
@@ -166,7 +166,7 @@ export class Lifetime implements Freeable {
 
   checkLive(): void {
     if (this.freed) throw new TypeError(`Use after free: ${this.#describe()} was freed`);
-    if (this.lender.closed) throw new TypeError(`The pool of ${this.#describe()} is closed`);
+    if (this.pool.closed) throw new TypeError(`The pool of ${this.#describe()} is closed`);
   }
 
   #describe(): string {
@@ -174,7 +174,7 @@ export class Lifetime implements Freeable {
   }
 
   toString(): string {
-    const where = this.freed || this.lender.closed ? "freed" : `at 0x${this.#address.toString(16)}`;
+    const where = this.freed || this.pool.closed ? "freed" : `at 0x${this.#address.toString(16)}`;
     return `${this.#label && `${show(this.#label)}, `}${this.bytes} bytes, ${where}`;
   }
 }

@@ -4,7 +4,7 @@ import { GpuStream } from "../../device/stream.ts";
 import type { Fence } from "../../device/timeline.ts";
 import type { Block } from "../../heap/block.ts";
 import type { Lane } from "../cache/lane.ts";
-import { type Lender, Lifetime } from "./lifetime.ts";
+import { Lifetime, type OwningPool } from "./lifetime.ts";
 
 /** Which buffer a view belongs to. */
 const owners = new WeakMap<ArrayBufferLike, PinnedLifetime>();
@@ -28,8 +28,8 @@ export class PinnedLifetime extends Lifetime {
   readonly #views: HostViews;
   #memory: ArrayBuffer | undefined;
 
-  constructor(lender: Lender, lane: Lane, block: Block, bytes: number, views: HostViews) {
-    super(lender, lane, block, bytes);
+  constructor(pool: OwningPool, lane: Lane, block: Block, bytes: number, views: HostViews) {
+    super(pool, lane, block, bytes);
     this.#views = views;
   }
 

@@ -97,6 +97,7 @@ export class Cache<Owner = unknown> {
     if (lane.stream.closed) {
       lane.retire();
       this.#closing.delete(lane);
+      this.#active.delete(lane);
     }
     return true;
   }
@@ -144,7 +145,7 @@ export class Cache<Owner = unknown> {
    * Gives `lane` memory that could serve a request but that other work may still be using, and makes its stream wait
    * for that work. Returns whether there was any.
    */
-  borrow(lane: Lane, size: SizeClass, units: number): boolean {
+  handOver(lane: Lane, size: SizeClass, units: number): boolean {
     // The host cannot wait in stream order, and a capture's waits would cover only its graph.
     if (!lane.ordered || lane.stream.timeline.frozen) return false;
     const serves = (shelf: Shelf) =>

@@ -93,7 +93,7 @@ export class Lane<Owner = unknown> {
 
   /** The best block on any of its shelves, taken but not counted. */
   takeCached(size: SizeClass, units: number): Block {
-    const exact = size === "small" && this.ordered ? pop(this.quick, units) : NONE;
+    const exact = size === "small" && units <= SMALL_UNITS && this.ordered ? pop(this.quick, units) : NONE;
     if (exact !== NONE) return exact;
     const best = this.shelves.map((shelf) => find(shelf[size], units)).reduce(smaller);
     return best === NONE || this.trading.refuses(best, units) ? NONE : carve(best, units);

@@ -32,10 +32,11 @@ export abstract class PoolRegion extends regions.Region {
   /** Hears that one of its blocks is about to be shelved, unless that is by `Shelf.putIn`. */
   aboutToFree(_block: Block): void {}
 
-  /** Whether no buffer is in it but the one in `except`. Its free blocks may be on several shelves. */
+  /** Whether no buffer or graph has a part of it, but for `except`. Its free blocks may be on several shelves. */
   holdsNothing(except: Block): boolean {
     for (let block = this.first; block !== NONE; block = rightOf(block)) {
-      if (block !== except && listOf(block) === TAKEN && !this.children.get(block)?.holdsNothing(except)) return false;
+      const held = listOf(block) === TAKEN || Shelf.holding(block)!.user === "graph";
+      if (held && block !== except && !this.children.get(block)?.holdsNothing(except)) return false;
     }
     return true;
   }
@@ -44,6 +45,10 @@ export abstract class PoolRegion extends regions.Region {
   seal(): void {
     this.leastRequest = this.units;
     for (const child of this.children.values()) child.seal();
+  }
+
+  get sealed(): boolean {
+    return regions.leastRequestOf(this.first) >= this.units;
   }
 
   /** Hears, while it is `watched`, that all of it has become one free block on a shelf. */
@@ -88,7 +93,7 @@ export class Shelf {
   /** Frees a taken block. */
   put(block: Block): void {
     const region = poolRegionOf(block);
-    region.aboutToFree(block);
+    if (this.user !== "graph") region.aboutToFree(block);
     this.putIn(this[region.size], block);
   }
 

@@ -14,7 +14,7 @@ import {
 import { claimList, largestBlocks, releaseList, remove } from "../../../heap/free_list.ts";
 import { carve, carveAt, coalesce } from "../../../heap/heap.ts";
 import { addressOf, regionOf } from "../../../heap/region.ts";
-import { roundDown, roundUp } from "../../../size.ts";
+import { MiB, roundDown, roundUp } from "../../../size.ts";
 import type { Lane } from "../../cache/lane.ts";
 import { Shelf } from "../../cache/shelf.ts";
 import type { FreeRun } from "../../cache/survey.ts";
@@ -27,9 +27,11 @@ import { freePagesOn, holesOn, lengthOf, Range, totalLength } from "./range.ts";
 
 /** The reserve grows freely up to this many times the most bytes ever live. Past that, free pages are lent first. */
 const SLACK = 1.02;
-/** Mapping costs the same for any size, and each live buffer may strand part of a page: see docs/backends.md. */
+/** Mapping costs the same for any size, but only a whole free page can be lent: see docs/backends.md. */
 const PAGES_IN_PEAK = 64;
 const PAGES_IN_CEILING = 1024;
+/** A page that is larger than this is at most half of the request, so that the request's own hole has a whole one. */
+const SMALL_PAGE = 8 * MiB;
 /** How many of the largest stretches without pages are considered for growth. */
 const MOST_GAPS = 64;
 
@@ -162,7 +164,8 @@ export class Pages implements Growth {
   #pageSizes(offset: number, bytes: number, most: number, requestUnits: number): number[] {
     const { usage, reserve } = this.#parts, sizes: number[] = [];
     const peak = Math.max(usage.highWaterBytes(requestUnits), reserve.bytes);
-    const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING);
+    const forRequest = Math.max(SMALL_PAGE, requestUnits * UNIT / 2);
+    const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING, forRequest);
     for (let done = 0; done < bytes; done += sizes.at(-1)!) {
       let size = this.pager.granularity;
       while (2 * size <= Math.min(largest, most - done) && (offset + done) % (2 * size) === 0) size *= 2;
