@@ -23,6 +23,7 @@ export const C = {
 
   cudaStreamNonBlocking: 1,
   cudaStreamCaptureModeRelaxed: 2,
+  cudaEventBlockingSync: 1,
   cudaEventDisableTiming: 2,
   cudaHostAllocPortable: 1,
   cudaMemcpyHostToDevice: 1,

@@ -39,7 +39,7 @@ export interface Stream extends Disposable {
   /** Resolves when the work queued so far has finished, and rejects if the GPU faults. */
   done(): Promise<void>;
   /** Records the work that the synchronous `fn` queues on this stream as a CUDA graph, instead of running it. */
-  capture(fn: () => unknown): Graph;
+  capture(fn: () => unknown, options?: CaptureOptions): Graph;
   /** Gives up the stream. Queued work still runs, and its cached memory passes to other streams afterwards. */
   close(): void;
 }
@@ -61,6 +61,23 @@ export interface Graph extends Disposable {
   /** Queues one run, by default on the stream that captured it. */
   launch(stream?: Stream): void;
   /** Destroys the graph. Its memory returns to the pool when the last run has finished. */
+  close(): void;
+}
+
+/** Options for `capture`. */
+export interface CaptureOptions {
+  /** Where the capture's temporaries from that memory's pool go. Each of them must be freed in the capture. */
+  memory?: GraphMemory;
+}
+
+/**
+ * Temporaries that several graphs share, from `pool.graphMemory()`. It is as large as the largest of them needs. Their
+ * launches never overlap, on whatever streams and in whatever order.
+ */
+export interface GraphMemory extends Disposable {
+  /** The bytes that it holds. */
+  readonly byteLength: number;
+  /** Takes no more captures. The memory returns once its graphs are closed too. */
   close(): void;
 }
 

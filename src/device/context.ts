@@ -18,10 +18,15 @@ export interface Work {
   /** Whether the stream has gone. */
   readonly ended: boolean;
   idle(): boolean;
+  /** Resolves when all of it has finished. */
+  drained(): Promise<void>;
   /** Blocks until all of it has finished. */
   finish(): void;
   abandon(): void;
 }
+
+/** Deno has 32 threads for calls that do not block, and needs them for files too. */
+const MOST_SLEEPERS = 16;
 
 /** The way to the driver for one GPU, and the state that everything on that GPU shares. */
 export class Context {
@@ -38,6 +43,7 @@ export class Context {
   capture: Resource | undefined;
   closed = false;
   readonly #spareEvents: Handle[] = [];
+  readonly #sleepers = new Map<Handle, { woken: Promise<void>; recycled: boolean }>();
 
   constructor(driver: Driver, ordinal: number) {
     this.driver = driver;
@@ -136,10 +142,29 @@ export class Context {
   }
 
   recycle(event: Handle): void {
-    this.#spareEvents.push(event);
+    const sleeper = this.#sleepers.get(event);
+    // Recording it again could give the thread later work to wait for, or a capture's.
+    if (sleeper === undefined) this.#spareEvents.push(event);
+    else sleeper.recycled = true;
+  }
+
+  /** Resolves when a thread that sleeps on the event has woken. Undefined if too many are asleep already. */
+  sleepOn(event: Handle): Promise<void> | undefined {
+    const sleepers = this.#sleepers;
+    if (!sleepers.has(event) && sleepers.size < MOST_SLEEPERS) {
+      const woken = this.driver.sleepOn(event).then(() => {
+        const recycled = sleepers.get(event)?.recycled;
+        sleepers.delete(event);
+        if (recycled) this.recycle(event);
+      });
+      sleepers.set(event, { woken, recycled: false });
+    }
+    return sleepers.get(event)?.woken;
   }
 
   destroyEvents(): void {
+    this.#spareEvents.push(...this.#sleepers.keys());
+    this.#sleepers.clear();
     while (this.#spareEvents.length > 0) {
       this.release((driver) => driver.destroyEvent(this.#spareEvents.at(-1)!));
       this.#spareEvents.pop();

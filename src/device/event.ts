@@ -4,8 +4,16 @@ import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
 import type { Timeline } from "./timeline.ts";
 
-/** A ticket on the stream's timeline, or a node of the graph being captured. */
-export type Position = number | { readonly graph: GpuGraph; readonly event: Handle };
+/** A node of the graph being captured. */
+interface Node {
+  readonly graph: GpuGraph;
+  readonly event: Handle;
+  /** For each other stream, the time of its latest event that comes before this node. */
+  readonly seen: ReadonlyMap<Timeline, number>;
+}
+
+/** A ticket on the stream's timeline, or a node. */
+export type Position = number | Node;
 
 export class GpuEvent implements Event {
   readonly timeline: Timeline;

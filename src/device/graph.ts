@@ -17,12 +17,22 @@ export interface GraphStream {
   leaveCapture(): void;
 }
 
+export const ADMIT: unique symbol = Symbol("admit");
+
+/** Memory that a capture can be given for its temporaries. */
+export interface CaptureMemory {
+  /** Hears of a capture that is about to begin. It throws if it cannot serve that one. */
+  [ADMIT](graph: GpuGraph): void;
+}
+
 /** A CUDA graph, from the start of its capture until it is closed. */
 export class GpuGraph implements Graph {
   closed = false;
+  /** Whether its capture has succeeded. */
+  captured = false;
   /** Once closed, the end of its last run, if it ever ran. */
   lastRun: Fence | undefined;
-  readonly #context: Context;
+  readonly context: Context;
   readonly #origin: GraphStream;
   #executable: Handle | undefined;
   #lastStream: GraphStream | undefined;
@@ -30,13 +40,15 @@ export class GpuGraph implements Graph {
   /** Outside work that the first run has to follow. CUDA orders each later run after the one before. */
   readonly #prerequisites = new Map<Timeline, number>();
   readonly #closeListeners: (() => void)[] = [];
+  readonly #launchListeners: ((stream: GraphStream) => void)[] = [];
 
   // Needed only during the capture.
   readonly #members = new Set<GraphStream>();
   readonly #events: Handle[] = [];
+  #finalCheck: (() => void) | undefined;
 
   private constructor(origin: GraphStream) {
-    this.#context = origin.timeline.context;
+    this.context = origin.timeline.context;
     this.#origin = origin;
   }
 
@@ -45,9 +57,10 @@ export class GpuGraph implements Graph {
     return capture instanceof GpuGraph ? capture : undefined;
   }
 
-  static capture(origin: GraphStream, fn: () => unknown): GpuGraph {
+  static capture(origin: GraphStream, fn: () => unknown, memory?: CaptureMemory): GpuGraph {
     const graph = new GpuGraph(origin);
     try {
+      memory?.[ADMIT](graph);
       graph.#capture(fn);
     } catch (error) {
       graph.close();
@@ -57,7 +70,7 @@ export class GpuGraph implements Graph {
   }
 
   #capture(fn: () => unknown): void {
-    const context = this.#context, origin = this.#origin;
+    const context = this.context, origin = this.#origin;
     let begun = false;
     try {
       this.#enlist(origin);
@@ -67,13 +80,16 @@ export class GpuGraph implements Graph {
       context.setCapture(this);
       checkSynchronous("The function given to capture()", fn());
       if (this.closed) throw new TypeError(`The graph was closed during its capture${this.#closedBecause}`);
+      this.#finalCheck?.();
       this.#joinForks();
       begun = false;
       this.#executable = context.call((driver) => driver.endCapture(origin.handle));
+      this.captured = true;
     } finally {
       if (begun) this.#abort();
       for (const stream of this.#members) stream.leaveCapture();
       this.#members.clear();
+      this.#finalCheck = undefined;
       for (const event of this.#events.splice(0)) context.recycle(event);
       context.setCapture(undefined);
     }
@@ -82,7 +98,7 @@ export class GpuGraph implements Graph {
   #abort(): void {
     const steps = [
       () => this.#joinForks(),
-      () => this.#context.call((driver) => driver.destroyGraph(driver.endCapture(this.#origin.handle))),
+      () => this.context.call((driver) => driver.destroyGraph(driver.endCapture(this.#origin.handle))),
     ];
     for (const step of steps) {
       try {
@@ -105,7 +121,7 @@ export class GpuGraph implements Graph {
 
   /** Records an event in the capture. */
   record(stream: GraphStream): Handle {
-    const event = this.#context.record(stream.handle);
+    const event = this.context.record(stream.handle);
     this.#events.push(event);
     return event;
   }
@@ -117,7 +133,7 @@ export class GpuGraph implements Graph {
     }
     if (stream.handle === NULL_STREAM) throw new TypeError("The default stream cannot join a capture");
     if (!this.#members.has(stream)) this.#enlist(stream);
-    this.#context.call((driver) => driver.waitEvent(stream.handle, event));
+    this.context.call((driver) => driver.waitEvent(stream.handle, event));
   }
 
   require({ timeline, ticket }: Fence): void {
@@ -129,13 +145,24 @@ export class GpuGraph implements Graph {
     this.#closeListeners.push(listener);
   }
 
+  /** Calls back before each run is queued. If that throws, none is. */
+  onLaunch(listener: (stream: GraphStream) => void): void {
+    this.#launchListeners.push(listener);
+  }
+
+  /** Calls back when the captured function has returned. If that throws, the capture fails. */
+  checkAtEnd(check: () => void): void {
+    this.#finalCheck = check;
+  }
+
   launch(stream?: Stream): void {
     const executable = this.#executable;
     if (executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
     const target = this.#origin.sibling(stream === undefined ? this.#origin : stream);
     target.checkWaitable("launch a graph on");
+    for (const listener of this.#launchListeners) listener(target);
     for (const [timeline, ticket] of this.#prerequisites) target.follow({ timeline, ticket });
-    this.#context.call((driver) => driver.launchGraph(executable, target.handle));
+    this.context.call((driver) => driver.launchGraph(executable, target.handle));
     this.#prerequisites.clear();
     this.#lastStream = target;
   }
@@ -153,7 +180,7 @@ export class GpuGraph implements Graph {
 
   close(): void {
     if (this.closed) return;
-    const context = this.#context, executable = this.#executable;
+    const context = this.context, executable = this.#executable;
     context.ignoringFault(() => this.lastRun = this.#lastStream?.timeline.partingFence());
     if (executable !== undefined) context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;

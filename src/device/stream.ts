@@ -1,9 +1,9 @@
-import { checkNoMore, show } from "../check.ts";
-import type { Event, Graph, Stream } from "./api.ts";
+import { checkNoMore, checkOptions, show } from "../check.ts";
+import type { CaptureOptions, Event, Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { GpuEvent } from "./event.ts";
-import { GpuGraph, type GraphStream } from "./graph.ts";
+import { ADMIT, type CaptureMemory, GpuGraph, type GraphStream } from "./graph.ts";
 import { type Fence, Timeline } from "./timeline.ts";
 
 /** What is known of another library's stream. */
@@ -37,8 +37,9 @@ export class GpuStream implements Stream, GraphStream {
   graph: GpuGraph | undefined = undefined;
   closed = false;
   /** For each other stream, the time of its latest event that this one has waited for. */
-  #seen = new WeakMap<Timeline, number>();
-  #seenBeforeCapture = this.#seen;
+  readonly #seenOutside = new WeakMap<Timeline, number>();
+  /** The same during a capture, whose waits order nothing outside it. Here waits through a third stream count too. */
+  #seenInCapture: Map<Timeline, number> | undefined;
   #pointer: Deno.PointerValue = null;
 
   constructor(table: Streams, handle: Handle, slot: number, foreign?: Foreign) {
@@ -80,7 +81,9 @@ export class GpuStream implements Stream, GraphStream {
     checkNoMore("record() takes no event or flags (it returns a new event)", extra);
     this.checkOpen();
     const { graph } = this;
-    const position = graph === undefined ? this.timeline.mark() : { graph, event: graph.record(this) };
+    const position = graph === undefined
+      ? this.timeline.mark()
+      : { graph, event: graph.record(this), seen: new Map(this.#seenInCapture) };
     // The clock stays a small integer: past the top, streams merely wait more often than they must.
     if (this.clock < 2 ** 30) this.clock++;
     return new GpuEvent(this.timeline, this.clock, position);
@@ -94,8 +97,24 @@ export class GpuStream implements Stream, GraphStream {
       throw new TypeError("Cannot mix a simulated device's events or buffers with a real one's");
     }
     if (typeof position === "number") this.follow({ timeline, ticket: position });
-    else position.graph.wait(this, position.event);
+    else {
+      position.graph.wait(this, position.event);
+      for (const [earlier, time] of position.seen) this.#see(earlier, time);
+    }
+    this.#see(timeline, time);
+  }
+
+  get #seen(): WeakMap<Timeline, number> {
+    return this.#seenInCapture ?? this.#seenOutside;
+  }
+
+  #see(timeline: Timeline, time: number): void {
     if (time > (this.#seen.get(timeline) ?? 0)) this.#seen.set(timeline, time);
+  }
+
+  /** Whether this stream's later work comes after the moment when `other`'s clock read `time`. */
+  follows(other: GpuStream, time: number): boolean {
+    return other === this || (this.#seen.get(other.timeline) ?? 0) > time;
   }
 
   /** Orders this stream's later work after a fence. A capture cannot wait on the outside, so its first run does. */
@@ -106,7 +125,7 @@ export class GpuStream implements Stream, GraphStream {
 
   /** Orders this stream's later work after the moment when `other`'s clock read `time`, unless it is already. */
   catchUp(other: GpuStream, time: number): void {
-    if (other === this || (this.#seen.get(other.timeline) ?? 0) > time) return;
+    if (this.follows(other, time)) return;
     if (other.closed || other.graph !== this.graph) this.follow(other.timeline.fence());
     else this.wait(other.record());
   }
@@ -119,17 +138,22 @@ export class GpuStream implements Stream, GraphStream {
   async done(...extra: unknown[]): Promise<void> {
     checkNoMore("done() takes no options", extra);
     this.checkWaitable("wait for");
-    if (!this.timeline.idle()) await this.timeline.done(this.timeline.mark());
+    await this.timeline.drained();
   }
 
-  capture(fn: () => unknown): Graph {
+  capture(fn: () => unknown, options: CaptureOptions = {}): Graph {
     this.checkOpen();
     if (typeof fn !== "function") throw new TypeError(`capture() takes a function, not ${show(fn)}`);
     if (this.handle === NULL_STREAM) {
       throw new TypeError("CUDA cannot capture the default stream; use one from device.createStream()");
     }
+    checkOptions("capture()", options, ["memory"]);
+    const memory = options.memory as CaptureMemory | undefined;
+    if (memory !== undefined && memory?.[ADMIT] === undefined) {
+      throw new TypeError(`memory must come from pool.graphMemory(), not be ${show(memory)}`);
+    }
     this.context.checkNotCapturing("begin another capture");
-    return GpuGraph.capture(this, fn);
+    return GpuGraph.capture(this, fn, memory);
   }
 
   enterCapture(graph: GpuGraph): void {
@@ -141,15 +165,13 @@ export class GpuStream implements Stream, GraphStream {
       if (this.context.capture === undefined) this.table.default.timeline.thaw();
       throw error;
     }
-    // Waits inside the graph order nothing outside it.
-    this.#seenBeforeCapture = this.#seen;
-    this.#seen = new WeakMap();
+    this.#seenInCapture = new Map();
     this.graph = graph;
   }
 
   leaveCapture(): void {
     this.graph = undefined;
-    this.#seen = this.#seenBeforeCapture;
+    this.#seenInCapture = undefined;
     this.timeline.thaw();
     this.table.default.timeline.thaw();
   }

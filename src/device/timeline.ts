@@ -1,5 +1,6 @@
 import type { Context, Work } from "./context.ts";
 import type { Handle } from "./driver.ts";
+import { Watch } from "./watch.ts";
 
 /** A point in a stream's work. */
 export interface Fence {
@@ -7,16 +8,8 @@ export interface Fence {
   readonly ticket: number;
 }
 
-interface Waiter {
-  ticket: number;
-  resolve(): void;
-  reject(error: unknown): void;
-}
-
 /** Past this many outstanding events, each new mark looks whether old ones can be recycled. */
 const BACKLOG = 32;
-/** Deno's shortest timer takes 2 ms, so short work is polled between turns of the event loop for this long. */
-const EAGER_POLL_MS = 0.25;
 
 /**
  * One stream's progress, as rising ticket numbers over recycled events. Tickets need no releasing, and stay valid while
@@ -28,7 +21,7 @@ export class Timeline implements Work {
   readonly #verify: (() => void) | undefined;
   /** The events of the tickets after `#finished`, up to `#issued`. */
   readonly #events = new Map<number, Handle>();
-  readonly #waiters: Waiter[] = [];
+  #watch: Watch | undefined;
   #issued = 0;
   #finished = 0;
   /** Unless "open", the stream must not be touched, and the last ticket covers all its work. */
@@ -95,7 +88,7 @@ export class Timeline implements Work {
 
   reached(ticket: number): boolean {
     if (ticket <= this.#finished) return true;
-    if (!this.context.call((driver) => driver.eventDone(this.#events.get(ticket)!))) return false;
+    if (!this.context.call((driver) => driver.eventDone(this.eventOf(ticket)))) return false;
     this.#retire(ticket);
     return true;
   }
@@ -110,7 +103,7 @@ export class Timeline implements Work {
   /** Like `over`, for a report: it leaves everything as it was. */
   peek(ticket: number): boolean {
     let over = true;
-    if (ticket > this.#finished) this.context.release((driver) => over = driver.peekEvent(this.#events.get(ticket)!));
+    if (ticket > this.#finished) this.context.release((driver) => over = driver.peekEvent(this.eventOf(ticket)));
     return over;
   }
 
@@ -127,36 +120,27 @@ export class Timeline implements Work {
   /** Blocks the caller until the ticket is reached. */
   wait(ticket: number): void {
     if (ticket <= this.#finished) return;
-    this.context.call((driver) => driver.syncEvent(this.#events.get(ticket)!));
+    this.context.call((driver) => driver.syncEvent(this.eventOf(ticket)));
     this.#retire(ticket);
   }
 
   /** Makes another stream, of any device, wait for the ticket. */
   order(ticket: number, context: Context, stream: Handle): void {
-    if (ticket > this.#finished) context.call((driver) => driver.waitEvent(stream, this.#events.get(ticket)!));
+    if (ticket > this.#finished) context.call((driver) => driver.waitEvent(stream, this.eventOf(ticket)));
   }
 
-  /** Resolves when the ticket is reached. All waiters share one polling loop. */
+  /** Resolves when the ticket is reached. */
   done(ticket: number): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const at = this.#waiters.findLastIndex((waiter) => waiter.ticket <= ticket) + 1;
-      this.#waiters.splice(at, 0, { ticket, resolve, reject });
-      if (this.#waiters.length === 1) this.#poll(performance.now());
-    });
+    return (this.#watch ??= new Watch(this)).until(ticket);
   }
 
-  // Polling, because a host callback never fires after a fault and a blocked FFI thread can outlive the process's exit.
-  #poll(since: number): void {
-    const waiters = this.#waiters;
-    try {
-      if (this.context.fault !== undefined) throw this.context.fault;
-      while (waiters.length > 0 && this.reached(waiters[0].ticket)) waiters.shift()!.resolve();
-    } catch (error) {
-      for (const waiter of waiters.splice(0)) waiter.reject(error);
-    }
-    if (waiters.length === 0) return;
-    if (performance.now() - since < EAGER_POLL_MS) setImmediate(() => this.#poll(since));
-    else setTimeout(() => this.#poll(since));
+  /** Resolves when the work queued so far has finished. */
+  async drained(): Promise<void> {
+    if (!this.idle()) await this.done(this.mark());
+  }
+
+  eventOf(ticket: number): Handle {
+    return this.#events.get(ticket)!;
   }
 
   /** Leaves the stream alone during a capture, where querying it is an error. */

@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import { type Point, Queue } from "./gpu.ts";
+import type { AddressSpace } from "./memory.ts";
 
 /** A place in a capture: after `count` nodes of one stream's branch. */
 export interface CapturedPoint {
@@ -76,12 +77,12 @@ export class Capture {
   }
 
   /** Queues a run after `start` and after the previous run, and returns its end. */
-  run(start: Point): Point {
+  run(start: Point, space: AddressSpace): Point {
     const queues = this.#branches.map(() => new Queue(start.queue.gpu));
     for (const queue of queues) queue.push({ after: [start, this.#lastRun ?? start] });
     this.#branches.forEach(({ nodes }, branch) => {
       for (const node of nodes) {
-        if (typeof node === "function") queues[branch].push({ run: node });
+        if (typeof node === "function") queues[branch].push({ run: space.asOfNow(node) });
         else queues[branch].push({ after: [{ queue: queues[node.branch], count: node.count + 1 }] });
       }
     });

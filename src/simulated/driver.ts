@@ -6,7 +6,7 @@ import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../devi
 import type { ModuleImage } from "../device/image.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint, captureOf } from "./capture.ts";
-import { type Gpu, passed, type Point, Queue } from "./gpu.ts";
+import { advance, type Gpu, passed, type Point, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
@@ -257,6 +257,12 @@ export class SimulatedDriver implements Driver {
     this.machine.waitFor(this.#points(event));
   }
 
+  async sleepOn(handle: Handle): Promise<void> {
+    const { at, gpu } = this.#events.get(handle);
+    await new Promise((resolve) => setImmediate(resolve));
+    if (at !== undefined && !("capture" in at)) advance([at], gpu.random);
+  }
+
   upload(to: number, from: Uint8Array, stream: Handle): void {
     this.syncStream(stream);
     this.machine.space.write(this.machine.gpu().ordinal, to, from);
@@ -341,7 +347,7 @@ export class SimulatedDriver implements Driver {
   launchGraph(graph: Handle, stream: Handle): void {
     const queue = this.machine.uncaptured(stream, "Launching a graph");
     this.machine.push(queue, { instant: true });
-    this.machine.push(queue, { after: [this.#graphs.get(graph).run(queue.end)] });
+    this.machine.push(queue, { after: [this.#graphs.get(graph).run(queue.end, this.machine.space)] });
   }
 
   destroyGraph(graph: Handle): void {

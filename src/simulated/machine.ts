@@ -96,9 +96,9 @@ export class Machine {
 
   /** Queues work, or captures it. */
   submit(stream: Handle, work: () => void): void {
-    const queue = this.queue(stream), run = this.space.asOfNow(work), capture = captureOf(queue);
-    if (capture) capture.add(queue, run);
-    else this.push(queue, { run });
+    const queue = this.queue(stream), capture = captureOf(queue);
+    if (capture) capture.add(queue, work);
+    else this.push(queue, { run: this.space.asOfNow(work) });
   }
 
   waitFor(points: readonly Point[]): void {
