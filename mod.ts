@@ -15,19 +15,41 @@
  */
 
 export { CudaError, CudaUnavailableError } from "./ffi/errors.ts";
-export type { Device, Event, Graph, Kernel, LaunchOptions, Module, ParameterType, Stream } from "./src/device/api.ts";
+export type {
+  CaptureOptions,
+  Device,
+  Event,
+  Graph,
+  GraphMemory,
+  Kernel,
+  LaunchOptions,
+  Module,
+  ParameterType,
+  Stream,
+} from "./src/device/api.ts";
 export { deviceCount, openDevice } from "./src/device/open.ts";
 export type { Snapshot, SnapshotBlock, SnapshotEvent, SnapshotFrame, SnapshotSegment } from "./src/insight/snapshot.ts";
 export type { PoolStats, SizeClassStats } from "./src/insight/stats.ts";
 export type {
   AllocateAsyncOptions,
+  Budget,
+  BudgetOptions,
+  BudgetStats,
   CopyOptions,
   DebugReport,
   DeviceBuffer,
   PinnedBuffer,
   RangeOptions,
+  ResizableBuffer,
+  ResizableOptions,
   Scope,
   TransferOptions,
 } from "./src/pool/types.ts";
 export { OutOfMemoryError } from "./src/pool/out_of_memory.ts";
-export { MemoryPool, type MemoryPoolOptions, PinnedPool, type PoolOptions } from "./src/pool/pool.ts";
+export {
+  MemoryPool,
+  type MemoryPoolOptions,
+  PinnedPool,
+  type PoolOptions,
+  type SleepOptions,
+} from "./src/pool/pool.ts";

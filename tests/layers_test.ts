@@ -20,6 +20,7 @@ const LAYERS = [
   "src/pool/allocator/",
   "src/pool/buffer/",
   "src/pool/inspect/",
+  "src/pool/sleep/",
   "src/pool/",
   "src/trace/",
   "kernels/",

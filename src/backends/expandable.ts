@@ -5,10 +5,10 @@ import { roundDown } from "../size.ts";
 import type { PageBackend } from "./backend.ts";
 
 /** CUDA's virtual memory calls: address ranges, and physical pages that can be mapped anywhere in them. */
-export function expandableBackend(context: Context): PageBackend {
+export function expandableBackend(context: Context, advice = 'use backend: "mempool" or "malloc"'): PageBackend {
   const { ordinal } = context;
   if (!context.call((driver) => driver.supports(ordinal, "pages"))) {
-    const message = `GPU ${ordinal} or its driver has no virtual memory management; use backend: "mempool" or "malloc"`;
+    const message = `GPU ${ordinal} or its driver has no virtual memory management; ${advice}`;
     throw new CudaError(C.cudaErrorNotSupported, message);
   }
   const granularity = context.call((driver) => driver.pageGranularity(ordinal));

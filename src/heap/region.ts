@@ -24,7 +24,7 @@ const spareIds: number[] = [];
 /** A contiguous range of addresses, tiled by blocks. Blocks never merge across regions. */
 export class Region {
   readonly base: number;
-  readonly units: number;
+  units: number;
   /** The block at offset 0, which no merge removes. A new region is this one block, taken. */
   readonly first: Block;
   readonly #row: RegionRow;
@@ -47,6 +47,11 @@ export class Region {
 
   get bytes(): number {
     return this.units * UNIT;
+  }
+
+  /** Moves the end of a region that is one taken block. */
+  resize(units: number): void {
+    this.units = table.units[this.first] = units;
   }
 
   /** Searches pass over this region for any request of fewer units. */

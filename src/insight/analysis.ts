@@ -23,9 +23,9 @@ export interface Failure {
 
 function explain(recording: Recording, event: number): [Failure["reason"], string] {
   const state = new Playback(recording).runTo(event), { liveBytes, estimated } = state;
-  const request = recording.bytes[event],
-    free = recording.address[event],
-    unused = Math.max(0, state.spans.bytes - liveBytes);
+  const request = recording.bytes[event], free = recording.address[event];
+  const { label: reason, graphBytes = 0 } = recording.sites[recording.site[event]];
+  const unused = Math.max(0, state.spans.bytes - liveBytes - graphBytes);
   const opening = `It ran out of memory asking for ${formatSize(request)}, with ${formatSize(liveBytes)} live`;
   if (estimated && !(free >= 0)) {
     return ["unknown", `${opening}. A log does not say how much was free, so the cause is unknown.`];
@@ -33,7 +33,10 @@ function explain(recording: Recording, event: number): [Failure["reason"], strin
   const figures = `${opening}, ${formatSize(state.spans.bytes)} reserved${
     free >= 0 ? ` and ${formatSize(free)} more available` : ""
   }.`;
-  const reason = recording.sites[recording.site[event]].label, spare = unused + (free || 0);
+  const spare = unused + (free || 0);
+  if ((reason === "limit" || reason === "live-data") && graphBytes > 0 && spare + graphBytes >= request) {
+    return [reason, `${figures} The cause was open graphs, which held ${formatSize(graphBytes)} of freed memory.`];
+  }
   if (reason === "limit") return [reason, `${figures} The cause was too much live data for the pool's limit.`];
   if (reason === "other-process") {
     return [reason, `${figures} The cause was another process, pool or library on the GPU.`];

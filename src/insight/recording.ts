@@ -25,6 +25,8 @@ export interface Site {
   readonly label: string;
   /** Innermost first. */
   readonly frames: readonly string[];
+  /** For `outOfMemory`, the bytes that open graphs held. */
+  readonly graphBytes?: number;
 }
 
 /** One typed array for each field, so that ten million events are no burden. */

@@ -44,7 +44,7 @@ export interface SnapshotSegment {
   stream: number;
   /** "small" if all of it serves buffers under 1 MiB. */
   segment_type: "small" | "large";
-  /** Always [0, 0], PyTorch's default pool. */
+  /** [0, 0], PyTorch's default pool; or [0, n] for the nth `graphMemory()`, as for one of its private pools. */
   segment_pool_id: [number, number];
   /** Whether it is a run of mapped pages. */
   is_expandable: boolean;
@@ -80,6 +80,8 @@ export interface SnapshotEvent {
   device_free?: number;
   /** For "oom", the error's `reason`. */
   reason?: string;
+  /** For "oom", the bytes that open graphs held, if any did. */
+  graph_bytes?: number;
 }
 
 /** A pool's state and history as JSON-ready data, in the layout of PyTorch's memory snapshots. */

@@ -26,20 +26,31 @@ export interface PoolStats {
   peakReservedBytes: number;
   /** Bytes that are freed, but still in use by another stream or held by a graph. */
   pendingBytes: number;
+  /** The part of `pendingBytes` that open graphs and `graphMemory()` hold. */
+  graphBytes: number;
+  /** Pinned host memory that the pool keeps for its own copies. It is outside `reservedBytes` and `limit`. */
+  stagingBytes: number;
   /** The size of the largest free block, in bytes. */
   largestFreeBlock: number;
   /** Buffers allocated and not yet freed. */
   liveBuffers: number;
   /** Buffers ever allocated. */
   allocations: number;
+  /** Requests that ended in `OutOfMemoryError`, or in `null` from `tryAllocate`. */
+  failedAllocations: number;
+  /** Calls of `allocateAsync` that are waiting now, those of budgets included. */
+  waitingAllocations: number;
   /** How often the pool has asked its backend for memory or given some back. */
   backendCalls: number;
-  /** How often a free page was mapped at a new address to serve a request. Only for `expandable`. */
+  /** How often a free page was mapped at a second address to serve a request. Only for `expandable`. */
   pageMoves?: number;
   /** Buffers under 1 MiB. */
   small: SizeClassStats;
-  /** Buffers of 1 MiB and more. */
+  /** Buffers of 1 MiB and more, and all that are resizable or in graph memory. */
   large: SizeClassStats;
-  /** What CUDA's own pool holds underneath, and so what the GPU has lost. Only for `mempool` on a real GPU. */
+  /**
+   * What the GPU has lost: all that CUDA's own pool holds underneath, and the pages of resizable buffers and graph
+   * memory. The peak is the sum of those two peaks. Only for `mempool` on a real GPU.
+   */
   driver?: { reservedBytes: number; peakReservedBytes: number };
 }

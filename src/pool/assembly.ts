@@ -10,11 +10,12 @@ import { useTable } from "../heap/table.ts";
 import { roundDown } from "../size.ts";
 import { SweptSet } from "../swept_set.ts";
 import { Allocator } from "./allocator/allocate.ts";
-import { free } from "./allocator/free.ts";
-import { GraphMemory } from "./allocator/graph_memory.ts";
+import { evict, free } from "./allocator/free.ts";
+import { Graphs } from "./allocator/graphs.ts";
 import { Prospects } from "./allocator/prospects.ts";
 import { checkLargest, makeRequest, type Request } from "./allocator/request.ts";
-import { Shortage, type ShortageHandler } from "./allocator/shortage.ts";
+import { type Handlers, Shortage } from "./allocator/shortage.ts";
+import { trim, trimToLimit } from "./allocator/trim.ts";
 import { Waiters } from "./allocator/waiters.ts";
 import { type MemoryKind, PoolBuffer } from "./buffer/buffer.ts";
 import type { OwningPool } from "./buffer/lifetime.ts";
@@ -25,6 +26,7 @@ import { Slabs } from "./cache/slabs.ts";
 import { SplitBudget, Trading } from "./cache/splitting.ts";
 import { Usage } from "./cache/usage.ts";
 import type { Growth } from "./growth/growth.ts";
+import { Arenas } from "./growth/pages/arena.ts";
 import { Pager } from "./growth/pages/mapping.ts";
 import { Pages } from "./growth/pages/pages.ts";
 import { Reserve } from "./growth/reserve.ts";
@@ -35,13 +37,17 @@ import { History } from "./observe/history.ts";
 import { LogFile } from "./observe/log_file.ts";
 import { Observers } from "./observe/observers.ts";
 import type { Settings } from "./options.ts";
+import type { HostMemory } from "./sleep/image.ts";
+import { Sleep } from "./sleep/sleep.ts";
 
 /** All that differs between a pool of device memory and one of pinned memory. */
 export interface PoolKind extends MemoryKind {
   /** Whether a stream's own order makes a freed block safe for it. The host cannot wait in stream order. */
   readonly ordered: boolean;
   readonly totalBytes: number;
-  readonly Buffer: typeof PoolBuffer;
+  /** The pinned memory that a pool on the GPU keeps for its own copies. */
+  readonly staging?: HostMemory;
+  stagingBytes(): number;
   emptyCache(): void;
   /** Runs once no work is left. Returns the addresses whose memory must never be released. */
   close(): readonly number[];
@@ -51,79 +57,94 @@ export class Assembly implements Resource, DeviceListener {
   readonly device: GpuDevice;
   readonly settings: Settings;
   readonly kind: PoolKind;
+  /** The pool as its buffers see it. */
+  readonly owner: OwningPool;
+  /** On each side of a buffer. */
+  readonly guardBytes: number;
   readonly usage = new Usage();
   readonly cache: Cache<PoolKind>;
   readonly slabs: Slabs;
   readonly reserve: Reserve;
   readonly growth: Growth;
+  readonly arenas: Arenas;
   readonly observers: Observers;
   readonly history: History | undefined;
-  readonly graphs: GraphMemory;
+  readonly graphs: Graphs;
+  readonly prospects: Prospects;
+  readonly shortage: Shortage;
   readonly allocator: Allocator;
   readonly waiters: Waiters;
-  readonly #shortage: Shortage;
-  /** The most that could ever be live. */
-  readonly #capacity: number;
-  readonly #guardBytes: number;
+  readonly sleep: Sleep;
+  /** The limit counts whole steps of this. */
+  readonly #limitStep: number;
   /** Streams of other devices that have used its buffers, which closing has to wait for too. */
   readonly #visitors = new SweptSet<Timeline>((timeline) => timeline.ended && timeline.over(timeline.mark()));
-  readonly #state = { closed: false };
+  readonly #state = { closed: false, asleep: false };
   readonly #leaveTable: () => void;
 
   constructor(
     device: GpuDevice,
     settings: Settings,
     makeKind: (pool: OwningPool) => PoolKind,
-    onOutOfMemory?: ShortageHandler,
+    handlers: Handlers = {},
   ) {
     const { context } = device, { usage } = this, state = this.#state;
     const checkOpen = () => this.checkOpen(), wakeWaiters = () => this.waiters.wake();
     this.device = device;
     this.settings = settings;
-    this.#guardBytes = settings.debug ? GUARD_BYTES : 0;
+    this.guardBytes = settings.debug ? GUARD_BYTES : 0;
     const observers = this.observers = new Observers(Boolean(settings.history?.stacks || settings.debug));
     const history = this.history = settings.history && new History(settings.history.maxEvents);
-    const kind = this.kind = makeKind({
-      get closed(): boolean {
-        return state.closed;
-      },
-      guardBytes: this.#guardBytes,
+    this.owner = {
+      state,
+      guardBytes: this.guardBytes,
       activate: (lane) => cache.activate(lane),
       setLabel: ({ block, bytes, lane }, label) => observers.recordOf(block, bytes, lane.stream).label = label,
       track: (graph) => graphs.track(graph),
       noteVisitor: (timeline) => this.#noteVisitor(timeline),
       free: (buffer) => free(freeParts, buffer),
-    });
+      evict: (buffer) => evict(freeParts, buffer),
+    };
+    const kind = this.kind = makeKind(this.owner), { totalBytes } = kind;
 
     // Opening the backend may throw, so it comes before anything that would have to be given back.
     const name = settings.backend, onChange = history && observers.reserveChanged.bind(observers);
     const backend = name === "expandable" ? expandableBackend(context) : openSegmentBackend(name, context);
-    const limit = "acquire" in backend ? settings.limit : roundDown(settings.limit, backend.granularity);
-    const reserve = this.reserve = new Reserve(limit, backend, onChange);
-    this.#capacity = Math.min(limit, kind.totalBytes);
+    this.#limitStep = "acquire" in backend ? 1 : backend.granularity;
+    const reserve = this.reserve = new Reserve(roundDown(settings.limit, this.#limitStep), backend, onChange);
     this.#leaveTable = useTable();
     const idle = new Shelf(), budget = new SplitBudget(usage), trading = new Trading();
     const growth = this.growth = "acquire" in backend
       ? new Segments(backend, { context, usage, reserve, budget, trading, idle })
-      : new Pages(new Pager(backend, reserve, context), this.#capacity, { usage, reserve, idle });
+      : new Pages(new Pager(backend, reserve, context), totalBytes, { usage, reserve, idle });
+    const arenas = this.arenas = new Arenas(reserve, () => {
+      if (growth instanceof Pages) return growth.pager;
+      return new Pager(expandableBackend(context, "resizable buffers and graph memory need it"), reserve, context);
+    });
 
     const cache = this.cache = new Cache({ owner: kind, usage, budget, trading, idle }, kind.ordered, (block) => {
       observers.reusable(block);
     });
-    const slabs = this.slabs = new Slabs(budget, settings.limit);
-    const graphs = this.graphs = new GraphMemory(cache.pending, ({ lastRun }) => {
-      if (lastRun !== undefined) this.#noteVisitor(lastRun.timeline);
-      wakeWaiters();
+    const slabs = this.slabs = new Slabs(budget, settings);
+    const graphs = this.graphs = new Graphs({
+      pending: cache.pending,
+      arenas,
+      checkOpen,
+      closed: ({ lastRun }) => {
+        if (lastRun !== undefined) this.#noteVisitor(lastRun.timeline);
+        wakeWaiters();
+      },
     });
-    const prospects = new Prospects({ usage, cache, reserve, growth, graphs });
-    const shortage = this.#shortage = new Shortage(
-      { device, settings, usage, cache, reserve, growth, graphs, observers, onOutOfMemory, checkOpen },
+    const prospects = this.prospects = new Prospects({ usage, cache, reserve, growth, arenas, graphs, totalBytes });
+    const shortage = this.shortage = new Shortage(
+      { device, settings, usage, cache, reserve, growth, arenas, graphs, prospects, observers, handlers, checkOpen },
     );
-    this.allocator = new Allocator(
-      { usage, budget, cache, slabs, reserve, growth, graphs, observers, prospects, shortage, checkOpen },
-    );
-    this.waiters = new Waiters({ context, usage, cache, reserve, growth, prospects, shortage });
-    const freeParts = { usage, cache, graphs, observers, wakeWaiters };
+    const memory = { cache, slabs, reserve, growth, arenas, observers, prospects };
+    const freeParts = { usage, cache, arenas, graphs, observers, wakeWaiters };
+    this.allocator = new Allocator({ ...memory, usage, budget, graphs, shortage, checkOpen });
+    this.waiters = new Waiters({ context, state, usage, cache, reserve, graphs, prospects, shortage });
+    const work = () => [...context.timelines, ...this.#visitors];
+    this.sleep = new Sleep({ ...memory, device, state, graphs, shortage, work, wakeWaiters });
 
     context.resources.add(this);
     context.listeners.add(this);
@@ -149,8 +170,8 @@ export class Assembly implements Resource, DeviceListener {
     cache.setCaution("observers", observers.any);
     this.captureChanged();
     const units = Math.min(unitsFor(initialSize), Math.floor(this.reserve.limit / UNIT));
-    if (units * UNIT > this.#capacity || !this.growth.preallocate(units)) {
-      throw this.#shortage.describe({ bytes: initialSize, units: unitsFor(initialSize), size: "large" });
+    if (units * UNIT > this.prospects.capacity || !this.growth.preallocate(units)) {
+      throw this.shortage.describe({ bytes: initialSize, units: unitsFor(initialSize), size: "large" });
     }
   }
 
@@ -158,8 +179,13 @@ export class Assembly implements Resource, DeviceListener {
     return this.#state.closed;
   }
 
+  get asleep(): boolean {
+    return this.#state.asleep;
+  }
+
   checkOpen(): void {
     if (this.closed) throw new TypeError("The pool is closed");
+    if (this.asleep) throw new TypeError("The pool is asleep; await pool.wake() first");
   }
 
   /** The lane for a caller's argument, which by default is the default stream. */
@@ -176,23 +202,45 @@ export class Assembly implements Resource, DeviceListener {
     return lane;
   }
 
-  /** Throws for a request that is misuse, or that no amount of freeing could serve. */
+  /** Throws for a request that is misuse. */
   request(lane: Lane, bytes: number): Request {
     this.checkOpen();
     lane.stream.checkOpen();
-    const request = makeRequest(lane, bytes, this.#guardBytes);
-    if (request.units * UNIT > this.#capacity) this.#shortage.giveUp(request, false);
-    checkLargest(request, this.#guardBytes);
+    const request = makeRequest(lane, bytes, this.guardBytes);
+    if (this.prospects.possible(request)) checkLargest(request, this.guardBytes);
+    const placement = bytes > 0 && this.prospects.possible(request) && this.graphs.placementOf(lane, request.units);
+    return placement ? { ...request, size: "large", placement } : request;
+  }
+
+  /** Also throws for one that no amount of freeing could serve. */
+  possibleRequest(lane: Lane, bytes: number): Request {
+    const request = this.request(lane, bytes);
+    if (!this.prospects.possible(request)) this.shortage.giveUp(request, false);
     return request;
   }
 
-  /** Makes the buffer for a block that the allocator has just given. */
-  deliver(lane: Lane<PoolKind>, block: Block, bytes: number): PoolBuffer {
-    const handle = new this.kind.Buffer(lane, block, bytes), { stream } = lane;
+  allocate(lane: Lane<PoolKind>, bytes: number): PoolBuffer {
+    const request = this.possibleRequest(lane, bytes), block = this.allocator.allocate(request);
+    return this.deliver(new this.kind.Buffer(lane, block, bytes), block, request);
+  }
+
+  /** A buffer, or undefined if the request would have to wait or fail. */
+  tryAllocate(lane: Lane<PoolKind>, request: Request): PoolBuffer | undefined {
+    const block = this.prospects.possible(request) ? this.allocator.tryAllocate(request) : undefined;
+    return block === undefined ? block : this.deliver(new this.kind.Buffer(lane, block, request.bytes), block, request);
+  }
+
+  /** Finishes the buffer for a block that the allocator has just given. */
+  deliver<B extends PoolBuffer>(handle: B, block: Block, { placement }: Pick<Request, "placement"> = {}): B {
+    const { stream } = handle, lifetime = () => PoolBuffer.lifetimeOf(handle);
     try {
-      if (stream.graph !== undefined) PoolBuffer.lifetimeOf(handle).allocatedIn(stream.graph);
-      if (block !== NONE && poolRegionOf(block).founder === block) PoolBuffer.lifetimeOf(handle).freeCarefully();
-      if (block !== NONE) this.observers.allocated({ block, stream, handle }, bytes);
+      if (stream.graph !== undefined) lifetime().allocatedIn(stream.graph);
+      if (placement !== undefined) {
+        lifetime().users!.confined = true;
+        this.graphs.confine(lifetime());
+      }
+      if (block !== NONE && poolRegionOf(block).founder === block) lifetime().freeCarefully();
+      if (block !== NONE) this.observers.allocated({ block, stream, handle }, handle.byteLength);
     } catch (error) {
       handle.free();
       throw error;
@@ -216,18 +264,27 @@ export class Assembly implements Resource, DeviceListener {
     if (timeline.context !== this.device.context) this.#visitors.add(timeline);
   }
 
-  emptyCache(): void {
-    const { cache, growth, observers } = this;
+  emptyCache(keep = 0): void {
     this.checkOpen();
     this.device.context.checkNotCapturing("empty the cache");
-    observers.letGo(true);
-    for (const timeline of cache.timelines()) timeline.waitUntilOver(timeline.mark());
-    cache.drain();
-    for (const { timeline, ticket } of growth.fences()) timeline.waitUntilOver(ticket);
-    this.slabs.dissolveEmpty();
-    growth.releaseIdle();
-    this.kind.emptyCache();
-    observers.report();
+    trim(this, keep);
+    if (keep === 0) this.kind.emptyCache();
+    this.observers.report();
+  }
+
+  setLimit(given: number): void {
+    const { reserve, settings } = this, limit = roundDown(given, this.#limitStep);
+    this.checkOpen();
+    if (limit < reserve.bytes) {
+      this.device.context.checkNotCapturing("lower the limit under the reserve");
+      trimToLimit(this, limit);
+    }
+    reserve.setLimit(limit);
+    settings.limit = given;
+    settings.fromEnvironment = settings.fromEnvironment?.filter((key) => key !== "limit");
+    this.growth.limitChanged?.();
+    this.waiters.wake();
+    this.observers.report();
   }
 
   /** If a driver call fails part-way, calling this again finishes the job. */
@@ -242,11 +299,15 @@ export class Assembly implements Resource, DeviceListener {
     this.graphs.revokeAll();
     context.ignoringFault(() => context.drain());
     for (const timeline of this.#visitors) context.ignoringFault(() => timeline.finish());
+    this.sleep.close();
     const abandoned = this.kind.close();
     this.observers.close();
     this.usage.clear();
     this.slabs.close();
+    this.arenas.close();
     this.growth.close(abandoned);
+    // A faulted GPU cannot be told, and has lost its memory anyway.
+    this.reserve.bytes = 0;
     this.cache.close();
     this.#leaveTable();
     context.resources.delete(this);

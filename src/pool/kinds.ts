@@ -5,6 +5,7 @@ import { PinnedPoolBuffer, PoolBuffer } from "./buffer/buffer.ts";
 import { Lifetime, type OwningPool } from "./buffer/lifetime.ts";
 import { DeviceMover, PINNED_MOVER, type Staging } from "./buffer/movers.ts";
 import { HostViews, PinnedLifetime } from "./buffer/pinned_lifetime.ts";
+import { readStats } from "./inspect/stats.ts";
 import { pinnedSettings } from "./options.ts";
 
 export function deviceMemory(device: GpuDevice, pool: OwningPool): PoolKind {
@@ -15,6 +16,8 @@ export function deviceMemory(device: GpuDevice, pool: OwningPool): PoolKind {
     Buffer: PoolBuffer,
     mover: new DeviceMover(staging),
     newLifetime: (lane, block, bytes) => new Lifetime(pool, lane, block, bytes),
+    staging: { allocate: (bytes) => staging.allocateBuffer(bytes), stats: () => readStats(staging.pool) },
+    stagingBytes: () => staging.bytes,
     emptyCache: () => staging.emptyCache(),
     close: () => (staging.close(), []),
   };
@@ -28,6 +31,7 @@ export function pinnedMemory(pool: OwningPool): PoolKind {
     Buffer: PinnedPoolBuffer,
     mover: PINNED_MOVER,
     newLifetime: (lane, block, bytes) => new PinnedLifetime(pool, lane, block, bytes, views),
+    stagingBytes: () => 0,
     emptyCache(): void {},
     close: () => (views.dropAll(), views.abandoned),
   };
@@ -42,10 +46,20 @@ class StagingPool implements Staging {
     this.#device = device;
   }
 
+  get pool(): Assembly {
+    return this.#pool ??= new Assembly(this.#device, pinnedSettings({}), pinnedMemory);
+  }
+
+  get bytes(): number {
+    return this.#pool?.reserve.bytes ?? 0;
+  }
+
+  allocateBuffer(bytes: number): PoolBuffer {
+    return this.pool.allocate(this.pool.laneFor(this.#device.defaultStream), bytes);
+  }
+
   allocate(bytes: number): PinnedLifetime {
-    const pool = this.#pool ??= new Assembly(this.#device, pinnedSettings({}), pinnedMemory);
-    const lane = pool.laneFor(this.#device.defaultStream);
-    return pool.kind.newLifetime(lane, pool.allocator.allocate(pool.request(lane, bytes)), bytes) as PinnedLifetime;
+    return PoolBuffer.lifetimeOf(this.allocateBuffer(bytes)) as PinnedLifetime;
   }
 
   queuedExceeds(bytes: number): boolean {

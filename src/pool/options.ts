@@ -12,22 +12,23 @@ interface GivenOptions extends Pick<Conf, "backend" | "history"> {
   initialSize?: unknown;
   log?: string | URL;
   debug?: boolean | Settings["debug"];
+  onPressure?: unknown;
   onOutOfMemory?: unknown;
 }
 
 /** A pool's options, checked and with the defaults filled in. */
 export interface Settings {
   readonly backend: BackendName;
-  readonly limit: number;
+  limit: number;
   readonly initialSize: number;
   readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
   readonly log?: string | URL;
   readonly debug?: { readonly onReport?: (report: DebugReport) => void };
   /** The options that GPUPOOL_CONF supplied. */
-  readonly fromEnvironment?: readonly string[];
+  fromEnvironment?: readonly string[];
 }
 
-const COMMON = ["limit", "initialSize", "history", "log", "onOutOfMemory"];
+const COMMON = ["limit", "initialSize", "history", "log", "onOutOfMemory", "onPressure"];
 const DEFAULT_EVENTS = 100_000;
 
 export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings {
@@ -83,13 +84,19 @@ function historySettings(value: GivenOptions["history"]): Settings["history"] {
   return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, MOST_EVENTS), stacks };
 }
 
+/** `whole` is what a percentage is a share of. Host memory has none. */
+export function parseLimit(what: string, value: unknown, whole = Infinity): number {
+  return value === Infinity ? Infinity : parseSize(what, value, whole === Infinity ? undefined : whole);
+}
+
 function settings(backend: BackendName, options: GivenOptions, whole?: number): Settings {
-  const { limit: givenLimit = Infinity, initialSize: givenSize = 0, log, onOutOfMemory } = options;
-  const limit = givenLimit === Infinity ? Infinity : parseSize("limit", givenLimit, whole);
+  const { limit: givenLimit = Infinity, initialSize: givenSize = 0, log, onPressure, onOutOfMemory } = options;
+  const limit = parseLimit("limit", givenLimit, whole);
   const initialSize = parseSize("initialSize", givenSize, whole);
   if (log !== undefined && !(log instanceof URL) && (typeof log !== "string" || log === "")) {
     throw new TypeError(`log must be a file's path or URL, not ${show(log)}`);
   }
+  checkFunction("onPressure", onPressure);
   checkFunction("onOutOfMemory", onOutOfMemory);
   return { backend, limit, initialSize, history: historySettings(options.history), log };
 }

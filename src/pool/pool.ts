@@ -1,22 +1,38 @@
 import { checkNoMore, checkOptions, show } from "../check.ts";
-import type { Device, Stream } from "../device/api.ts";
+import type { Device, GraphMemory, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import * as blocks from "../heap/block.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
 import type { PoolStats } from "../insight/stats.ts";
+import { allocateInTurn, type Customer } from "./allocate_async.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
+import { PoolBudget } from "./budget.ts";
 import * as buffers from "./buffer/buffer.ts";
 import type { Lane } from "./cache/lane.ts";
 import { takeSnapshot } from "./inspect/snapshot.ts";
-import { readStats, type StatsParts, summarize } from "./inspect/stats.ts";
+import { bytesByLabel, readStats, summarize } from "./inspect/stats.ts";
 import { deviceMemory, pinnedMemory } from "./kinds.ts";
-import { deviceSettings, pinnedSettings } from "./options.ts";
+import { deviceSettings, parseLimit, pinnedSettings } from "./options.ts";
 import type { OutOfMemoryError } from "./out_of_memory.ts";
+import { checkSleep, newGraphMemory, newResizable } from "./paged.ts";
 import { BufferScope } from "./scope.ts";
-import type { AllocateAsyncOptions, DebugReport, DeviceBuffer, PinnedBuffer, Scope } from "./types.ts";
+import type {
+  AllocateAsyncOptions,
+  Budget,
+  BudgetOptions,
+  DebugReport,
+  DeviceBuffer,
+  PinnedBuffer,
+  ResizableBuffer,
+  ResizableOptions,
+  Scope,
+} from "./types.ts";
 
 const { NONE } = blocks;
 const { PoolBuffer } = buffers;
+
+/** The pool's own `allocateAsync` has no cap but the pool's. */
+const UNCAPPED: Customer = { admits: () => true, accept: (buffer) => buffer };
 
 /** Options that every pool takes. A size is bytes, or text such as "512MiB" or "80%" of the GPU's memory. */
 export interface PoolOptions {
@@ -29,6 +45,11 @@ export interface PoolOptions {
   /** A file to write every allocation and free to, in RMM's CSV format. Needs `--allow-write`. */
   log?: string | URL;
   /**
+   * Called with the shortfall before a request fails or `allocateAsync` starts to wait, so that a cache can evict. It is
+   * called again for as long as it frees something.
+   */
+  onPressure?: (bytes: number, pool: MemoryPool) => void;
+  /**
    * Called before `OutOfMemoryError` is thrown, to save a snapshot or to free caches. If it returns true and has freed
    * something, the request is tried again.
    */
@@ -37,13 +58,21 @@ export interface PoolOptions {
 
 /** Options for a `MemoryPool`. */
 export interface MemoryPoolOptions extends PoolOptions {
-  /** Where memory comes from. Default "mempool"; "expandable" maps free pages anew rather than fragmenting. */
+  /** Where memory comes from. Default "mempool"; "expandable" reserves less, and can `sleep()`. */
   backend?: "mempool" | "expandable" | "malloc";
   /**
    * Guards buffers against overruns, poisons freed ones and reports leaks; slow. Without `onReport`, corruption throws
    * from the call that finds it, and leaks are printed. Default false.
    */
   debug?: boolean | { onReport?: (report: DebugReport) => void };
+}
+
+/** Options for `sleep()`. */
+export interface SleepOptions {
+  /** Buffers whose bytes need not be kept. They stay allocated, and wake uninitialised. */
+  discard?: Iterable<DeviceBuffer>;
+  /** Where the copies go. It must stay open until the pool has woken. Default: pinned memory of the pool's own. */
+  into?: PinnedPool;
 }
 
 /**
@@ -69,12 +98,16 @@ export class MemoryPool implements Disposable {
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
     const gpu = GpuDevice.from(device), pinned = this instanceof PinnedPool;
-    const settings = pinned ? pinnedSettings(options) : deviceSettings(gpu, options), handler = options.onOutOfMemory;
+    const settings = pinned ? pinnedSettings(options) : deviceSettings(gpu, options);
+    const { onPressure, onOutOfMemory } = options;
     this.#parts = new Assembly(
       gpu,
       settings,
       pinned ? pinnedMemory : (lender) => deviceMemory(gpu, lender),
-      handler && ((error) => handler(error, this)),
+      {
+        onPressure: onPressure && ((bytes) => onPressure(bytes, this)),
+        onOutOfMemory: onOutOfMemory && ((error) => onOutOfMemory(error, this)),
+      },
     );
     this.#lane = this.#parts.laneFor(undefined);
   }
@@ -95,7 +128,15 @@ export class MemoryPool implements Disposable {
       const block = lane.take(size);
       if (block !== NONE) return new PoolBuffer(lane, block, size);
     }
-    return allocateCarefully(this.#parts, lane, bytes);
+    return this.#parts.allocate(lane, bytes);
+  }
+
+  /** A buffer, or `null` if there is no room now. It never blocks, and calls neither `onPressure` nor `onOutOfMemory`. */
+  tryAllocate(bytes: number, stream?: Stream): DeviceBuffer | null {
+    const parts = this.#parts, lane = parts.laneFor(stream);
+    const buffer = parts.tryAllocate(lane, { ...parts.request(lane, bytes), neverBlocks: true });
+    if (buffer === undefined) parts.shortage.failures++;
+    return buffer ?? null;
   }
 
   /**
@@ -104,23 +145,12 @@ export class MemoryPool implements Disposable {
    * then is `onOutOfMemory` called.
    */
   async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<DeviceBuffer> {
-    checkOptions("allocateAsync()", options, ["stream", "signal"]);
-    const parts = this.#parts, { stream, signal } = options;
-    if (signal !== undefined && !(signal instanceof AbortSignal)) {
-      throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
-    }
-    signal?.throwIfAborted();
-    const lane = parts.laneFor(stream), request = parts.request(lane, bytes);
-    const attempt = (): DeviceBuffer | undefined => {
-      const block = parts.allocator.tryAllocate(request);
-      if (block === undefined) return undefined;
-      const buffer = parts.deliver(lane, block, bytes);
-      // A debug report's callback may have just aborted it.
-      if (signal?.aborted) buffer.free();
-      signal?.throwIfAborted();
-      return buffer;
-    };
-    return (parts.waiters.any ? undefined : attempt()) ?? await parts.waiters.join(request, attempt, signal);
+    return await allocateInTurn(this.#parts, UNCAPPED, bytes, options);
+  }
+
+  /** Allocates a buffer that can grow to `maxByteLength`, and shrink, without moving. */
+  allocateResizable(bytes: number, options: ResizableOptions): ResizableBuffer {
+    return newResizable(this.#parts, bytes, options);
   }
 
   /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
@@ -130,29 +160,89 @@ export class MemoryPool implements Disposable {
     return new BufferScope(this, stream);
   }
 
-  /** Waits for the pool's streams, then gives back all the memory that it can without moving live buffers. */
-  emptyCache(): void {
-    this.#parts.emptyCache();
+  /** Opens a cap on the live bytes of one tenant, with a queue of its own for `allocateAsync`. */
+  budget(options: BudgetOptions): Budget {
+    this.#parts.checkOpen();
+    return new PoolBudget(this, this.#parts, options);
+  }
+
+  /** Memory for the temporaries of several graphs. Give it to each as `stream.capture(fn, { memory })`. */
+  graphMemory(): GraphMemory;
+  graphMemory(...extra: unknown[]): GraphMemory {
+    checkNoMore("graphMemory() takes no size (it grows as captures need)", extra);
+    return newGraphMemory(this.#parts);
+  }
+
+  /**
+   * Gives back the memory that it can without moving live buffers, until the reserve is down to `keep`, by default 0. It
+   * waits for the pool's streams if it has to.
+   */
+  emptyCache(options: { keep?: number | string } = {}): void {
+    checkOptions("emptyCache()", options, ["keep"]);
+    const { keep = 0 } = options;
+    this.#parts.emptyCache(parseLimit("keep", keep, this.#parts.kind.totalBytes));
+  }
+
+  /**
+   * Raises or lowers the limit; `Infinity` removes it. Lowering releases what it has to.
+   *
+   * @throws {RangeError} If live buffers and graphs keep more than that reserved. Nothing has changed then.
+   */
+  setLimit(size: number | string): void {
+    this.#parts.setLimit(parseLimit("The limit", size, this.#parts.kind.totalBytes));
+  }
+
+  /**
+   * Waits for queued work, copies the live buffers to the host, and gives the GPU all the pool's memory. From this call
+   * until `wake()` has resolved, buffers can be freed and figures read, and other uses throw. Only for `expandable`.
+   */
+  async sleep(options: SleepOptions = {}): Promise<void> {
+    checkOptions("sleep()", options, ["discard", "into"]);
+    const parts = this.#parts, { discard = [], into } = options, discarded = checkSleep(parts, discard);
+    if (into !== undefined) {
+      if (!(into instanceof PinnedPool)) throw new TypeError(`into must be a PinnedPool, not ${show(into)}`);
+      if (into.#parts.closed) throw new TypeError("The PinnedPool to sleep into is closed");
+    }
+    await parts.sleep.sleep(discarded, into ?? parts.kind.staging!);
+  }
+
+  /**
+   * Takes the memory back and restores it, after which every address and graph is valid again. If the GPU has no room,
+   * it rejects with `OutOfMemoryError`, and can be tried again. A pool that is awake stays so.
+   */
+  async wake(): Promise<void> {
+    if (this.#parts.closed) throw new TypeError("The pool is closed");
+    await this.#parts.sleep.wake();
+  }
+
+  /** True from the call of `sleep()` until `wake()` has resolved. */
+  get asleep(): boolean {
+    return this.#parts.asleep;
   }
 
   /** The pool's figures. Also works once it is closed. */
   stats(): PoolStats {
-    return readStats(statsParts(this.#parts), this.#parts.closed);
+    return readStats(this.#parts);
+  }
+
+  /** The live bytes under each label, as asked for. Those of buffers with none are under "". */
+  bytesByLabel(): Record<string, number> {
+    return bytesByLabel(this.#parts);
   }
 
   /** Sets every peak to its current value. */
   resetPeakStats(): void {
-    const { usage, reserve, growth } = this.#parts;
+    const { usage, reserve, growth, arenas } = this.#parts;
     this.#parts.checkOpen();
     growth.resetPeak();
     usage.resetPeaks();
     reserve.peakBytes = reserve.bytes;
+    arenas.peakBytes = arenas.bytes;
   }
 
   /** A table of allocated, reserved and fragmented memory, for people to read. */
   summary(): string {
-    const { closed, device, settings } = this.#parts;
-    return summarize(statsParts(this.#parts), closed, device.name, settings);
+    return summarize(this.#parts);
   }
 
   /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
@@ -160,8 +250,7 @@ export class MemoryPool implements Disposable {
   snapshot(...extra: unknown[]): Snapshot {
     checkNoMore("snapshot() takes no path (save it with JSON.stringify)", extra);
     this.#parts.checkOpen();
-    const { device, settings: { backend }, cache, growth, graphs, observers, history } = this.#parts;
-    return takeSnapshot({ device, backend, cache, growth, graphs, observers, history });
+    return takeSnapshot(this.#parts);
   }
 
   /**
@@ -177,14 +266,6 @@ export class MemoryPool implements Disposable {
   }
 }
 
-function allocateCarefully(parts: Assembly, lane: Lane<PoolKind>, bytes: number): DeviceBuffer {
-  return parts.deliver(lane, parts.allocator.allocate(parts.request(lane, bytes)), bytes);
-}
-
-function statsParts({ device: { context }, usage, cache, slabs, reserve, growth, observers }: Assembly): StatsParts {
-  return { context, usage, cache, slabs, reserve, growth, observers };
-}
-
 /**
  * The same pool over page-locked host memory. A new buffer is ready for the host at once: a freed block is reused only
  * after every stream that used it has finished. A buffer's stream is only the default for its copies.
@@ -198,6 +279,16 @@ export class PinnedPool extends MemoryPool {
   /** Allocates a buffer that the host may use at once. */
   override allocate(bytes: number, stream?: Stream): PinnedBuffer {
     return super.allocate(bytes, stream) as PinnedBuffer;
+  }
+
+  /** A buffer, or `null` if there is no room now. */
+  override tryAllocate(bytes: number, stream?: Stream): PinnedBuffer | null {
+    return super.tryAllocate(bytes, stream) as PinnedBuffer | null;
+  }
+
+  /** Opens a cap on the live bytes of one tenant. */
+  override budget(options: BudgetOptions): Budget<PinnedBuffer> {
+    return super.budget(options) as Budget<PinnedBuffer>;
   }
 
   /** Allocates a buffer, waiting in turn until other tasks have freed enough. */

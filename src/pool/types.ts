@@ -56,6 +56,32 @@ export interface DeviceBuffer extends Disposable {
   fill(byte: number, options?: RangeOptions): void;
   /** Queues a copy from another buffer: on this GPU, on another, or pinned. */
   copyFrom(source: DeviceBuffer, options?: CopyOptions): void;
+  /**
+   * A buffer over the bytes from `begin` up to `end`, by default this one's end. Using it counts as using this buffer.
+   * It owns nothing: `free()` ends only the subarray, and it dies with this buffer.
+   */
+  subarray(begin: number, end?: number): DeviceBuffer;
+}
+
+/** A buffer that changes size where it is. Only the pages in use count as reserved. */
+export interface ResizableBuffer extends DeviceBuffer {
+  /** The most that it can grow to. */
+  readonly maxByteLength: number;
+  /**
+   * Changes `byteLength`, but not the address, and copies nothing. New bytes are not initialised. Pages are given back
+   * once the work that is queued has finished. It cannot shrink while an open graph uses it.
+   *
+   * @throws {OutOfMemoryError} If there is no room. The buffer is then as it was.
+   */
+  resize(bytes: number): void;
+}
+
+/** Options for `allocateResizable`. */
+export interface ResizableOptions {
+  /** The most that the buffer can grow to. This takes addresses, but no memory. */
+  maxByteLength: number;
+  /** Default: the device's default stream. */
+  stream?: Stream;
 }
 
 /**
@@ -68,6 +94,8 @@ export interface PinnedBuffer extends DeviceBuffer {
   view(): Uint8Array<ArrayBuffer>;
   /** The memory as another kind of typed array, such as `Float32Array`. */
   view<T extends ArrayBufferView>(type: new (buffer: ArrayBuffer) => T): T;
+  /** A part of it, which is pinned too. */
+  subarray(begin: number, end?: number): PinnedBuffer;
 }
 
 /** Frees many buffers at once, which is cheaper than a `using` for each. */
@@ -94,4 +122,48 @@ export interface AllocateAsyncOptions {
   stream?: Stream;
   /** Gives up the wait, rejecting with the signal's reason. */
   signal?: AbortSignal;
+}
+
+/** Options for `pool.budget()`. */
+export interface BudgetOptions {
+  /** The most bytes that its buffers may have live, each rounded up to 256. Bytes, or text such as "512MiB". */
+  limit: number | string;
+  /** For errors and `stats()`. Default "". */
+  name?: string;
+}
+
+/** A cap on one tenant's live bytes. It sets no memory aside, so the pool may run out first. */
+export interface Budget<B extends DeviceBuffer = DeviceBuffer> extends Disposable {
+  /** As the pool's. Past the cap it throws `OutOfMemoryError`, and calls none of the pool's handlers. */
+  allocate(bytes: number, stream?: Stream): B;
+  /** A buffer, or `null` if the budget or the pool has no room now. */
+  tryAllocate(bytes: number, stream?: Stream): B | null;
+  /** Waits for room in the budget and in the pool, behind only this budget's earlier requests. */
+  allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<B>;
+  /** Its figures. Also works once it is closed. */
+  stats(): BudgetStats;
+  /** Rejects its waiting requests and frees its buffers, after which a first `free()` of one does nothing. */
+  close(): void;
+}
+
+/** A budget's figures at one moment. */
+export interface BudgetStats {
+  /** As it was given. */
+  name: string;
+  /** The cap on `allocatedBytes`. */
+  limit: number;
+  /** Live bytes, as asked for. */
+  requestedBytes: number;
+  /** Live bytes, each buffer rounded up to 256. */
+  allocatedBytes: number;
+  /** The highest `allocatedBytes`. */
+  peakAllocatedBytes: number;
+  /** Buffers allocated and not yet freed. */
+  liveBuffers: number;
+  /** Buffers ever allocated. */
+  allocations: number;
+  /** Requests that ended in `OutOfMemoryError`, or in `null` from `tryAllocate`. */
+  failedAllocations: number;
+  /** Calls of `allocateAsync` that are waiting now. */
+  waitingAllocations: number;
 }

@@ -82,7 +82,7 @@ export class RecordingBuilder {
   }
 
   site(site: Site): number {
-    const key = `${site.label}\n${site.frames.join("\n")}`;
+    const key = `${site.label}\n${site.frames.join("\n")}${site.graphBytes ?? ""}`;
     let id = this.#siteIds.get(key);
     if (id === undefined) this.#siteIds.set(key, id = this.#sites.push(site) - 1);
     return id;

@@ -66,7 +66,7 @@ class SnapshotReader {
     return line;
   }
 
-  #site(record: unknown, label: unknown): number {
+  #site(record: unknown, label: unknown, graphBytes = 0): number {
     const raw = list(list(record, "history")[0] ?? record, "frames");
     if (raw.length === 0 && label === undefined) return 0;
     let frames = this.#stacks.get(raw);
@@ -74,7 +74,7 @@ class SnapshotReader {
       frames = raw.slice(0, 500).map((frame) => this.#frame(frame)).filter(Boolean).slice(0, MOST_FRAMES);
       if (record instanceof Map) this.#stacks.set(raw, frames);
     }
-    return this.builder.site({ label: text(label), frames });
+    return this.builder.site({ label: text(label), frames, ...graphBytes > 0 && { graphBytes } });
   }
 
   #stream(record: unknown, where: string): number {
@@ -100,8 +100,10 @@ class SnapshotReader {
           : whole(raw, "device_free", where),
         bytes: whole(raw, "size", where),
         stream: action === Action.allocate || action === Action.free ? this.#stream(raw, where) : 0,
-        site: failed || action === Action.allocate
-          ? this.#site(raw, field(raw, failed ? "reason" : "user_metadata"))
+        site: failed
+          ? this.#site(raw, field(raw, "reason"), whole(raw, "graph_bytes", where, 0))
+          : action === Action.allocate
+          ? this.#site(raw, field(raw, "user_metadata"))
           : 0,
         time: typeof time === "number" ? time / 1e6 : NaN,
         position: index + 1,

@@ -42,7 +42,7 @@ export function poolsOf(device) {
 
 /** Checks that every reserved byte of each of a device's pools is live, pending or free, exactly once. */
 export function checkPools(device) {
-  for (const { cache, growth, slabs, reserve, usage, observers, graphs } of poolsOf(device)) {
+  for (const { cache, growth, slabs, reserve, usage, observers, graphs, arenas, asleep } of poolsOf(device)) {
     const shelves = cache.shelves(), layout = growth.layout().flat();
     const regions = new Set([...layout.map(regionOf), ...slabs.all]);
     for (const { parents } of regions) for (const parent of parents) regions.add(regionOf(parent));
@@ -58,10 +58,16 @@ export function checkPools(device) {
     assert.ok([...pending, ...unmerged].every((block) => listOf(block) === TAKEN));
     assert.equal(totalBytes([...slabs.all].map((slab) => slab.parents[0])), slabs.bytes);
     assert.equal(totalBytes(pending), cache.pending.bytes);
-    const placed = reserve.bytes - (growth.pager?.owedBytes ?? 0);
-    assert.equal(totalBytes(layout), placed);
-    assert.ok(reserve.peakBytes <= reserve.limit, "the limit holds");
-    const unused = [pending, unmerged, observers.withheld(), graphs.temporaries(), ...shelves.map((s) => s.blocks())];
-    assert.equal(usage.units * UNIT + totalBytes(unused.flat()), placed);
+    const placed = totalBytes(layout), owed = reserve.bytes === placed + arenas.bytes ? 0 : arenas.pager.owedBytes;
+    if (!asleep) assert.equal(placed + arenas.bytes + owed, reserve.bytes);
+    assert.ok(reserve.bytes <= reserve.limit, "the limit holds");
+    assert.equal([...arenas.all].reduce((sum, { bytes }) => sum + bytes, 0), arenas.bytes);
+    const inArenas = [...arenas.all].flatMap(({ base, bytes, blocksInUse }) => {
+      assert.ok(blocksInUse().every((block) => addressOf(block) + bytesOf(block) <= base + bytes), "it is mapped");
+      return blocksInUse();
+    });
+    const temporaries = graphs.temporaries().filter((block) => regionOf(block).reusable || inArenas.includes(block));
+    const unused = [pending, unmerged, observers.withheld(), temporaries, ...shelves.map((s) => s.blocks())];
+    assert.equal(usage.units * UNIT + totalBytes(unused.flat()), placed + totalBytes(inArenas));
   }
 }

@@ -1,37 +1,30 @@
-// What a miss does: every allocation that `Lane.take` does not serve. The remedies stand cheapest first.
+// What a miss does: every allocation that `Lane.take` does not serve. Each list of remedies has the least disruptive
+// first, and whatever brings more memory within reach is followed by another try at the earlier ones.
 import { type Block, fillsRegion, NONE, stamp, UNIT } from "../../heap/block.ts";
 import { findWhere } from "../../heap/free_list.ts";
 import { carve } from "../../heap/heap.ts";
-import type { Cache } from "../cache/cache.ts";
 import type { Lane } from "../cache/lane.ts";
 import { poolRegionOf, type SizeClass } from "../cache/shelf.ts";
-import type { Slabs } from "../cache/slabs.ts";
 import type { SplitBudget } from "../cache/splitting.ts";
 import type { Usage } from "../cache/usage.ts";
-import type { Growth } from "../growth/growth.ts";
-import type { Reserve } from "../growth/reserve.ts";
-import type { Observers } from "../observe/observers.ts";
-import type { GraphMemory } from "./graph_memory.ts";
-import type { Prospects } from "./prospects.ts";
-import type { Request } from "./request.ts";
+import type { Graphs } from "./graphs.ts";
+import type { Placement, Request } from "./request.ts";
 import type { Shortage } from "./shortage.ts";
+import { releaseFinished, type TrimParts } from "./trim.ts";
 
-export interface AllocatorParts {
+export interface AllocatorParts extends TrimParts {
   readonly usage: Usage;
   readonly budget: SplitBudget;
-  readonly cache: Cache;
-  readonly slabs: Slabs;
-  readonly reserve: Reserve;
-  readonly growth: Growth;
-  readonly graphs: GraphMemory;
-  readonly observers: Observers;
-  readonly prospects: Prospects;
+  readonly graphs: Graphs;
   readonly shortage: Shortage;
-  /** Throws if the pool is closed, as a program's callback may have left it. */
+  /** Throws if the pool is closed or asleep, as a program's callback may have left it. */
   checkOpen(): void;
 }
 
-/** Each remedy returns a taken block, or `NONE`, which is 0, so that `||` goes on to the next. */
+/**
+ * A remedy returns a taken block, or `NONE`, which is 0, so that `||` goes on to the next. The outer steps fail with
+ * undefined instead, since for an empty request `NONE` is success.
+ */
 export class Allocator {
   readonly #parts: AllocatorParts;
 
@@ -39,23 +32,37 @@ export class Allocator {
     this.#parts = parts;
   }
 
-  /** A block that is counted as live, or `NONE` for an empty request. Throws `OutOfMemoryError`. */
+  /** A block that is counted as live. Throws `OutOfMemoryError`. */
   allocate(request: Request): Block {
-    for (;;) {
-      const block = this.tryAllocate(request) ?? this.#waitOnHost(request) ?? this.#checkDebugGuards(request);
-      if (block !== undefined) return block;
-      // This returns only if `onOutOfMemory` has made room.
-      this.#parts.shortage.giveUp(request, true);
-    }
+    return this.#count(request, this.obtain(request));
   }
 
   /** The same, or undefined if it would have to wait or fail. */
   tryAllocate(request: Request): Block | undefined {
+    const block = this.#withoutWaiting(request);
+    return block === undefined ? undefined : this.#count(request, block);
+  }
+
+  /** Like `allocate`, but the caller does the counting. */
+  obtain(request: Request): Block {
+    const { shortage } = this.#parts;
+    for (;;) {
+      const block = this.#withoutWaiting(request) ?? this.#waitOnHost(request) ?? this.#checkDebugGuards(request);
+      if (block !== undefined) return block;
+      // `giveUp` returns only if `onOutOfMemory` has made room.
+      if (!shortage.relieve(request)) shortage.giveUp(request, true);
+    }
+  }
+
+  #withoutWaiting(request: Request): Block | undefined {
     this.#begin(request);
-    if (request.units === 0) return this.#count(request, NONE);
-    const block = this.#parts.graphs.reuseTemporary(request) || this.#takeCached(request) || this.#makeRoom(request) ||
-      this.#emptyQuarantine(request);
-    return block === NONE ? undefined : this.#count(request, block);
+    if (request.units === 0 && request.placement === undefined) return NONE;
+    return this.#findRoom(request) || this.#joinSideStreams(request) || this.#emptyQuarantine(request) || undefined;
+  }
+
+  #findRoom(request: Request): Block {
+    if (request.placement !== undefined) return this.#mapInArena(request, request.placement);
+    return this.#parts.graphs.reuseTemporary(request) || this.#takeCached(request) || this.#makeRoom(request);
   }
 
   /** Runs again after every callback, which may have closed anything or emptied the cache. */
@@ -82,26 +89,29 @@ export class Allocator {
 
   /** Polls events, takes in what other streams have finished with, and merges it with this stream's blocks. */
   #gatherFinished(request: Request): Block {
-    const { cache } = this.#parts, { lane, size, units } = request;
+    const { cache, arenas } = this.#parts, { lane, size, units } = request;
     cache.gather(lane, () => lane.holds(size, units));
+    arenas.collect();
     if (size === "small") lane.flush();
     cache.mergeShelves(lane, size);
     return this.#takeCached(request);
   }
 
   /** A small request gets a new slab, or failing that one of just its size. */
-  #newBlock({ lane, size, units }: Request): Block {
-    if (size === "large") return this.#largeBlock(lane, units);
-    const { slabs } = this.#parts, slabUnits = slabs.unitsFor(units);
-    const parent = this.#largeBlock(lane, slabUnits) || (slabUnits > units ? this.#largeBlock(lane, units) : NONE);
+  #newBlock(request: Request): Block {
+    const { slabs } = this.#parts, { lane, size, units } = request;
+    if (size === "large") return this.#largeBlock(request);
+    const slabUnits = slabs.unitsFor(units);
+    const parent = this.#largeBlock({ ...request, units: slabUnits }) ||
+      (slabUnits > units ? this.#largeBlock(request) : NONE);
     return parent === NONE ? takeAnyHole(lane, size, units) : slabs.open(parent, units, lane.recent);
   }
 
   /** Slabs stay where they are until the pool would have to grow, so that a loop keeps its layout. */
-  #largeBlock(lane: Lane, units: number): Block {
+  #largeBlock({ lane, units, neverBlocks }: Request): Block {
     const { growth } = this.#parts;
     return lane.takeCached("large", units) || growth.lendPages?.(lane, units) || this.#dissolveSlabs(lane, units) ||
-      growth.grow(lane, units) || growth.reclaim(lane, units) || takeAnyHole(lane, "large", units);
+      growth.grow(lane, units) || growth.reclaim(lane, units, !neverBlocks) || takeAnyHole(lane, "large", units);
   }
 
   #dissolveSlabs(lane: Lane, units: number): Block {
@@ -115,6 +125,7 @@ export class Allocator {
   /** Asks every stream, this one too, since only idle memory merges fully and can always be released. */
   #gatherAll(request: Request): Block {
     this.#parts.cache.gatherAll(request.lane);
+    this.#parts.arenas.collect();
     return this.#takeCached(request) || this.#newBlock(request);
   }
 
@@ -125,6 +136,33 @@ export class Allocator {
     return this.#takeCached(request) || this.#newBlock(request);
   }
 
+  /** An arena needs new pages, so the cache's memory is of use to it only once that has gone back to the driver. */
+  #mapInArena(request: Request, { arena, end, take }: Placement): Block {
+    const { cache, slabs, reserve, arenas, prospects, budget } = this.#parts;
+    if (arena.grow(end())) return take();
+    if (!prospects.withinReach(request)) return NONE;
+    budget.noteNeed(prospects.neededBytes(request));
+    cache.gatherAll();
+    arenas.collect();
+    slabs.dissolveEmpty();
+    const shortfall = prospects.addedBytes(request) - reserve.measureRoom();
+    // Nothing is given up for a request that would fail anyway.
+    if (shortfall > prospects.idleSpareBytes()) return NONE;
+    // CUDA's pool gives back only whole steps. If the least was not enough, the rest goes too.
+    for (const keep of [Math.max(0, reserve.bytes - shortfall), 0]) {
+      releaseFinished(this.#parts, keep);
+      if (arena.grow(end())) return take();
+    }
+    return NONE;
+  }
+
+  /** A capture's temporaries can be reused sooner if its stream waits for the side streams that have used them. */
+  #joinSideStreams(request: Request): Block {
+    if (!this.#parts.graphs.joinSideStreams(request.lane)) return NONE;
+    this.#begin(request);
+    return this.#findRoom(request);
+  }
+
   /** In `debug` mode, freed blocks are held back for as long as there is room. */
   #emptyQuarantine(request: Request): Block {
     const { observers } = this.#parts;
@@ -132,16 +170,16 @@ export class Allocator {
     observers.letGo(false);
     observers.report();
     this.#begin(request);
-    return this.#takeCached(request) || this.#makeRoom(request);
+    return this.#findRoom(request);
   }
 
   /** Blocks until the streams that hold free memory have finished, but only if that could serve the request. */
   #waitOnHost(request: Request): Block | undefined {
-    const { cache, growth, prospects } = this.#parts;
+    const { cache, prospects } = this.#parts;
     if (!prospects.waitingCouldHelp(request)) return undefined;
     cache.drain();
-    for (const { timeline, ticket } of growth.fences()) timeline.waitUntilOver(ticket);
-    return this.tryAllocate(request);
+    for (const { timeline, ticket } of prospects.fences()) timeline.waitUntilOver(ticket);
+    return this.#withoutWaiting(request);
   }
 
   /** An overrun may be why the program is short of memory, and its report's callback may free some. */
@@ -150,7 +188,7 @@ export class Allocator {
     if (!observers.any || request.lane.stream.context.capture !== undefined) return undefined;
     observers.letGo(true);
     observers.report();
-    return this.tryAllocate(request);
+    return this.#withoutWaiting(request);
   }
 
   #count({ lane, bytes, units, size }: Request, block: Block): Block {

@@ -17,6 +17,10 @@ export interface Figures extends Omit<OutOfMemoryError, keyof Error | "reason"> 
   simulated: boolean;
   /** Whether a capture kept the backend from releasing memory. */
   capturing: boolean;
+  /** Whether the request needs pages of its own, and cannot use the cache's blocks. */
+  inArena: boolean;
+  /** Whether the request is to wake the pool. */
+  asleep: boolean;
 }
 
 /** A reason, and the words that follow "The cause is". */
@@ -31,7 +35,7 @@ const SMALLEST_PAGE = 2 * MiB;
 
 const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
 const FREE_PINNED = "Free pinned buffers sooner.";
-const CLOSE_GRAPHS = "Close the graphs that are no longer needed, or capture them with smaller temporaries.";
+const CLOSE_GRAPHS = "Close the graphs that are no longer needed, or capture them with one graphMemory().";
 
 function neededBytes(f: Figures): number {
   return f.liveBytes + f.pendingBytes + f.roundedBytes;
@@ -147,6 +151,10 @@ export function diagnose(f: Figures): OutOfMemoryError {
   if (f.pendingBytes > 0 && !cause.startsWith("open graphs")) {
     lines.push(`Open graphs hold ${formatSize(f.pendingBytes)} more, until they are closed.`);
   }
+  if (f.inArena) {
+    lines.push(`This request needs ${formatSize(f.roundedBytes)} of new pages, and can use no free block.`);
+  }
+  if (f.asleep) lines.push("That is what waking takes. The pool is still asleep, and wake() can be tried again.");
   if (f.capturing) lines.push("During a capture this backend cannot release memory: call emptyCache() before it.");
   return new OutOfMemoryError(lines.join("\n"), { ...f, reason });
 }

@@ -1,72 +1,128 @@
-import type { GpuGraph } from "../../device/graph.ts";
-import { type Block, listOf, NONE, stamp, totalBytes } from "../../heap/block.ts";
-import { find, remove } from "../../heap/free_list.ts";
-import { carve } from "../../heap/heap.ts";
+// Graphs that never run at the same time can have their temporaries at the same addresses. Each capture lays its own
+// out from the start of one arena, which is therefore as large as the largest of them needs.
+import type { GraphMemory } from "../../device/api.ts";
+import { ADMIT, type CaptureMemory, type GpuGraph, type GraphStream } from "../../device/graph.ts";
+import { type Block, leftOf, listOf, NONE, offsetOf, TAKEN, UNIT, unitsOf } from "../../heap/block.ts";
+import { carve, coalesce, split } from "../../heap/heap.ts";
 import type { Lane } from "../cache/lane.ts";
-import type { Pending } from "../cache/pending.ts";
-import { Shelf } from "../cache/shelf.ts";
-import type { Request } from "./request.ts";
+import { type Arena, ArenaRegion } from "../growth/pages/arena.ts";
+import type { Placement } from "./request.ts";
+import { Temporaries } from "./temporaries.ts";
 
-/** A pool's ties to graphs: which ones use its buffers, and what the current capture has freed and may reuse. */
-export class GraphMemory {
-  readonly #pending: Pending;
-  readonly #onClose: (graph: GpuGraph) => void;
-  readonly #graphs = new Set<GpuGraph>();
-  readonly #temporaries = new Map<Lane, { graph: GpuGraph; shelf: Shelf }>();
+/** What shared memory needs of its pool. */
+export interface MemoryOwner {
+  /** Gives the capture a `Layout`, or throws if the pool cannot serve it. */
+  beginCapture(graph: GpuGraph): void;
+  /** Hears that the arena has pages to give back. */
+  shrunk(): void;
+}
 
-  /** `onClose` hears of each graph that used the pool, once it is closed. */
-  constructor(pending: Pending, onClose: (graph: GpuGraph) => void) {
-    this.#pending = pending;
-    this.#onClose = onClose;
+export class SharedGraphMemory implements GraphMemory, CaptureMemory {
+  readonly #owner: MemoryOwner;
+  readonly #arena: Arena;
+  #openGraphs = 0;
+  #lastStream: GraphStream | undefined;
+  #closed = false;
+
+  constructor(arena: Arena, owner: MemoryOwner) {
+    this.#owner = owner;
+    this.#arena = arena;
   }
 
-  track(graph: GpuGraph): void {
-    if (this.#graphs.has(graph)) return;
-    this.#graphs.add(graph);
+  get byteLength(): number {
+    return this.#arena.bytes;
+  }
+
+  [ADMIT](graph: GpuGraph): void {
+    if (this.#closed) throw new TypeError("The graph memory is closed");
+    const bytesBefore = this.#arena.bytes;
+    this.#owner.beginCapture(graph);
+    this.#openGraphs++;
+    graph.onLaunch((stream) => this.#takeTurn(stream));
     graph.onClose(() => {
-      this.#graphs.delete(graph);
-      this.#onClose(graph);
+      this.#openGraphs--;
+      if (!graph.captured) this.#arena.shrink(bytesBefore);
+      if (!graph.captured || this.#closed) this.#release();
     });
   }
 
-  /** Keeps a block that a capturing stream has allocated and freed, for that stream to use again in the capture. */
-  keepTemporary(lane: Lane, block: Block): void {
-    if (!this.#temporaries.has(lane)) {
-      this.#temporaries.set(lane, { graph: lane.stream.graph!, shelf: new Shelf("graph") });
-    }
-    this.#temporaries.get(lane)!.shelf.put(block);
+  /** Launches on one stream are in order already, so only a change of stream costs an event. */
+  #takeTurn(stream: GraphStream): void {
+    const last = this.#lastStream;
+    if (last !== undefined && last !== stream) stream.follow(last.timeline.fence());
+    this.#lastStream = stream;
   }
 
-  reuseTemporary({ lane, size, units }: Request): Block {
-    const list = this.#temporaries.get(lane)?.shelf[size];
-    const block = list === undefined ? NONE : find(list, units);
-    return block === NONE ? NONE : carve(block, units);
+  #release(): void {
+    if (this.#closed && this.#openGraphs === 0) this.#arena.close(this.#lastStream?.timeline);
+    this.#owner.shrunk();
   }
 
-  /** The freed temporaries of the current capture. */
-  temporaries(): Block[] {
-    return [...this.#temporaries.values()].flatMap(({ shelf }) => shelf.blocks());
+  close(): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#release();
   }
 
-  /** The freed bytes that open graphs and the current capture hold. */
-  get heldBytes(): number {
-    return this.#pending.graphBytes + (this.#temporaries.size > 0 ? totalBytes(this.temporaries()) : 0);
+  [Symbol.dispose](): void {
+    this.close();
   }
 
-  /** Hands a finished capture's temporaries to its graph, to hold until it is closed. */
-  endCapture(): void {
-    for (const [lane, { graph, shelf }] of this.#temporaries) {
-      for (const block of shelf.blocks()) {
-        remove(listOf(block), block);
-        stamp(block, 0, 0);
-        this.#pending.add(block, lane, [], [graph]);
-      }
-      shelf.discard();
-    }
-    this.#temporaries.clear();
+  get [Symbol.toStringTag](): string {
+    return "GraphMemory";
+  }
+}
+
+/** Where one capture's temporaries lie in the arena: in the best hole, or else above all that went before. */
+export class Layout {
+  readonly temporaries = new Temporaries(true);
+  readonly #region: ArenaRegion;
+  /** The addresses that the capture has not reached. */
+  #top: Block;
+
+  /** The arena has addresses for `units`. */
+  constructor(arena: Arena, units: number) {
+    const region = this.#region = new ArenaRegion(arena, units);
+    region.watched = false;
+    this.#top = region.first;
+    arena.blocksInUse = () => region.blocks().filter((block) => listOf(block) === TAKEN && block !== this.#top);
   }
 
-  revokeAll(): void {
-    for (const graph of this.#graphs) graph.revoke("a pool whose buffers it uses was closed");
+  /** The bytes of its live buffers. */
+  get liveBytes(): number {
+    return offsetOf(this.#top) * UNIT - this.temporaries.bytes;
+  }
+
+  placementOf(lane: Lane, units: number): Placement {
+    const { temporaries } = this;
+    return {
+      arena: this.#region.arena,
+      end: () => {
+        const rise = temporaries.find(lane, "large", units) === NONE ? this.#rise(lane, units) : 0;
+        return (offsetOf(this.#top) + rise) * UNIT;
+      },
+      take: () => temporaries.take(lane, "large", units) || this.#takeTop(lane, units),
+    };
+  }
+
+  /** How far the top has to rise for a request, which begins in the hole below it if there is one. */
+  #rise(lane: Lane, units: number): number {
+    const below = leftOf(this.#top);
+    return listOf(below) === this.temporaries.shelfOf(lane).large ? Math.max(0, units - unitsOf(below)) : units;
+  }
+
+  #takeTop(lane: Lane, units: number): Block {
+    const rise = this.#rise(lane, units), piece = this.#top;
+    this.temporaries.bytes -= (units - rise) * UNIT;
+    if (rise === 0) return carve(leftOf(piece), units);
+    this.#top = split(piece, rise);
+    return carve(coalesce(this.temporaries.shelfOf(lane).large, piece), units);
+  }
+
+  /** Gives its rows back. */
+  discard(): void {
+    this.#region.arena.blocksInUse = () => [];
+    this.temporaries.discard();
+    this.#region.discard();
   }
 }

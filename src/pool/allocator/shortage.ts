@@ -4,15 +4,21 @@ import { largestBlocks } from "../../heap/free_list.ts";
 import type { Cache } from "../cache/cache.ts";
 import type { Usage } from "../cache/usage.ts";
 import type { Growth } from "../growth/growth.ts";
+import type { Arenas } from "../growth/pages/arena.ts";
 import type { Reserve } from "../growth/reserve.ts";
 import type { Observers } from "../observe/observers.ts";
 import type { Settings } from "../options.ts";
 import type { OutOfMemoryError } from "../out_of_memory.ts";
-import { diagnose } from "./diagnosis.ts";
-import type { GraphMemory } from "./graph_memory.ts";
+import { diagnose, type Figures } from "./diagnosis.ts";
+import type { Graphs } from "./graphs.ts";
+import type { Prospects } from "./prospects.ts";
 import type { Request } from "./request.ts";
 
-export type ShortageHandler = (error: OutOfMemoryError) => boolean | void;
+/** The program's own ways of making room. */
+export interface Handlers {
+  readonly onPressure?: (bytes: number) => void;
+  readonly onOutOfMemory?: (error: OutOfMemoryError) => boolean | void;
+}
 
 export interface ShortageParts {
   readonly device: GpuDevice;
@@ -21,54 +27,88 @@ export interface ShortageParts {
   readonly cache: Cache;
   readonly reserve: Reserve;
   readonly growth: Growth;
-  readonly graphs: GraphMemory;
+  readonly arenas: Arenas;
+  readonly graphs: Graphs;
+  readonly prospects: Prospects;
   readonly observers: Observers;
-  readonly onOutOfMemory: ShortageHandler | undefined;
+  readonly handlers: Handlers;
   checkOpen(): void;
 }
 
 /** The sizes in one bin differ by 3% at most, and this many of the top one stand for all. */
 const MOST_COMPARED = 64;
 
-/** The end of a request that nothing could serve: its figures, the program's handler, and the error. */
+/** The end of a request that nothing could serve: the program's handlers, the figures, and the error. */
 export class Shortage {
+  /** How many requests have failed. */
+  failures = 0;
   readonly #parts: ShortageParts;
-  /** Whether `onOutOfMemory` is running, and so must not be called again. */
-  #handling = false;
+  /** A handler is not called for the requests that it makes itself. */
+  readonly #running = new Set<keyof Handlers>();
 
   constructor(parts: ShortageParts) {
     this.#parts = parts;
   }
 
+  /** Asks `onPressure` to evict, unless no eviction could be enough. Returns whether it has made some room. */
+  relieve(request: Request): boolean {
+    const { prospects, handlers: { onPressure } } = this.#parts;
+    if (onPressure === undefined || !prospects.possible(request)) return false;
+    return this.#makesRoom("onPressure", () => {
+      onPressure(prospects.shortfall(request));
+      return true;
+    });
+  }
+
   /** Throws `OutOfMemoryError`, unless `onOutOfMemory` asks for another try and has made some room for one. */
   giveUp(request: Request, mayRetry: boolean): void {
-    const { observers, onOutOfMemory } = this.#parts, error = this.describe(request);
+    const { observers, handlers: { onOutOfMemory } } = this.#parts, error = this.describe(request);
     observers.failed(error, request.lane.stream);
-    if (onOutOfMemory === undefined || this.#handling) throw error;
-    this.#handling = true;
+    if (onOutOfMemory && this.#makesRoom("onOutOfMemory", () => onOutOfMemory(error) === true && mayRetry)) return;
+    this.failures++;
+    throw error;
+  }
+
+  /** Runs a handler, whose `call` says whether another try is wanted. Without progress, that would never end. */
+  #makesRoom(handler: keyof Handlers, call: () => boolean): boolean {
+    if (this.#running.has(handler)) return false;
+    const before = this.#measuresOfRoom();
+    this.#running.add(handler);
     try {
-      if (onOutOfMemory(error) !== true || !mayRetry) throw error;
+      if (!call()) return false;
     } finally {
-      this.#handling = false;
+      this.#running.delete(handler);
     }
     this.#parts.checkOpen();
-    const now = this.describe(request);
-    const freed = now.liveBytes < error.liveBytes || now.pendingBytes < error.pendingBytes ||
-      now.deviceFreeBytes > error.deviceFreeBytes;
-    if (!freed) throw error;
+    return this.#measuresOfRoom().some((now, i) => now > before[i]);
+  }
+
+  /** Each rises when there is more room. */
+  #measuresOfRoom(): number[] {
+    const { device, usage, graphs, reserve } = this.#parts;
+    return [-usage.units, -graphs.heldBytes, reserve.limit, device.memoryInfo().free];
   }
 
   describe(request: Omit<Request, "lane">): OutOfMemoryError {
-    const { device, settings, usage, reserve, growth, graphs } = this.#parts;
+    return diagnose(this.#figures(request));
+  }
+
+  /** For a sleeping pool, all of whose memory is the request. */
+  describeWake(request: Omit<Request, "lane">): OutOfMemoryError {
+    return diagnose({ ...this.#figures(request), liveBytes: 0, pendingBytes: 0, largestFreeBlock: 0, asleep: true });
+  }
+
+  #figures(request: Omit<Request, "lane">): Figures {
+    const { device, settings, usage, reserve, growth, arenas, graphs, prospects } = this.#parts;
     const { free, total } = device.memoryInfo(), { driver, pageBytes, releasesInCapture } = growth.facts();
-    return diagnose({
+    return {
       requestedBytes: request.bytes,
-      roundedBytes: request.units * UNIT,
+      roundedBytes: prospects.addedBytes(request),
       liveBytes: usage.units * UNIT,
       pendingBytes: graphs.heldBytes,
       reservedBytes: reserve.bytes,
-      footprintBytes: Math.max(reserve.bytes, driver?.reservedBytes ?? 0),
-      largestFreeBlock: this.#largestUsableBytes(request),
+      footprintBytes: Math.max(reserve.bytes, (driver?.reservedBytes ?? 0) + arenas.bytes),
+      largestFreeBlock: request.placement === undefined ? this.#largestUsableBytes(request) : 0,
       deviceFreeBytes: free,
       deviceTotalBytes: total,
       limit: reserve.limit,
@@ -77,7 +117,9 @@ export class Shortage {
       pageBytes,
       simulated: device.simulated,
       capturing: device.context.capture !== undefined && !releasesInCapture,
-    });
+      inArena: request.placement !== undefined,
+      asleep: false,
+    };
   }
 
   /** Holes in slabs are of no use to a large request, and nor is the part of a block that its guards would take. */

@@ -1,15 +1,29 @@
 import type { Context } from "../../device/context.ts";
 import type { Cache } from "../cache/cache.ts";
 import type { Usage } from "../cache/usage.ts";
-import type { Growth } from "../growth/growth.ts";
 import type { Reserve } from "../growth/reserve.ts";
+import type { Graphs } from "./graphs.ts";
 import type { Prospects } from "./prospects.ts";
 import type { Request } from "./request.ts";
 import type { Shortage } from "./shortage.ts";
 
+/** Each tenant has a queue of its own, so that none holds up another. */
+export interface Tenant {
+  /** Whether its own cap has room for a request. */
+  admits(bytes: number): boolean;
+}
+
+export interface Claim<T> {
+  readonly request: Request;
+  readonly tenant: Tenant;
+  /** The result, if there is room. Never blocks. */
+  attempt(): T | undefined;
+  readonly signal: AbortSignal | undefined;
+}
+
 interface Waiter {
   readonly request: Request;
-  /** Settles the promise and returns true if there is room. Never blocks. */
+  /** Settles the promise and returns true if there is room. */
   attempt(): boolean;
   reject(error: unknown): void;
 }
@@ -19,37 +33,51 @@ export interface WaiterParts {
   readonly usage: Usage;
   readonly cache: Cache;
   readonly reserve: Reserve;
-  readonly growth: Growth;
+  readonly graphs: Graphs;
   readonly prospects: Prospects;
   readonly shortage: Shortage;
+  readonly state: { readonly asleep: boolean };
 }
+
+/** What the head of a queue is waiting for. Only a free of the tenant's own makes room under its cap. */
+type Obstacle = "nothing" | "its cap" | "queued work" | "a free" | "the GPU";
 
 const RETRY_MS = 100;
 
-/** The queue behind `allocateAsync`: first come, first served. */
+/** The queues behind `allocateAsync`. Each is first come, first served. */
 export class Waiters {
+  count = 0;
   readonly #parts: WaiterParts;
-  readonly #queue = new Set<Waiter>();
+  readonly #queues = new Map<Tenant, Set<Waiter>>();
   #scheduled = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
   /** Counts wakings, so that a wait for the GPU that has been overtaken is ignored. */
   #round = 0;
+  /** Whether all freed memory has just become idle, so that only another free can help. */
+  #settled = false;
+  /** Whether this round has changed anything, which may help a queue that it had passed already. */
+  #progress = false;
 
   constructor(parts: WaiterParts) {
     this.#parts = parts;
   }
 
-  get any(): boolean {
-    return this.#queue.size > 0;
+  hasQueue(tenant: Tenant): boolean {
+    return this.#queues.has(tenant);
+  }
+
+  countFor(tenant: Tenant): number {
+    return this.#queues.get(tenant)?.size ?? 0;
   }
 
   /** Resolves with the first result of `attempt`, which is tried in its turn whenever memory is freed. */
-  join<T>(request: Request, attempt: () => T | undefined, signal?: AbortSignal): Promise<T> {
-    const { promise, resolve, reject } = Promise.withResolvers<T>();
+  join<T>({ request, tenant, attempt, signal }: Claim<T>): Promise<T> {
+    const { promise, resolve, reject } = Promise.withResolvers<T>(), queue = this.#queues.get(tenant) ?? new Set();
     const leave = () => {
+      if (!queue.delete(waiter)) return;
       signal?.removeEventListener("abort", abort);
-      this.#queue.delete(waiter);
-      if (this.any) return;
+      if (queue.size === 0) this.#queues.delete(tenant);
+      if (--this.count > 0) return;
       clearTimeout(this.#timer);
       this.#parts.cache.setCaution("waiters", false);
     };
@@ -72,17 +100,18 @@ export class Waiters {
       this.wake();
     };
     signal?.addEventListener("abort", abort);
-    this.#queue.add(waiter);
-    if (this.#queue.size === 1) {
-      this.#parts.cache.setCaution("waiters", true);
-      this.wake();
-    }
+    this.#queues.set(tenant, queue.add(waiter));
+    this.count++;
+    if (queue.size > 1) return promise;
+    // A handler may call this in the middle of a round.
+    this.#progress = true;
+    this.wake();
     return promise;
   }
 
-  /** Serves the queue soon, but not inside the caller's `free()`. */
+  /** Serves the queues soon, but not inside the caller's `free()`. */
   wake(): void {
-    if (this.#scheduled || !this.any) return;
+    if (this.#scheduled || this.count === 0) return;
     this.#scheduled = true;
     queueMicrotask(() => {
       this.#scheduled = false;
@@ -90,41 +119,63 @@ export class Waiters {
     });
   }
 
-  /** `settled` says that all freed memory has just become idle, so that only another free can help. */
   #serve(settled: boolean): void {
-    const { usage, reserve, cache, prospects, shortage } = this.#parts, round = ++this.#round;
+    const round = ++this.#round, obstacles = new Set<Obstacle>();
     clearTimeout(this.#timer);
-    for (const waiter of this.#queue) {
+    this.#settled = settled;
+    this.#progress = false;
+    // A handler that frees only what it has just allocated must not start round after round.
+    this.#scheduled = true;
+    for (const [tenant, queue] of [...this.#queues]) obstacles.add(this.#serveQueue(tenant, queue));
+    this.#scheduled = false;
+    if (this.count === 0) return;
+    // The plain free wakes no one.
+    this.#parts.cache.setCaution("waiters", [...obstacles].some((each) => each !== "nothing" && each !== "its cap"));
+    if (this.#progress) this.wake();
+    else if (obstacles.has("queued work")) this.#settle(round);
+    // Another pool or process may make room, and tells no one.
+    else if (obstacles.has("the GPU")) this.#timer = setTimeout(() => this.wake(), RETRY_MS);
+  }
+
+  #serveQueue(tenant: Tenant, queue: Set<Waiter>): Obstacle {
+    while (queue.size > 0 && !this.#parts.state.asleep) {
+      const [waiter] = queue;
       try {
-        if (waiter.attempt()) {
-          // What was left over of its block may be on a busy stream.
-          settled = false;
-          continue;
-        }
-        if (!settled && prospects.withinReach(waiter.request)) return void this.#settle(round);
-        if (usage.units > 0 || cache.pending.graphBytes > 0) {
-          // When it is the GPU that is full, another pool or process may make room, and tells no one.
-          const gpuIsFull = reserve.ceiling < reserve.limit || reserve.refusal !== undefined;
-          if (gpuIsFull && prospects.withinLimit(waiter.request)) this.#timer = setTimeout(() => this.wake(), RETRY_MS);
-          return;
-        }
-        // No other task holds anything that it could free.
-        shortage.giveUp(waiter.request, true);
-        return this.wake();
+        if (!tenant.admits(waiter.request.bytes)) return "its cap";
+        const obstacle = waiter.attempt() ? "nothing" : this.#obstacleTo(waiter.request);
+        if (obstacle !== "nothing") return obstacle;
       } catch (error) {
         waiter.reject(error);
       }
+      // What was left over of its block, or what a handler has freed, may be on a busy stream.
+      this.#settled = false;
+      this.#progress = true;
     }
+    return "nothing";
+  }
+
+  /** Why a request has just failed. It is "nothing" if a handler has made room. Throws if waiting is of no use. */
+  #obstacleTo(request: Request): Obstacle {
+    const { usage, reserve, graphs, prospects, shortage } = this.#parts;
+    if (!this.#settled && prospects.withinReach(request)) return "queued work";
+    if (shortage.relieve(request)) return "nothing";
+    if (prospects.possible(request) && (usage.units > 0 || graphs.heldBytes > 0)) {
+      const gpuIsFull = reserve.ceiling < reserve.limit || reserve.refusal !== undefined;
+      return gpuIsFull && prospects.withinLimit(request) ? "the GPU" : "a free";
+    }
+    // No other task holds anything that it could free.
+    shortage.giveUp(request, true);
+    return "nothing";
   }
 
   async #settle(round: number): Promise<void> {
-    const { cache, growth, context } = this.#parts;
+    const { cache, prospects, context } = this.#parts;
     try {
       // Twice, because pending blocks come back to their own streams first.
-      for (let pass = 0; pass < 2 && round === this.#round && this.any; pass++) {
-        const fences = [...cache.fenceAll(), ...growth.fences()];
+      for (let pass = 0; pass < 2 && round === this.#round && this.count > 0; pass++) {
+        const fences = [...cache.fenceAll(), ...prospects.fences()];
         await Promise.allSettled(fences.map(({ timeline, ticket }) => timeline.done(ticket)));
-        if (this.any) context.checkHealthy();
+        if (this.count > 0) context.checkHealthy();
       }
       // A free may have come since the fences were set, and have its waking still queued.
       if (round === this.#round && !this.#scheduled) this.#serve(true);
@@ -133,7 +184,10 @@ export class Waiters {
     }
   }
 
-  rejectAll(error: unknown): void {
-    for (const waiter of this.#queue) waiter.reject(error);
+  /** Rejects one tenant's waiters, or everyone's. */
+  rejectAll(error: unknown, only?: Tenant): void {
+    for (const [tenant, queue] of this.#queues) {
+      if (tenant === (only ?? tenant)) { for (const waiter of queue) waiter.reject(error); }
+    }
   }
 }

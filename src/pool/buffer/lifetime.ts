@@ -6,12 +6,13 @@ import type { Timeline } from "../../device/timeline.ts";
 import { allocatedAt, type Block, NONE } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
 import type { Freeable } from "../allocator/free.ts";
+import type { Confined } from "../allocator/graphs.ts";
 import type { Lane } from "../cache/lane.ts";
 import { Users } from "./users.ts";
 
 /** What a buffer's lifetime needs of its pool. */
 export interface OwningPool {
-  readonly closed: boolean;
+  readonly state: { readonly closed: boolean; readonly asleep: boolean };
   /** From the start of a block to its buffer. */
   readonly guardBytes: number;
   /** Opens a lane's fast paths again, if nothing speaks against it. */
@@ -22,16 +23,40 @@ export interface OwningPool {
   /** Another device's stream is to be waited for before the pool closes. */
   noteVisitor(timeline: Timeline): void;
   free(buffer: Freeable): void;
+  /** Frees it without a driver call, and without giving its block back. */
+  evict(buffer: Freeable): void;
+}
+
+/** The bytes that a handle stands for: all of a buffer, or a part of one. */
+export interface Extent {
+  readonly whole: Lifetime;
+  /** Where in the whole it begins. */
+  readonly start: number;
+  readonly bytes: number;
+  readonly freed: boolean;
+  label: string;
+  /** Throws unless it can be used now. */
+  checkLive(): void;
+  /** Its address, for a program to read. */
+  exposeAddress(): number;
+  /** Notes that a kernel on `stream` is about to use it, and returns its address. */
+  useInKernel(stream: GpuStream): number;
+  recordStream(stream: Stream): void;
+  free(): void;
 }
 
 /** A buffer from its allocation to its free: which block it has, and which streams and graphs use it. */
-export class Lifetime implements Freeable {
+export class Lifetime implements Extent, Freeable, Confined {
   readonly lane: Lane;
-  readonly bytes: number;
+  bytes: number;
   /** `NONE` for an empty buffer, and once freed. */
   block: Block;
   users: Users | null = null;
   freed: boolean;
+  /** Why it was freed, if the program did not do that. The program may then still free it once. */
+  takenBecause: string | undefined;
+  /** Hears of its free. It must not call the driver. */
+  onEnd: (() => void) | undefined;
   protected readonly pool: OwningPool;
   readonly #address: number;
   #label = "";
@@ -42,7 +67,19 @@ export class Lifetime implements Freeable {
     this.bytes = bytes;
     this.block = block;
     this.freed = block === NONE && bytes > 0;
-    this.#address = block === NONE || pool.closed ? 0 : addressOf(block) + pool.guardBytes;
+    this.#address = block === NONE || pool.state.closed ? 0 : addressOf(block) + pool.guardBytes;
+  }
+
+  get whole(): this {
+    return this;
+  }
+
+  get start(): number {
+    return 0;
+  }
+
+  get poolClosed(): boolean {
+    return this.pool.state.closed;
   }
 
   /** Whether the GPU of any device can reach it. */
@@ -69,13 +106,13 @@ export class Lifetime implements Freeable {
     this.ensureUsers();
   }
 
-  /** For a program to read. An address read during a capture is likely to end up in the graph. */
+  /** An address read during a capture is likely to end up in the graph. */
   exposeAddress(): number {
     if (this.block !== NONE && this.lane.plain) return this.#address;
     this.checkLive();
     this.pool.activate(this.lane);
     const capture = GpuGraph.capturedOn(this.lane.stream.context);
-    if (capture !== undefined) this.holdFor(capture);
+    if (capture !== undefined) this.holdFor(capture).exposed = true;
     return this.#address;
   }
 
@@ -93,7 +130,6 @@ export class Lifetime implements Freeable {
     return this.lane.stream.table.check(stream);
   }
 
-  /** Notes that a kernel on `stream` is about to use it, and returns its address. */
   useInKernel(stream: GpuStream): number {
     const { lane } = this;
     if (this.block !== NONE && lane.plain && stream === lane.stream) return this.#address;
@@ -113,9 +149,15 @@ export class Lifetime implements Freeable {
       throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
     }
     if (this.block === NONE) return 0;
+    if (this.users?.confined && stream.graph !== own.graph) {
+      throw new TypeError(
+        `Cannot use ${this.describe()} on a stream outside its capture: it is in graph memory. Make that stream wait ` +
+          "for an event of the capturing one first.",
+      );
+    }
     this.orderUse(stream);
     if (stream.graph !== undefined) this.holdFor(stream.graph);
-    if (stream !== own) this.users!.temporaryOf = undefined;
+    if (stream !== own) this.users!.noteSideUse(stream);
     if (stream.context !== own.context) this.pool.noteVisitor(stream.timeline);
     return this.#address;
   }
@@ -146,35 +188,48 @@ export class Lifetime implements Freeable {
 
   free(): void {
     const { lane, block } = this;
-    if (this.freed) throw new TypeError(`Double free: ${this.#describe()} was freed before`);
+    if (this.takenBecause !== undefined) return void (this.takenBecause = undefined);
+    if (this.freed) throw new TypeError(`Double free: ${this.describe()} was freed before`);
     if (block !== NONE && lane.plain && this.users === null) {
       this.end();
       return lane.put(block);
     }
     // Closing the pool took the memory already.
-    if (this.pool.closed) return void this.end();
+    if (this.pool.state.closed) return void this.end();
     if (lane.stream.graph !== undefined) this.holdFor(lane.stream.graph);
     this.pool.free(this);
+  }
+
+  evict(): void {
+    this.pool.evict(this);
+    this.takenBecause = "its capture failed";
   }
 
   end(): boolean {
     this.block = NONE;
     this.freed = true;
     this.users = null;
+    this.onEnd?.();
     return true;
   }
 
   checkLive(): void {
-    if (this.freed) throw new TypeError(`Use after free: ${this.#describe()} was freed`);
-    if (this.pool.closed) throw new TypeError(`The pool of ${this.#describe()} is closed`);
+    if (this.freed) {
+      const because = this.takenBecause === undefined ? "" : `, because ${this.takenBecause}`;
+      throw new TypeError(`Use after free: ${this.describe()} was freed${because}`);
+    }
+    if (this.pool.state.closed) throw new TypeError(`The pool of ${this.describe()} is closed`);
+    if (this.pool.state.asleep) {
+      throw new TypeError(`The pool of ${this.describe()} is asleep; await pool.wake() first`);
+    }
   }
 
-  #describe(): string {
-    return `${this.#label === "" ? "this buffer" : `the buffer ${show(this.#label)}`} of ${this.bytes} bytes`;
+  describe(unlabelled = "this buffer"): string {
+    return `${this.#label === "" ? unlabelled : `the buffer ${show(this.#label)}`} of ${this.bytes} bytes`;
   }
 
   toString(): string {
-    const where = this.freed || this.pool.closed ? "freed" : `at 0x${this.#address.toString(16)}`;
+    const where = this.freed || this.pool.state.closed ? "freed" : `at 0x${this.#address.toString(16)}`;
     return `${this.#label && `${show(this.#label)}, `}${this.bytes} bytes, ${where}`;
   }
 }

@@ -3,7 +3,7 @@ import { checkInteger, checkOptions } from "../../check.ts";
 import type { Stream } from "../../device/api.ts";
 import { GpuStream } from "../../device/stream.ts";
 import type { CopyOptions, RangeOptions, TransferOptions } from "../types.ts";
-import type { Lifetime } from "./lifetime.ts";
+import type { Extent, Lifetime } from "./lifetime.ts";
 import { checkRange, hostBytes, type HostData, readTarget } from "./ranges.ts";
 
 const TRANSFER_OPTIONS = ["offset", "stream"];
@@ -30,61 +30,62 @@ function streamFor({ lane: { stream: own } }: Lifetime, given: Stream | undefine
 }
 
 /** The checks that open every transfer. */
-function begin(method: string, buffer: Lifetime, options: TransferOptions, keys: readonly string[]): Access {
-  buffer.checkLive();
+function begin(method: string, extent: Extent, options: TransferOptions, keys: readonly string[]): Access {
+  extent.checkLive();
   checkOptions(method, options, keys);
-  const { offset = 0 } = options;
-  return { buffer, offset, stream: streamFor(buffer, options.stream) };
+  const { offset = 0 } = options, buffer = extent.whole, stream = streamFor(buffer, options.stream);
+  return { buffer, offset: extent.start + checkInteger("offset", offset), stream };
 }
 
-export function write(mover: Mover, buffer: Lifetime, data: HostData, options: TransferOptions): void {
-  const to = begin("write()", buffer, options, TRANSFER_OPTIONS), bytes = hostBytes("The data to write", data);
-  if (checkRange("write", buffer.bytes, to.offset, bytes.length) > 0) mover.upload(to, bytes);
+export function write(mover: Mover, extent: Extent, data: HostData, options: TransferOptions): void {
+  const to = begin("write()", extent, options, TRANSFER_OPTIONS), bytes = hostBytes("The data to write", data);
+  if (checkRange("write", extent.bytes, options.offset ?? 0, bytes.length) > 0) mover.upload(to, bytes);
 }
 
-export function read(mover: Mover, buffer: Lifetime, into: HostData | undefined, options: RangeOptions): HostData {
-  const from = begin("read()", buffer, options, RANGE_OPTIONS);
+export function read(mover: Mover, extent: Extent, into: HostData | undefined, options: RangeOptions): HostData {
+  const from = begin("read()", extent, options, RANGE_OPTIONS);
   from.stream.checkWaitable("read on");
-  const [result, bytes] = readTarget(buffer.bytes, into, from.offset, options.byteLength);
+  const [result, bytes] = readTarget(extent.bytes, into, options.offset ?? 0, options.byteLength);
   if (bytes.length > 0) mover.download(from, bytes);
   return result;
 }
 
 export async function readAsync(
   mover: Mover,
-  buffer: Lifetime,
+  extent: Extent,
   into: HostData | undefined,
   options: RangeOptions,
 ): Promise<HostData> {
-  const from = begin("readAsync()", buffer, options, RANGE_OPTIONS);
+  const from = begin("readAsync()", extent, options, RANGE_OPTIONS);
   from.stream.checkWaitable("read on");
-  const [result, bytes] = readTarget(buffer.bytes, into, from.offset, options.byteLength);
+  const [result, bytes] = readTarget(extent.bytes, into, options.offset ?? 0, options.byteLength);
   if (bytes.length > 0) await mover.downloadAsync(from, bytes);
   return result;
 }
 
-export function fill(mover: Mover, buffer: Lifetime, byte: number, options: RangeOptions): void {
-  const to = begin("fill()", buffer, options, RANGE_OPTIONS);
+export function fill(mover: Mover, extent: Extent, byte: number, options: RangeOptions): void {
+  const to = begin("fill()", extent, options, RANGE_OPTIONS);
   checkInteger("The byte to fill with", byte, 0, 255);
-  const bytes = checkRange("fill", buffer.bytes, to.offset, options.byteLength);
+  const bytes = checkRange("fill", extent.bytes, options.offset ?? 0, options.byteLength);
   if (bytes > 0) mover.fill(to, bytes, byte);
 }
 
-export function copy(target: Lifetime, source: Lifetime, options: CopyOptions): void {
-  target.checkLive();
+export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
+  into.checkLive();
   checkOptions("copyFrom()", options, COPY_OPTIONS);
-  source.checkLive();
-  const { offset = 0, sourceOffset = 0, stream: given } = options;
-  const bytes = checkRange("copy", source.bytes, sourceOffset, options.byteLength, "sourceOffset");
-  checkRange("copy", target.bytes, offset, bytes);
-  if (source === target && Math.abs(offset - sourceOffset) < bytes) {
-    throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceOffset} to ${offset}: the ranges overlap`);
+  outOf.checkLive();
+  const { offset = 0, sourceOffset = 0, stream: given } = options, target = into.whole, source = outOf.whole;
+  const bytes = checkRange("copy", outOf.bytes, sourceOffset, options.byteLength, "sourceOffset");
+  checkRange("copy", into.bytes, offset, bytes);
+  const [start, sourceStart] = [into.start + offset, outOf.start + sourceOffset];
+  if (source === target && Math.abs(start - sourceStart) < bytes) {
+    throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceStart} to ${start}: the ranges overlap`);
   }
   // Either side's GPU may run the copy. By default it is the target's, unless that is on the host.
   const toGpu = target.lane.stream.context, fromGpu = source.lane.stream.context;
   const onSource = given instanceof GpuStream && given.context === fromGpu;
   const stream = streamFor(onSource || (target.onHost && !source.onHost) ? source : target, given);
-  const from = source.noteUse(stream) + sourceOffset, to = target.noteUse(stream) + offset;
+  const from = source.noteUse(stream) + sourceStart, to = target.noteUse(stream) + start;
   if (bytes === 0) return;
   stream.context.call((driver) => {
     if (toGpu.ordinal === fromGpu.ordinal || target.onHost || source.onHost) {

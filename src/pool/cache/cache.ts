@@ -14,7 +14,7 @@ const MOST_MERGED = 64;
 const LONG_TURN = 128;
 
 /** A reason for every allocation and free to take the careful path. */
-export type Caution = "capture" | "waiters" | "observers" | "closed";
+export type Caution = "capture" | "waiters" | "observers" | "asleep" | "closed";
 
 /** A pool's free memory across all streams, and the ways it changes hands. It never calls the backend. */
 export class Cache<Owner = unknown> {

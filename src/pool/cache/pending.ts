@@ -116,7 +116,8 @@ export class Pending {
   handOver(lane: Lane, size: SizeClass, units: number): boolean {
     let best: Entry | undefined;
     for (const entry of this.#awaitingStreams) {
-      const serves = unitsOf(entry.block) >= units && (size === "small" || poolRegionOf(entry.block).size === "large");
+      const region = poolRegionOf(entry.block);
+      const serves = unitsOf(entry.block) >= units && region.reusable && (size === "small" || region.size === "large");
       if (serves && (best === undefined || unitsOf(entry.block) < unitsOf(best.block))) best = entry;
     }
     if (best === undefined) return false;

@@ -17,10 +17,12 @@ export function sizeClassOf(bytes: number): SizeClass {
   return bytes < SMALL_BYTES ? "small" : "large";
 }
 
-/** A region of a pool: a segment, a range of pages, a slab or a loan. */
+/** A region of a pool: a segment, a range of pages, a slab, a loan or the blocks of an arena. */
 export abstract class PoolRegion extends regions.Region {
   /** The class of the requests that it serves. */
   readonly size: SizeClass = "large";
+  /** Whether its blocks, once freed, can serve other requests. */
+  readonly reusable: boolean = true;
   /** For a slab or a loan, the taken blocks of other regions whose memory it is. */
   readonly parents: readonly Block[] = [];
 

@@ -62,17 +62,17 @@ export class Slabs {
   /** Those that have been empty since the last `dissolveEmpty`. */
   readonly #emptied = new Set<Slab>();
   readonly #budget: SplitBudget;
-  readonly #units: number;
+  readonly #settings: { readonly limit: number };
 
-  constructor(budget: SplitBudget, limit: number) {
+  constructor(budget: SplitBudget, settings: { readonly limit: number }) {
     this.#budget = budget;
-    this.#units = Math.floor(Math.min(SLAB_BYTES, limit * MOST_OF_LIMIT) / UNIT);
+    this.#settings = settings;
   }
 
   /** The size of a new slab for a request. Under a small limit it is what a few such requests fill. */
   unitsFor(request: number): number {
-    const whole = this.#units * UNIT === SLAB_BYTES;
-    const units = whole ? this.#units : request * Math.max(1, Math.floor(this.#units / request));
+    const most = Math.floor(Math.min(SLAB_BYTES, this.#settings.limit * MOST_OF_LIMIT) / UNIT);
+    const units = most * UNIT === SLAB_BYTES ? most : request * Math.max(1, Math.floor(most / request));
     return this.#budget.allowsSlab(units * UNIT, request) ? units : request;
   }
 

@@ -49,6 +49,13 @@ export class Usage {
     }
   }
 
+  /** A large buffer has grown, or shrunk. */
+  resize(moreUnits: number, morePadding: number): void {
+    this.units += moreUnits;
+    this.#padding += morePadding;
+    this.#raisePeaks();
+  }
+
   #raisePeaks(): void {
     this.peakUnits = Math.max(this.peakUnits, this.units);
     this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.units * UNIT - this.#padding);

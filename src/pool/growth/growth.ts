@@ -24,16 +24,18 @@ export interface Growth {
   lendPages?(lane: Lane, units: number): Block;
   /** A block with new memory in it, if the limit and the GPU have room. */
   grow(lane: Lane, units: number): Block;
-  /** Like `grow`, but first gives the driver back what it can. */
-  reclaim(lane: Lane, units: number): Block;
+  /** Like `grow`, but first gives the driver back what it can. Some drivers wait for the GPU to take it, if they may. */
+  reclaim(lane: Lane, units: number, mayBlock: boolean): Block;
   /** Its own work in flight, whose end may make room. */
   fences(): Fence[];
   /** The free blocks on these shelves that could be lent or released. */
   spareBlocks(shelves: readonly Shelf[]): Block[];
   /** How much of a run of free memory could be lent or released. */
   spareBytes(run: FreeRun): number;
-  /** Gives the system all that it can of the idle shelf. Its `fences` have passed. */
-  releaseIdle(): void;
+  /** Gives the system what it can of the idle shelf, until the reserve is down to `keep`. */
+  releaseIdle(keep: number): void;
+  /** Hears that the limit has changed. */
+  limitChanged?(): void;
   /** The reserve, as stretches of adjacent blocks. Each byte is in one of them. */
   layout(): Block[][];
   facts(): GrowthFacts;

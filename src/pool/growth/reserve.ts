@@ -4,6 +4,12 @@ import type { Supplier } from "../../backends/backend.ts";
 
 export type ReserveChange = "segment_alloc" | "segment_free" | "segment_map" | "segment_unmap";
 
+/** Some addresses. */
+export interface Span {
+  readonly address: number;
+  readonly bytes: number;
+}
+
 /** Something that the driver would not give, although the limit and the GPU seemed to have room. */
 export interface Refusal {
   readonly what: "memory" | "addresses";
@@ -12,7 +18,7 @@ export interface Refusal {
 
 /** Counts the bytes that a pool holds, against its limit and against what the GPU has left. */
 export class Reserve {
-  readonly limit: number;
+  limit: number;
   bytes = 0;
   peakBytes = 0;
   backendCalls = 0;
@@ -39,6 +45,11 @@ export class Reserve {
   measureRoom(): number {
     this.ceiling = Math.min(this.limit, this.bytes + this.#supplier.availableBytes());
     return this.ceiling - this.bytes;
+  }
+
+  setLimit(limit: number): void {
+    this.ceiling = Math.min(limit, this.bytes + this.#supplier.availableBytes());
+    this.limit = limit;
   }
 
   add(bytes: number): void {

@@ -2,20 +2,22 @@ import type { GpuDevice } from "../../device/device.ts";
 import { type Block, bytesOf, requestedBytesOf } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
 import { type Snapshot, SNAPSHOT_VERSION, type SnapshotBlock, type SnapshotSegment } from "../../insight/snapshot.ts";
-import type { GraphMemory } from "../allocator/graph_memory.ts";
+import type { Graphs } from "../allocator/graphs.ts";
 import type { Cache } from "../cache/cache.ts";
 import { type PoolRegion, poolRegionOf } from "../cache/shelf.ts";
 import { Survey } from "../cache/survey.ts";
 import type { Growth } from "../growth/growth.ts";
+import type { Arena, Arenas } from "../growth/pages/arena.ts";
 import type { History } from "../observe/history.ts";
 import type { Observers } from "../observe/observers.ts";
 
 export interface SnapshotParts {
   readonly device: GpuDevice;
-  readonly backend: string;
+  readonly settings: { readonly backend: string };
   readonly cache: Cache;
   readonly growth: Growth;
-  readonly graphs: GraphMemory;
+  readonly arenas: Arenas;
+  readonly graphs: Graphs;
   readonly observers: Observers;
   readonly history: History | undefined;
 }
@@ -24,19 +26,23 @@ function sum(blocks: readonly SnapshotBlock[], key: "size" | "requested_size" = 
   return blocks.reduce((bytes, block) => bytes + block[key], 0);
 }
 
+function inactive(address: number, size: number): SnapshotBlock {
+  return { address, size, requested_size: 0, state: "inactive", frames: [] };
+}
+
 function slabIn(block: Block): PoolRegion | undefined {
   return poolRegionOf(block).children.get(block);
 }
 
 export function takeSnapshot(parts: SnapshotParts): Snapshot {
-  const { device, backend, cache, growth, graphs, observers, history } = parts;
+  const { device, settings: { backend }, cache, growth, arenas, graphs, observers, history } = parts;
   const ordinal = device.simulated ? 0 : device.ordinal, finished = cache.pending.finishedBlocks();
   const survey = new Survey(finished.concat(cache.unmergedBlocks()));
   const pending = new Set([...cache.pending.blocks(), ...graphs.temporaries(), ...observers.withheld()]);
 
   function describe(block: Block): SnapshotBlock {
     const place = { address: addressOf(block), size: bytesOf(block) }, record = observers.records.get(block);
-    if (survey.isFree(block)) return { ...place, requested_size: 0, state: "inactive", frames: [] };
+    if (survey.isFree(block)) return inactive(place.address, place.size);
     return {
       ...place,
       requested_size: record?.bytes ?? requestedBytesOf(block),
@@ -58,28 +64,50 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
     return described;
   }
 
-  function segmentOf(stretch: Block[]): SnapshotSegment {
-    const blocks = describeAll(stretch), live = blocks.filter(({ state }) => state === "active_allocated");
+  function ofStretch(stretch: Block[]): SnapshotSegment {
+    const small = stretch.every((block) => slabIn(block));
+    return { ...segmentOf(describeAll(stretch)), ...small && { segment_type: "small" } };
+  }
+
+  /** All that lies between an arena's buffers is shown as free. */
+  function ofArena({ base, bytes, graphsId, blocksInUse }: Arena): SnapshotSegment {
+    const blocks: SnapshotBlock[] = [];
+    let at = base;
+    for (const block of blocksInUse().map(describe).filter(({ size, state }) => size > 0 && state !== "inactive")) {
+      if (block.address > at) blocks.push(inactive(at, block.address - at));
+      blocks.push(block);
+      at = block.address + block.size;
+    }
+    if (at < base + bytes) blocks.push(inactive(at, base + bytes - at));
+    return { ...segmentOf(blocks), segment_pool_id: [0, graphsId], is_expandable: true };
+  }
+
+  function segmentOf(blocks: SnapshotBlock[]): SnapshotSegment {
+    const live = blocks.filter(({ state }) => state === "active_allocated");
     return {
       device: ordinal,
-      address: addressOf(stretch[0]),
+      address: blocks[0].address,
       total_size: sum(blocks),
       allocated_size: sum(live),
       active_size: sum(blocks.filter(({ state }) => state !== "inactive")),
       requested_size: sum(live, "requested_size"),
       stream: 0,
-      segment_type: stretch.every((block) => slabIn(block)) ? "small" : "large",
+      segment_type: "large",
       segment_pool_id: [0, 0],
       is_expandable: backend === "expandable",
       blocks,
     };
   }
 
+  const segments = [
+    ...growth.layout().map(ofStretch),
+    ...[...arenas.all].filter(({ bytes }) => bytes > 0).map(ofArena),
+  ];
   const justCompleted = finished.flatMap((block) => observers.records.get(block) ?? []);
   return {
     format_version: SNAPSHOT_VERSION,
     gpupool: { device_name: device.name, simulated: device.simulated, backend },
-    segments: growth.layout().map(segmentOf).sort((a, b) => a.address - b.address),
+    segments: segments.sort((a, b) => a.address - b.address),
     device_traces: [...Array.from({ length: ordinal }, () => []), history?.events(justCompleted) ?? []],
   };
 }

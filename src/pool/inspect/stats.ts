@@ -1,25 +1,40 @@
 // Reads a pool's figures. Like everything in this folder, it changes nothing.
-import type { Context } from "../../device/context.ts";
+import type { GpuDevice } from "../../device/device.ts";
 import { type Block, totalBytes, UNIT, unitsOf } from "../../heap/block.ts";
 import type { PoolStats, SizeClassStats } from "../../insight/stats.ts";
 import { formatSummary } from "../../insight/summary.ts";
+import type { Graphs } from "../allocator/graphs.ts";
+import type { Prospects } from "../allocator/prospects.ts";
+import type { Shortage } from "../allocator/shortage.ts";
+import type { Waiters } from "../allocator/waiters.ts";
 import type { Cache } from "../cache/cache.ts";
+import { poolRegionOf } from "../cache/shelf.ts";
 import { SLAB_BYTES, type Slabs } from "../cache/slabs.ts";
 import { Survey } from "../cache/survey.ts";
 import type { Tally, Usage } from "../cache/usage.ts";
-import type { Growth, GrowthFacts } from "../growth/growth.ts";
+import type { Growth } from "../growth/growth.ts";
+import type { Arenas } from "../growth/pages/arena.ts";
 import type { Reserve } from "../growth/reserve.ts";
 import type { Observers } from "../observe/observers.ts";
 import { describeSettings, type Settings } from "../options.ts";
 
 export interface StatsParts {
-  readonly context: Context;
+  readonly device: GpuDevice;
+  readonly settings: Settings;
+  readonly closed: boolean;
+  readonly asleep: boolean;
+  readonly kind: { stagingBytes(): number };
   readonly usage: Usage;
   readonly cache: Cache;
   readonly slabs: Slabs;
   readonly reserve: Reserve;
   readonly growth: Growth;
+  readonly arenas: Arenas;
   readonly observers: Observers;
+  readonly graphs: Graphs;
+  readonly prospects: Prospects;
+  readonly shortage: Shortage;
+  readonly waiters: Waiters;
 }
 
 /** The sizes in one bin differ by 3% at most, and this many of a list's largest blocks stand for all. */
@@ -46,11 +61,33 @@ function largestFreeBytes(cache: Cache, finished: readonly Block[]): number {
     UNIT;
 }
 
-export function readStats(parts: StatsParts, closed: boolean): PoolStats {
-  const { context, usage, cache, slabs, reserve, growth, observers } = parts;
-  const finished = closed ? [] : cache.pending.finishedBlocks(), { pageMoves } = growth, { total, small } = usage;
-  let driver: GrowthFacts["driver"];
-  if (!closed) context.ignoringFault(() => driver = growth.facts().driver);
+function driverReserve({ device, growth, arenas }: StatsParts): PoolStats["driver"] {
+  let held: PoolStats["driver"];
+  device.context.ignoringFault(() => held = growth.facts().driver);
+  return held && {
+    reservedBytes: held.reservedBytes + arenas.bytes,
+    peakReservedBytes: held.peakReservedBytes + arenas.peakBytes,
+  };
+}
+
+/** The figures of the memory that is not live, of which a sleeping pool has none. */
+function unusedBytes(parts: StatsParts): Pick<PoolStats, "pendingBytes" | "graphBytes" | "largestFreeBlock"> {
+  const { cache, cache: { pending }, arenas, graphs, observers } = parts;
+  if (parts.closed || parts.asleep) return { pendingBytes: 0, graphBytes: 0, largestFreeBlock: 0 };
+  const finished = pending.finishedBlocks(), graphBytes = graphs.heldBytes;
+  const awaitingStreams = pending.bytes - pending.graphBytes - totalBytes(finished) + arenas.spareBytes();
+  return {
+    pendingBytes: awaitingStreams + graphBytes + totalBytes(observers.withheld()),
+    graphBytes,
+    largestFreeBlock: largestFreeBytes(cache, finished.filter((block) => poolRegionOf(block).reusable)),
+  };
+}
+
+export function readStats(parts: StatsParts): PoolStats {
+  const { usage, slabs, reserve, growth, kind, shortage, waiters } = parts,
+    { pageMoves } = growth,
+    { total, small } = usage;
+  const driver = parts.closed ? undefined : driverReserve(parts), slabBytes = Math.min(slabs.bytes, reserve.bytes);
   return {
     requestedBytes: total.requestedBytes,
     peakRequestedBytes: usage.peakRequestedBytes,
@@ -58,30 +95,39 @@ export function readStats(parts: StatsParts, closed: boolean): PoolStats {
     peakAllocatedBytes: usage.peakUnits * UNIT,
     reservedBytes: reserve.bytes,
     peakReservedBytes: reserve.peakBytes,
-    pendingBytes: cache.pending.bytes - totalBytes(finished) + totalBytes(observers.withheld()),
-    largestFreeBlock: closed ? 0 : largestFreeBytes(cache, finished),
+    ...unusedBytes(parts),
+    stagingBytes: kind.stagingBytes(),
     liveBuffers: total.buffers,
     allocations: usage.allocations,
+    failedAllocations: shortage.failures,
+    waitingAllocations: waiters.count,
     backendCalls: reserve.backendCalls,
     ...pageMoves !== undefined && { pageMoves },
-    small: classStats(small, slabs.bytes),
-    large: classStats(subtract(total, small), reserve.bytes - slabs.bytes),
+    small: classStats(small, slabBytes),
+    large: classStats(subtract(total, small), reserve.bytes - slabBytes),
     ...driver && { driver },
   };
 }
 
-/** What `emptyCache()` would give back. */
-function releasableBytes({ cache, growth }: StatsParts): number {
-  const unshelved = cache.pending.finishedBlocks().concat(cache.unmergedBlocks());
-  const free = cache.shelves().flatMap((shelf) => shelf.blocks()).concat(unshelved);
-  return new Survey(unshelved).runsAfterDissolving(free).reduce((bytes, run) => bytes + growth.spareBytes(run), 0);
+/** Live bytes as asked for. Only labelled buffers are looked at: the rest is what they leave of the total. */
+export function bytesByLabel({ usage, observers }: StatsParts): Record<string, number> {
+  const totals = new Map<string, number>();
+  let unlabelled = usage.total.requestedBytes;
+  for (const { label, bytes, freed } of observers.records.values()) {
+    if (freed || label === "") continue;
+    totals.set(label, (totals.get(label) ?? 0) + bytes);
+    unlabelled -= bytes;
+  }
+  if (unlabelled > 0) totals.set("", unlabelled);
+  return Object.fromEntries(totals);
 }
 
-export function summarize(parts: StatsParts, closed: boolean, deviceName: string, settings: Settings): string {
+export function summarize(parts: StatsParts): string {
+  const { device, settings, closed, asleep, cache, prospects } = parts;
   return formatSummary({
-    deviceName,
-    settings: [...describeSettings(settings), ...closed ? ["closed"] : []],
-    stats: readStats(parts, closed),
-    idleBytes: closed ? 0 : releasableBytes(parts),
+    deviceName: device.name,
+    settings: [...describeSettings(settings), ...closed ? ["closed"] : asleep ? ["asleep"] : []],
+    stats: readStats(parts),
+    idleBytes: closed || asleep ? 0 : prospects.releasableBytes(cache.pending.finishedBlocks()),
   });
 }

@@ -30,6 +30,8 @@ export class Guards implements Observer {
   readonly #spoilt = new WeakSet<BufferRecord>();
   #justPoisoned = NONE;
   #closed = false;
+  /** While the pool sleeps, there is nothing to read. */
+  #absent = false;
   readonly #collected: BufferRecord[] = [];
   readonly #registry = new FinalizationRegistry<BufferRecord>((record) => {
     // One collection finds many, which are reported together.
@@ -50,28 +52,58 @@ export class Guards implements Observer {
 
   /** Writes a new buffer's guards, and watches for its being dropped. */
   allocated(record: BufferRecord, { block, stream, handle }: NewBuffer): void {
-    const end = GUARD_BYTES + record.bytes;
     this.#registry.register(handle, record);
     if (this.#context.capture !== undefined) return;
+    this.#writeGuards(block, record, stream);
+    this.#guarded.set(block, record);
+  }
+
+  #writeGuards(block: Block, record: BufferRecord, stream: GpuStream): void {
+    const end = GUARD_BYTES + record.bytes;
     this.#context.call((driver) => {
       driver.fill(record.address, GUARD, GUARD_BYTES, stream.handle);
       driver.fill(record.address + end, GUARD, bytesOf(block) - end, stream.handle);
     });
-    this.#guarded.set(block, record);
+  }
+
+  aboutToResize(block: Block): void {
+    const record = this.#guarded.get(block);
+    if (record === undefined || this.#context.capture !== undefined) return;
+    this.#context.drain();
+    this.#checkGuards(block, record);
+  }
+
+  setAbsent(absent: boolean): void {
+    this.#absent = absent;
+  }
+
+  /** Poisons them, so that a program which relies on their old bytes shows it. */
+  discarded(blocks: readonly Block[]): void {
+    for (const block of blocks) {
+      const record = this.#guarded.get(block);
+      if (record === undefined) continue;
+      this.#poison(block, record);
+      this.#writeGuards(block, record, this.#stream);
+    }
+    if (blocks.length > 0) this.#stream.synchronize();
+  }
+
+  #poison(block: Block, { address }: BufferRecord): void {
+    this.#context.call((driver) => driver.fill(address, POISON, bytesOf(block), this.#stream.handle));
   }
 
   /** Checks and poisons a block, unless a graph or a capture is involved with it. */
   aboutToFree(block: Block, users: BufferUsers | null): void {
     const context = this.#context, record = this.#guarded.get(block);
     const inGraph = context.capture !== undefined || [...users?.graphs ?? []].some((graph) => !graph.closed);
-    if (record === undefined || inGraph) return;
+    if (record === undefined || inGraph || this.#absent) return;
     context.ignoringFault(() => {
       context.drain();
       for (const { timeline, ticket } of users?.fences() ?? []) timeline.waitUntilOver(ticket);
       this.#evict(QUARANTINE_BYTES - bytesOf(block), QUARANTINE_BLOCKS - 1);
       this.#checkGuards(block, record);
       this.#spoilt.add(record);
-      context.call((driver) => driver.fill(record.address, POISON, bytesOf(block), this.#stream.handle));
+      this.#poison(block, record);
       this.#stream.synchronize();
       this.#justPoisoned = block;
     });
@@ -85,7 +117,7 @@ export class Guards implements Observer {
   }
 
   letGo(thorough: boolean): void {
-    if (thorough) {
+    if (thorough && !this.#absent) {
       this.#context.drain();
       for (const [block, record] of this.#guarded) this.#checkGuards(block, record);
     }

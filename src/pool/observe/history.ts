@@ -36,8 +36,10 @@ export class History implements Observer {
     this.#add(change, memory);
   }
 
-  failed(request: BufferRecord, { deviceFreeBytes, limit, reservedBytes, reason }: OutOfMemoryError): void {
-    this.#add("oom", request, { device_free: Math.min(deviceFreeBytes, limit - reservedBytes), reason });
+  failed(request: BufferRecord, error: OutOfMemoryError): void {
+    const { deviceFreeBytes, limit, reservedBytes, pendingBytes, reason } = error;
+    const graphs = pendingBytes > 0 && { graph_bytes: pendingBytes };
+    this.#add("oom", request, { device_free: Math.min(deviceFreeBytes, limit - reservedBytes), reason, ...graphs });
   }
 
   #add(action: Entry["action"], subject: BufferRecord, more?: Partial<SnapshotEvent>): void {

@@ -38,6 +38,8 @@ export interface Observer {
   allocated?(record: BufferRecord, buffer: NewBuffer): void;
   /** May reach the driver. If that fails, the buffer stays live. */
   aboutToFree?(block: Block, users: BufferUsers | null): void;
+  /** May reach the driver. If the size then changes, it hears of a free and of an allocation. */
+  aboutToResize?(block: Block): void;
   freed?(record: BufferRecord, block: Block): void;
   /** The work that used a freed buffer has finished, or has been ordered before its next owner's. */
   reusable?(record: BufferRecord): void;
@@ -47,6 +49,10 @@ export interface Observer {
   readonly withheld?: ReadonlySet<Block>;
   /** Gives up `withheld`, and if `thorough` checks all that it can. May reach the driver. */
   letGo?(thorough: boolean): void;
+  /** Hears that the pool's pages are about to go, or that they are back. */
+  setAbsent?(absent: boolean): void;
+  /** The pages are back, but without these blocks' bytes. May reach the driver. */
+  discarded?(blocks: readonly Block[]): void;
   /** Tells the program what it has found. Called once the pool is in order, since it may throw or call back. */
   report?(): void;
   /** May reach the driver. The pool's memory is still there. */

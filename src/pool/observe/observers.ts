@@ -1,7 +1,7 @@
 import type { GpuStream } from "../../device/stream.ts";
 import type { Block } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
-import type { ReserveChange } from "../growth/reserve.ts";
+import type { ReserveChange, Span } from "../growth/reserve.ts";
 import type { OutOfMemoryError } from "../out_of_memory.ts";
 import type { BufferRecord, BufferUsers, NewBuffer, Observer } from "./observer.ts";
 import { captureStack } from "./stack.ts";
@@ -12,6 +12,7 @@ export class Observers {
   readonly records = new Map<Block, BufferRecord>();
   readonly #all: Observer[] = [];
   readonly #stacks: boolean;
+  #absent = false;
 
   constructor(stacks: boolean) {
     this.#stacks = stacks;
@@ -44,6 +45,20 @@ export class Observers {
     for (const observer of this.#all) observer.aboutToFree?.(block, users);
   }
 
+  aboutToResize(block: Block): void {
+    for (const observer of this.#all) observer.aboutToResize?.(block);
+  }
+
+  /** Recordings know only allocations and frees, so a change of size is one of each at the same address. */
+  resized(buffer: NewBuffer, bytes: number): void {
+    const { block, stream } = buffer, old = this.records.get(block);
+    if (old === undefined) return;
+    this.freed(block);
+    this.reusable(block);
+    this.recordOf(block, bytes, stream).label = old.label;
+    this.allocated(buffer, bytes);
+  }
+
   /** Returns whether an observer withholds the block, and will shelve it later. */
   freed(block: Block): boolean {
     const record = this.records.get(block);
@@ -62,7 +77,28 @@ export class Observers {
   }
 
   reserveChanged(change: ReserveChange, address: number, bytes: number): void {
+    if (this.#absent) return;
     for (const observer of this.#all) observer.reserveChanged?.(change, this.#newRecord(address, bytes));
+  }
+
+  /** The pool's pages are about to go. Until they are back, changes to `reserve` are only on paper. */
+  fallAsleep(reserve: readonly Span[]): void {
+    for (const { address, bytes } of reserve) this.reserveChanged("segment_unmap", address, bytes);
+    this.#setAbsent(true);
+  }
+
+  wakeUp(reserve: readonly Span[]): void {
+    this.#setAbsent(false);
+    for (const { address, bytes } of reserve) this.reserveChanged("segment_map", address, bytes);
+  }
+
+  #setAbsent(absent: boolean): void {
+    this.#absent = absent;
+    for (const observer of this.#all) observer.setAbsent?.(absent);
+  }
+
+  discarded(blocks: readonly Block[]): void {
+    for (const observer of this.#all) observer.discarded?.(blocks);
   }
 
   failed(error: OutOfMemoryError, stream: GpuStream): void {

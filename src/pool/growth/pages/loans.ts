@@ -3,6 +3,7 @@ import { type Block, bytesOf, listOf, NONE, UNIT } from "../../../heap/block.ts"
 import { remove } from "../../../heap/free_list.ts";
 import { carveAt } from "../../../heap/heap.ts";
 import { addressOf } from "../../../heap/region.ts";
+import { partitionPoint } from "../../../search.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
 import type { Page, Pager } from "./mapping.ts";
@@ -211,12 +212,7 @@ function viewedBytes(views: readonly View[]): number {
 function holeFinder(holes: Hole[]): (address: number) => Hole | undefined {
   holes.sort((a, b) => a.start - b.start);
   return (address) => {
-    let low = 0, high = holes.length;
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (holes[middle].end <= address) low = middle + 1;
-      else high = middle;
-    }
-    return low < holes.length && holes[low].start <= address ? holes[low] : undefined;
+    const hole = holes.at(partitionPoint(holes, ({ end }) => end <= address));
+    return hole !== undefined && hole.start <= address ? hole : undefined;
   };
 }

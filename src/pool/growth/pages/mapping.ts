@@ -7,16 +7,25 @@ import type { Reserve } from "../reserve.ts";
 
 /** Physical memory. It counts against the limit once, however often it is mapped. */
 export interface Page {
-  readonly handle: Handle;
+  /** Undefined while it has no memory, as when its pool sleeps. */
+  handle: Handle | undefined;
   readonly bytes: number;
 }
 
-/** A page where it is mapped. */
+/** A page's place in a mapping. */
 export interface Slot {
   readonly address: number;
   readonly page: Page;
-  /** Whether the page goes when this mapping of it does. Any other mapping of it must have gone before. */
+  /** Whether the page comes and goes with this slot. Its other slots are mapped later, and unmapped sooner. */
   readonly owner: boolean;
+  mapped: boolean;
+}
+
+/** The largest page of up to `most` bytes that lies at a multiple of its size, or else the smallest that there is. */
+export function pageSize(offset: number, most: number, granularity: number): number {
+  let size = granularity;
+  while (2 * size <= most && offset % (2 * size) === 0) size *= 2;
+  return size;
 }
 
 /**
@@ -27,6 +36,7 @@ export class Pager {
   readonly granularity: number;
   /** Pages that are still counted, because destroying them is owed. */
   owedBytes = 0;
+  readonly mappings = new Set<Mapping>();
   readonly #backend: PageBackend;
   readonly #reserve: Reserve;
   readonly #owed: Rollbacks;
@@ -45,50 +55,59 @@ export class Pager {
     return this.#reserve.attempt({ what: "addresses", bytes }, () => this.#backend.reserveRange(bytes));
   }
 
-  /** Maps pages one after another, all or none. A number stands for a new page of that many bytes. */
-  mapAll(address: number, pages: readonly (Page | number)[]): Slot[] | undefined {
-    const bytes = pages.reduce((sum: number, page) => sum + (typeof page === "number" ? page : page.bytes), 0);
-    const slots: Slot[] = [], undo: (() => void)[] = [];
-    this.settle();
-    try {
-      return this.#reserve.attempt({ what: "memory", bytes }, () => {
-        for (const wanted of pages) {
-          const owner = typeof wanted === "number", page = owner ? this.#create(wanted) : wanted;
-          const slot = { address, page, owner };
-          if (owner) undo.push(() => this.#oweDestroy(page));
-          this.#reserve.backendCalls++;
-          this.#backend.map(address, page.bytes, page.handle);
-          undo.push(() => this.#oweUnmap(slot));
-          this.#backend.grantAccess(address, page.bytes);
-          slots.push(slot);
-          address += page.bytes;
-        }
-        undo.length = 0;
-        return slots;
-      });
-    } finally {
-      for (const step of undo.reverse()) step();
-      this.settle();
-    }
+  /** The most that the GPU could give now. */
+  availableBytes(): number {
+    return this.#backend.availableBytes();
   }
 
-  #create(bytes: number): Page {
+  /** The slots of all its mappings. */
+  slots(): Slot[] {
+    return [...this.mappings].flatMap((mapping) => mapping.slots());
+  }
+
+  /** Maps slots, all or none. Returns false if the driver had no memory. */
+  map(slots: readonly Slot[]): boolean {
+    const bytes = slots.reduce((sum, { page }) => sum + page.bytes, 0), owners = slots.filter(({ owner }) => owner);
+    let done = false;
+    this.settle();
+    try {
+      this.#reserve.attempt({ what: "memory", bytes }, () => {
+        for (const { page } of owners) this.#create(page);
+        for (const slot of slots) this.#map(slot);
+        done = true;
+      });
+    } finally {
+      if (!done) this.unmap(slots);
+    }
+    return done;
+  }
+
+  #create(page: Page): void {
     this.#reserve.backendCalls++;
-    const page = { handle: this.#backend.createPage(bytes), bytes };
-    this.#reserve.add(bytes);
-    return page;
+    page.handle = this.#backend.createPage(page.bytes);
+    this.#reserve.add(page.bytes);
+  }
+
+  #map(slot: Slot): void {
+    const { address, page } = slot;
+    this.#reserve.backendCalls++;
+    this.#backend.map(address, page.bytes, page.handle!);
+    slot.mapped = true;
+    this.#backend.grantAccess(address, page.bytes);
+  }
+
+  /** Undoes `map`. No work may be using the slots. */
+  unmap(slots: readonly Slot[]): void {
+    for (const slot of slots) this.oweUnmap(slot);
+    this.settle();
   }
 
   oweUnmap(slot: Slot): void {
-    this.#oweUnmap(slot);
-    if (slot.owner) this.#oweDestroy(slot.page);
-  }
-
-  #oweUnmap({ address, page }: Slot): void {
-    this.#owe(() => this.#backend.unmap(address, page.bytes));
-  }
-
-  #oweDestroy({ handle, bytes }: Page): void {
+    const { address, page, page: { handle, bytes } } = slot;
+    if (slot.mapped) this.#owe(() => this.#backend.unmap(address, bytes));
+    slot.mapped = false;
+    if (!slot.owner || handle === undefined) return;
+    page.handle = undefined;
     this.owedBytes += bytes;
     this.#owe(() => {
       this.#backend.destroyPage(handle);
@@ -125,6 +144,7 @@ export class Mapping {
     this.#pager = pager;
     this.base = base;
     this.bytes = bytes;
+    pager.mappings.add(this);
   }
 
   /** Undefined if the driver has no addresses. */
@@ -133,11 +153,16 @@ export class Mapping {
     return base === undefined ? undefined : new Mapping(pager, base, bytes);
   }
 
-  /** Maps pages from `address` on, as `Pager.mapAll` does. Returns false if the driver had no memory. */
+  /** Maps pages one after another, all or none. A number stands for a new page of that many bytes. */
   map(address: number, pages: readonly (Page | number)[]): boolean {
-    const slots = this.#pager.mapAll(address, pages);
-    for (const slot of slots ?? []) this.#enter(slot, slot);
-    return slots !== undefined;
+    const slots = pages.map((wanted): Slot => {
+      const owner = typeof wanted === "number", page = owner ? { handle: undefined, bytes: wanted } : wanted;
+      address += page.bytes;
+      return { address: address - page.bytes, page, owner, mapped: false };
+    });
+    if (!this.#pager.map(slots)) return false;
+    for (const slot of slots) this.#enter(slot, slot);
+    return true;
   }
 
   #enter({ address, page }: Slot, entry: Slot | undefined): void {
@@ -184,5 +209,6 @@ export class Mapping {
   close(): void {
     this.unmap(this.slots());
     this.#pager.oweFreeRange(this.base, this.bytes);
+    this.#pager.mappings.delete(this);
   }
 }

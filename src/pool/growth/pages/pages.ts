@@ -22,8 +22,8 @@ import type { Usage } from "../../cache/usage.ts";
 import type { Growth, GrowthFacts } from "../growth.ts";
 import type { Reserve } from "../reserve.ts";
 import { Loans } from "./loans.ts";
-import { Mapping, type Pager } from "./mapping.ts";
-import { freePagesOn, holesOn, lengthOf, Range, totalLength } from "./range.ts";
+import { Mapping, type Pager, pageSize } from "./mapping.ts";
+import { freePagesOn, holesOn, lengthOf, Range, shortestRuns, totalLength } from "./range.ts";
 
 /** The reserve grows freely up to this many times the most bytes ever live. Past that, free pages are lent first. */
 const SLACK = 1.02;
@@ -49,15 +49,15 @@ export class Pages implements Growth {
   readonly #parts: PageParts;
   readonly #loans: Loans;
   readonly #ranges = new Set<Range>();
-  readonly #rangeBytes: number;
+  readonly #totalBytes: number;
   #closed = false;
 
-  /** `capacity` is the most that the pool could ever hold. */
-  constructor(pager: Pager, capacity: number, parts: PageParts) {
+  /** `totalBytes` is the GPU's. */
+  constructor(pager: Pager, totalBytes: number, parts: PageParts) {
     this.pager = pager;
     this.#parts = parts;
     this.#loans = new Loans(pager, parts.reserve);
-    this.#rangeBytes = roundDown(Math.min(capacity, MAX_UNITS * UNIT), pager.granularity);
+    this.#totalBytes = totalBytes;
   }
 
   get pageMoves(): number {
@@ -140,7 +140,8 @@ export class Pages implements Growth {
   }
 
   #addRange(): boolean {
-    const mapping = Mapping.reserve(this.pager, this.#rangeBytes);
+    const most = Math.min(this.#parts.reserve.limit, this.#totalBytes, MAX_UNITS * UNIT);
+    const mapping = Mapping.reserve(this.pager, roundDown(most, this.pager.granularity));
     if (mapping === undefined) return false;
     const range = new Range(mapping);
     this.#ranges.add(range);
@@ -167,9 +168,7 @@ export class Pages implements Growth {
     const forRequest = Math.max(SMALL_PAGE, requestUnits * UNIT / 2);
     const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING, forRequest);
     for (let done = 0; done < bytes; done += sizes.at(-1)!) {
-      let size = this.pager.granularity;
-      while (2 * size <= Math.min(largest, most - done) && (offset + done) % (2 * size) === 0) size *= 2;
-      sizes.push(size);
+      sizes.push(pageSize(offset + done, Math.min(largest, most - done), this.pager.granularity));
     }
     return sizes;
   }
@@ -187,10 +186,11 @@ export class Pages implements Growth {
     return region instanceof Range ? lengthOf(region.wholePages(start, start + units * UNIT)) : 0;
   }
 
-  releaseIdle(): void {
+  releaseIdle(keep: number): void {
     const { idle, reserve } = this.#parts;
-    this.#loans.retireUnused();
-    const freePages = freePagesOn([idle], this.pager.granularity);
+    if (keep === 0) this.#loans.retireUnused();
+    const all = freePagesOn([idle], this.pager.granularity);
+    const freePages = keep === 0 ? all : shortestRuns(all, reserve.bytes - keep);
     const slots = freePages.map(({ range, start, end }) => range.mapping.slots(start, end));
     this.#loans.withdraw(new Set(slots.flat().map((slot) => slot.page)));
     freePages.forEach((pages, i) => {
@@ -238,7 +238,5 @@ export class Pages implements Growth {
     if (!this.#closed) releaseList(this.vacant);
     this.#closed = true;
     this.pager.settle();
-    // A faulted GPU cannot be told, and has lost the pages anyway.
-    this.#parts.reserve.bytes = 0;
   }
 }

@@ -62,3 +62,14 @@ export function freePagesOn(shelves: readonly Shelf[], granularity: number): Hol
     .filter((pages) => lengthOf(pages) > 0)
     .sort((a, b) => lengthOf(b) - lengthOf(a));
 }
+
+/** Of runs from `freePagesOn`, just enough to make `bytes`. The long ones are left, since they serve the most requests. */
+export function shortestRuns(freePages: readonly Hole[], bytes: number): Hole[] {
+  const chosen: Hole[] = [];
+  for (const run of freePages.toReversed()) {
+    if (bytes <= 0) break;
+    chosen.push({ ...run, start: run.range.mapping.boundaryBefore(Math.max(run.start, run.end - bytes)) });
+    bytes -= lengthOf(chosen.at(-1)!);
+  }
+  return chosen;
+}

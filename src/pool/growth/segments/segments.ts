@@ -4,6 +4,7 @@ import type { Fence, Timeline } from "../../../device/timeline.ts";
 import { type Block, listOf, MAX_UNITS, NONE, totalBytes, UNIT } from "../../../heap/block.ts";
 import { remove } from "../../../heap/free_list.ts";
 import { carve, split } from "../../../heap/heap.ts";
+import { partitionPoint } from "../../../search.ts";
 import { roundDown, roundUp } from "../../../size.ts";
 import type { Lane } from "../../cache/lane.ts";
 import type { Shelf } from "../../cache/shelf.ts";
@@ -92,9 +93,9 @@ export class Segments implements Growth {
     for (const segment of new Set([...outgrown, ...traded])) this.#release(segment, lane);
   }
 
-  reclaim(lane: Lane, units: number): Block {
+  reclaim(lane: Lane, units: number, mayBlock: boolean): Block {
     const { reserve } = this.#parts, bytes = units * UNIT;
-    if (!this.#canRelease) return this.#splitRegardless(lane, units);
+    if (!this.#canRelease || (!mayBlock && this.#releaseWouldBlock)) return this.#splitRegardless(lane, units);
     const idle = this.#releasable(lane), spareBytes = totalBytes(idle.map((segment) => segment.first));
     // Nothing is given up for a request that would fail anyway.
     if (spareBytes === 0 || bytes > reserve.room + spareBytes) return NONE;
@@ -128,6 +129,10 @@ export class Segments implements Growth {
 
   get #canRelease(): boolean {
     return this.#backend.releasesInCapture || this.#parts.context.capture === undefined;
+  }
+
+  get #releaseWouldBlock(): boolean {
+    return !this.#backend.streamOrdered && [...this.#parts.context.timelines].some((work) => !work.idle());
   }
 
   /** Whether the backend can work in the order of a lane's stream. A capture would make the memory the graph's. */
@@ -222,9 +227,18 @@ export class Segments implements Growth {
     return region instanceof Segment && units === region.units ? region.bytes : 0;
   }
 
-  releaseIdle(): void {
-    for (const segment of this.#idleOn([this.#parts.idle])) this.#release(segment);
+  releaseIdle(keep: number): void {
+    const { reserve, idle } = this.#parts, segments = this.#canRelease ? this.#idleOn([idle]) : [];
+    while (reserve.bytes > keep && segments.length > 0) {
+      // The smallest that is enough, or else the largest.
+      const enough = partitionPoint(segments, ({ bytes }) => bytes >= reserve.bytes - keep);
+      this.#release(segments.splice(Math.max(0, enough - 1), 1)[0]);
+    }
     this.#backend.trim?.();
+    this.#updateBudget();
+  }
+
+  limitChanged(): void {
     this.#updateBudget();
   }
 

@@ -1,0 +1,205 @@
+// Memory that has addresses of its own, outside the cache: a resizable buffer's, or that of graphs which share it.
+import type { Fence, Timeline } from "../../../device/timeline.ts";
+import { type Block, listOf } from "../../../heap/block.ts";
+import { remove } from "../../../heap/free_list.ts";
+import { regionOf } from "../../../heap/region.ts";
+import { roundUp } from "../../../size.ts";
+import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
+import type { Reserve } from "../reserve.ts";
+import { Mapping, type Pager, pageSize } from "./mapping.ts";
+
+/** A page is at most this share of what lies before it, which bounds what shrinking can leave mapped. */
+const SHARE_OF_OFFSET = 1 / 64;
+
+/** A range of addresses with pages behind its first `bytes`. It grows and shrinks at its end. */
+export class Arena {
+  readonly base: number;
+  /** How much is mapped. */
+  bytes = 0;
+  /** Its blocks that are not free, for snapshots. */
+  blocksInUse: () => Block[] = () => [];
+  /** Counts from 1 if graphs share it, and is 0 for a buffer's. */
+  readonly graphsId: number;
+  readonly #mapping: Mapping;
+  readonly #arenas: Arenas;
+  /** The pages past this go once the work that may use them has finished. */
+  #wanted = 0;
+  #closed = false;
+  /** That work: fences, and streams whose fences are yet to be set. */
+  #fences: Fence[] = [];
+  readonly #users = new Set<Timeline>();
+
+  constructor(mapping: Mapping, arenas: Arenas, graphsId: number) {
+    this.base = mapping.base;
+    this.graphsId = graphsId;
+    this.#mapping = mapping;
+    this.#arenas = arenas;
+  }
+
+  /** How many bytes of new pages it would take to reach `end`. */
+  missingBytes(end: number): number {
+    return Math.max(0, roundUp(end, this.#arenas.pager.granularity) - this.bytes);
+  }
+
+  /** The bytes that are on their way back. */
+  get spareBytes(): number {
+    return this.bytes - this.#keptBytes;
+  }
+
+  get #keptBytes(): number {
+    return this.#mapping.boundaryAfter(this.base + this.#wanted) - this.base;
+  }
+
+  /** Makes sure of pages up to `end`. Returns false, and changes nothing, if the limit or the GPU has no room. */
+  grow(end: number): boolean {
+    const { pager, reserve } = this.#arenas, missing = this.missingBytes(end), sizes: number[] = [];
+    if (missing > 0 && (missing > reserve.room || missing > pager.availableBytes())) return false;
+    for (let at = this.bytes, left = missing; left > 0; at += sizes.at(-1)!, left -= sizes.at(-1)!) {
+      sizes.push(pageSize(at, Math.min(left, at * SHARE_OF_OFFSET), pager.granularity));
+    }
+    if (missing > 0) {
+      if (!this.#mapping.map(this.base + this.bytes, sizes)) return false;
+      reserve.onChange?.("segment_map", this.base + this.bytes, missing);
+      this.#setBytes(this.bytes + missing);
+    }
+    this.#wanted = Math.max(this.#wanted, end);
+    return true;
+  }
+
+  #setBytes(bytes: number): void {
+    this.#arenas.count(this, bytes - this.bytes);
+    this.bytes = bytes;
+  }
+
+  /** Gives up what lies past `end`, once `user` has done its present work and `fences` have passed. See `collect`. */
+  shrink(end: number, user?: Timeline, fences: readonly Fence[] = []): void {
+    this.#wanted = Math.min(this.#wanted, end);
+    if (user !== undefined) this.#users.add(user);
+    this.#fences.push(...fences);
+    this.#arenas.shrinking.add(this);
+  }
+
+  /** The same for all of it, and for its addresses. */
+  close(user?: Timeline): void {
+    this.#closed = true;
+    this.blocksInUse = () => [];
+    this.shrink(0, user);
+  }
+
+  /** What has to pass before it can shrink. When `closing`, another library's stream may be gone, and is not touched. */
+  fences(closing = false): Fence[] {
+    for (const timeline of this.#users) {
+      const fence = closing ? timeline.partingFence() : timeline.idle() ? undefined : timeline.fence();
+      if (fence !== undefined) this.#fences.push(fence);
+      this.#users.delete(timeline);
+    }
+    return this.#fences;
+  }
+
+  /** Shrinks if its work has finished, since unmapping waits for none. Returns whether it has. */
+  collect(closing: boolean): boolean {
+    this.#fences = this.fences(closing).filter(({ timeline, ticket }) => !timeline.over(ticket));
+    if (this.#fences.length > 0) return false;
+    const kept = this.#keptBytes, spare = this.bytes - kept;
+    if (spare > 0) this.#arenas.reserve.onChange?.("segment_unmap", this.base + kept, spare);
+    if (this.#closed) this.discard();
+    else {
+      this.#mapping.unmap(this.#mapping.slots(this.base + kept));
+      this.#setBytes(kept);
+    }
+    return true;
+  }
+
+  /** Gives everything back. No work may be using it. `Pager.settle` completes this. */
+  discard(): void {
+    this.#mapping.close();
+    this.#setBytes(0);
+    this.#arenas.all.delete(this);
+  }
+}
+
+/** Blocks in an arena. No other request can use them. */
+export class ArenaRegion extends PoolRegion {
+  override readonly reusable = false;
+  readonly arena: Arena;
+
+  constructor(arena: Arena, units: number) {
+    super(arena.base, units);
+    this.arena = arena;
+  }
+
+  /** A resizable buffer has been freed, and all its users but the shelf's own stream have finished. */
+  emptied({ user }: Shelf): void {
+    remove(listOf(this.first), this.first);
+    this.discard();
+    this.arena.close(user === "graph" ? undefined : user);
+  }
+}
+
+/** A pool's arenas. Their pages count towards its reserve, whatever its backend. */
+export class Arenas {
+  readonly all = new Set<Arena>();
+  readonly shrinking = new Set<Arena>();
+  readonly reserve: Reserve;
+  bytes = 0;
+  peakBytes = 0;
+  /** The part of `bytes` that graphs share. */
+  graphBytes = 0;
+  /** While the pool sleeps its pages must stay as they are, and once it is closed it has none. */
+  frozen = false;
+  readonly #openPager: () => Pager;
+  #pager: Pager | undefined;
+  #graphsIds = 0;
+
+  constructor(reserve: Reserve, openPager: () => Pager) {
+    this.reserve = reserve;
+    this.#openPager = openPager;
+  }
+
+  get pager(): Pager {
+    return this.#pager ??= this.#openPager();
+  }
+
+  /** Reserves addresses. Undefined if the driver has none. */
+  open(mostBytes: number, use: "buffer" | "graphs"): Arena | undefined {
+    const { pager } = this, mapping = Mapping.reserve(pager, roundUp(Math.max(mostBytes, 1), pager.granularity));
+    if (mapping === undefined) return undefined;
+    const arena = new Arena(mapping, this, use === "graphs" ? ++this.#graphsIds : 0);
+    this.all.add(arena);
+    return arena;
+  }
+
+  count(arena: Arena, moreBytes: number): void {
+    this.bytes += moreBytes;
+    this.peakBytes = Math.max(this.peakBytes, this.bytes);
+    if (arena.graphsId > 0) this.graphBytes += moreBytes;
+  }
+
+  /** The bytes that are on their way back, of all arenas or of only those that graphs share. */
+  spareBytes(ofGraphs = false): number {
+    let bytes = 0;
+    for (const arena of this.shrinking) if (!ofGraphs || arena.graphsId > 0) bytes += arena.spareBytes;
+    return bytes;
+  }
+
+  fences(): Fence[] {
+    return [...this.shrinking].flatMap((arena) => arena.fences());
+  }
+
+  /** Unmaps the pages that have been given up and that no work is using. It waits for nothing. */
+  collect(closing = false): void {
+    if (this.frozen) return;
+    for (const arena of this.shrinking) if (arena.collect(closing)) this.shrinking.delete(arena);
+    this.#pager?.settle();
+  }
+
+  close(): void {
+    for (const arena of this.all) {
+      for (const region of new Set(arena.blocksInUse().map(regionOf))) region.discard();
+      arena.discard();
+    }
+    this.frozen = true;
+    this.shrinking.clear();
+    this.#pager?.settle();
+  }
+}

@@ -1,0 +1,87 @@
+// The calls that rest on virtual memory: their checks, and the parts that each is given.
+import { checkInteger, checkOptions, show } from "../check.ts";
+import type { GraphMemory } from "../device/api.ts";
+import { MAX_UNITS, UNIT } from "../heap/block.ts";
+import { Layout, SharedGraphMemory } from "./allocator/graph_memory.ts";
+import { allocateResizable, type ResizeParts } from "./allocator/resize.ts";
+import type { Assembly } from "./assembly.ts";
+import { PoolBuffer } from "./buffer/buffer.ts";
+import { Lifetime } from "./buffer/lifetime.ts";
+import { ResizablePoolBuffer } from "./buffer/resizable.ts";
+import type { DeviceBuffer, ResizableBuffer, ResizableOptions } from "./types.ts";
+
+function checkOnGpu(parts: Assembly, method: string): void {
+  parts.checkOpen();
+  if (parts.settings.backend === "pinned") throw new TypeError(`${method} is for GPU memory, not for a PinnedPool`);
+}
+
+export function newResizable(parts: Assembly, bytes: number, options: ResizableOptions): ResizableBuffer {
+  checkOnGpu(parts, "allocateResizable()");
+  checkOptions("allocateResizable()", options, ["maxByteLength", "stream"]);
+  const { usage, arenas, observers, allocator, shortage, waiters, guardBytes } = parts,
+    lane = parts.laneFor(options.stream);
+  const maxByteLength = checkInteger("maxByteLength", options.maxByteLength, 0, MAX_UNITS * UNIT - 2 * guardBytes);
+  if (checkInteger("The size in bytes", bytes) > maxByteLength) {
+    throw new RangeError(`Cannot allocate ${bytes} bytes with a maxByteLength of ${maxByteLength}`);
+  }
+  if (parts.graphs.isShared(lane)) {
+    throw new TypeError("A resizable buffer cannot be in graph memory. Allocate it beforehand, outside the capture.");
+  }
+  const resizeParts: ResizeParts = {
+    usage,
+    arenas,
+    observers,
+    allocator,
+    shortage,
+    guardBytes,
+    defaultLane: () => parts.laneFor(undefined),
+    wakeWaiters: () => waiters.wake(),
+  };
+  const block = allocateResizable(resizeParts, lane, bytes, maxByteLength);
+  const extras = { pool: parts.owner, parts: resizeParts, maxByteLength };
+  return parts.deliver(new ResizablePoolBuffer(lane, block, bytes, extras), block);
+}
+
+export function newGraphMemory(parts: Assembly): GraphMemory {
+  checkOnGpu(parts, "graphMemory()");
+  const { device, kind, arenas, graphs, shortage, waiters } = parts;
+  // Room for all that could be mapped, and for a request on top of that which fails.
+  const units = Math.min(MAX_UNITS, 2 * Math.ceil(kind.totalBytes / UNIT) + 1),
+    arena = arenas.open(units * UNIT, "graphs");
+  if (arena === undefined) throw shortage.describe({ bytes: 0, units: 0, size: "large" });
+  return new SharedGraphMemory(arena, {
+    beginCapture(graph): void {
+      parts.checkOpen();
+      if (graph.context !== device.context) {
+        const [ours, theirs] = [device.ordinal, graph.context.ordinal];
+        throw new TypeError(`The graph memory belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
+      }
+      graphs.beginShared(graph, new Layout(arena, units));
+    },
+    shrunk(): void {
+      waiters.wake();
+      arenas.collect(true);
+    },
+  });
+}
+
+/** Checks the pool and the `discard` of `sleep()`, and returns those buffers' lifetimes. */
+export function checkSleep(parts: Assembly, discard: Iterable<DeviceBuffer>): Lifetime[] {
+  checkOnGpu(parts, "sleep()");
+  const { backend } = parts.settings;
+  if (backend !== "expandable") throw new TypeError(`sleep() needs backend: "expandable", not ${show(backend)}`);
+  parts.device.context.checkNotCapturing("put a pool to sleep");
+  if (typeof discard !== "object" || discard?.[Symbol.iterator] === undefined) {
+    throw new TypeError(`discard must be a list of buffers, not ${show(discard)}`);
+  }
+  return Array.from(discard, (buffer) => {
+    if (!(buffer instanceof PoolBuffer)) throw new TypeError(`discard takes buffers, not ${show(buffer)}`);
+    const extent = PoolBuffer.extentOf(buffer);
+    extent.checkLive();
+    if (!(extent instanceof Lifetime)) throw new TypeError(`discard takes whole buffers, not a subarray (${extent})`);
+    if (extent.lane.owner !== parts.kind) {
+      throw new TypeError(`Cannot discard ${extent.describe()}: it is another pool's`);
+    }
+    return extent;
+  });
+}
