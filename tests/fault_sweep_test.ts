@@ -121,7 +121,68 @@ function* scenario({ device, second, library }, options) {
   yield () => [holds(kept, 7), holds(host, 7)];
   yield () => kept.free();
   yield () => assert.equal(pool.stats().liveBuffers, 0);
-  for (const resource of [module, pool, device, second]) yield () => resource.close();
+  for (const resource of [module, pool]) yield () => resource.close();
+}
+
+function closing(...devices) {
+  return devices.map((device) => () => device.close());
+}
+
+/** The same for the calls that serve a model. */
+function* servingScenario({ device }, options) {
+  let pool, into, a, b, memory, keys, output, budget, x;
+  const graphs = [], holds = (buffer, byte, offset = 0) => assertFilled(buffer, byte, { ...HEAD, offset });
+  yield () => pool = new MemoryPool(device, { limit: "32MiB", history: true, onPressure() {}, ...options });
+  yield () => into = new PinnedPool(device);
+  yield () => a = device.createStream();
+  yield () => b = device.createStream();
+  yield () => budget = pool.budget({ limit: "30MiB" });
+  yield () => x = budget.tryAllocate(24 * MiB, a) ?? budget.allocate(24 * MiB, a);
+  yield () => x[Symbol.dispose]();
+  yield () => output = pool.allocate(256, a);
+  yield () => keys = pool.allocateResizable(MiB, { maxByteLength: 64 * MiB, stream: a });
+  yield () => keys.resize(10 * MiB);
+  yield () => keys.subarray(9 * MiB).fill(1, { ...HEAD, stream: b });
+  yield () => keys.resize(3 * MiB);
+  yield () => keys.resize(5 * MiB);
+  yield () => keys.fill(2, { ...HEAD, offset: 4 * MiB });
+  yield () => pool.emptyCache({ keep: "12MiB" });
+  yield () => memory = pool.graphMemory();
+  for (const size of [2, 6]) {
+    const step = () => {
+      for (let i = 0; i < 2; i++) {
+        using temporary = pool.allocate(size * MiB, a);
+        temporary.copyFrom(keys, { ...HEAD, sourceOffset: 4 * MiB });
+        b.wait(a.record());
+        output.copyFrom(temporary, { ...HEAD, stream: b });
+        assert.ok(temporary.address > 0);
+        a.wait(b.record());
+      }
+    };
+    yield () => graphs.push(a.capture(step, { memory }));
+  }
+  yield () => graphs[0].launch(b);
+  yield () => graphs[1].launch(a);
+  yield () => pool.setLimit("16MiB");
+  for (const host of options.backend === "expandable" ? [undefined, into] : []) {
+    yield () => x = pool.allocate(1000);
+    yield async () => {
+      assert.equal(pool.asleep, false, "a sleep that failed has left it awake");
+      await pool.sleep({ into: host, discard: [x] });
+    };
+    yield () => x[Symbol.dispose]();
+    yield async () => {
+      assert.deepEqual([pool.asleep, pool.stats().reservedBytes], [true, 0], "a wake that failed has left it asleep");
+      await pool.wake();
+    };
+  }
+  yield () => output.fill(0);
+  yield () => graphs[0].launch();
+  yield () => [holds(output, 2), holds(keys, 2, 4 * MiB)];
+  for (const resource of [...graphs, memory, keys, output]) yield () => resource[Symbol.dispose]();
+  yield () => pool.emptyCache();
+  yield () => assert.deepEqual([pool.stats().reservedBytes, into.stats().liveBuffers], [0, 0]);
+  yield () => pool.close();
 }
 
 /** Views make no CUDA call, `sleepOn` reports no failure, and the name is asked for before there is anything to lose. */
@@ -130,7 +191,7 @@ function fallible(driver) {
 }
 
 /** Returns the name of the call that failed, or undefined if the scenario has fewer calls. */
-async function run(options, failAt, code) {
+async function run(steps, options, failAt, code) {
   const device = simulated(), { driver } = device.context, second = simulated({}, driver);
   let calls = 0, depth = 0, failed;
   const library = (action) => {
@@ -163,7 +224,11 @@ async function run(options, failAt, code) {
     };
   }
   try {
-    for (const step of scenario({ device, second, library }, options)) {
+    for (
+      const step of [steps({ device, second, library }, options), closing(device, second)].values().flatMap((each) =>
+        each
+      )
+    ) {
       try {
         await step();
       } catch (error) {
@@ -187,9 +252,23 @@ Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t)
       await t.step(`${backend}${debug ? ", debug" : ""}`, async () => {
         // Debug mode reads whole buffers back, so the backends share out its calls.
         const options = { backend, debug, log: `${dir.path}/log.csv` }, stride = debug ? 18 : 1;
-        for (let at = debug ? 1 + 6 * i : 1, name; (name = await run(options, at, 999)) !== undefined; at += stride) {
+        for (
+          let at = debug ? 1 + 6 * i : 1, name;
+          (name = await run(scenario, options, at, 999)) !== undefined;
+          at += stride
+        ) {
           swept.add(name);
-          if (/alloc|create|map|grant|reserve/i.test(name)) await run(options, at, 2);
+          if (/alloc|create|map|grant|reserve/i.test(name)) await run(scenario, options, at, 2);
+        }
+      });
+      await t.step(`${backend}${debug ? ", debug" : ""}, serving`, async () => {
+        const options = { backend, debug }, stride = debug ? 9 : 1;
+        for (
+          let at = 1 + (debug ? 3 * i : 0), name;
+          (name = await run(servingScenario, options, at, 999));
+          at += stride
+        ) {
+          if (/alloc|create|map|grant|reserve/i.test(name)) await run(servingScenario, options, at, 2);
         }
       });
     }

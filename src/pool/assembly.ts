@@ -117,10 +117,9 @@ export class Assembly implements Resource, DeviceListener {
     const growth = this.growth = "acquire" in backend
       ? new Segments(backend, { context, usage, reserve, budget, trading, idle })
       : new Pages(new Pager(backend, reserve, context), totalBytes, { usage, reserve, idle });
-    const arenas = this.arenas = new Arenas(reserve, () => {
-      if (growth instanceof Pages) return growth.pager;
-      return new Pager(expandableBackend(context, "resizable buffers and graph memory need it"), reserve, context);
-    });
+    const openPager = () =>
+      new Pager(expandableBackend(context, "resizable buffers and graph memory need it"), reserve, context);
+    const arenas = this.arenas = new Arenas(reserve, growth instanceof Pages ? growth.pager : openPager);
 
     const cache = this.cache = new Cache({ owner: kind, usage, budget, trading, idle }, kind.ordered, (block) => {
       observers.reusable(block);

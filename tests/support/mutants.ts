@@ -1,6 +1,9 @@
 // Deliberate faults in the pool's stream ordering, to show that the tests for it can fail.
+import { GpuGraph } from "../../src/device/graph.ts";
 import { GpuStream } from "../../src/device/stream.ts";
 import { Timeline } from "../../src/device/timeline.ts";
+import { Users } from "../../src/pool/buffer/users.ts";
+import { Arena } from "../../src/pool/growth/pages/arena.ts";
 import { Pages } from "../../src/pool/growth/pages/pages.ts";
 import { View } from "../../src/pool/growth/pages/view.ts";
 
@@ -40,4 +43,15 @@ export const LOAN_MUTANTS = {
         return lendPages.call(this, { shelves: cache.shelves() }, units);
       },
     }),
+};
+
+export const ARENA_MUTANTS = {
+  "graphs that share memory are not ordered": () => patch(GpuGraph.prototype, { onLaunch() {} }),
+  "a capture reuses a temporary before its side stream is joined": () => patch(Users.prototype, { sideUses: () => [] }),
+  "an arena shrinks without waiting": () => patch(Arena.prototype, { fences: () => [] }),
+  "a resizable buffer forgets its other streams": () => patch(Users.prototype, { unfinishedFences: () => [] }),
+};
+
+export const SLEEP_MUTANTS = {
+  "a pool sleeps without waiting for queued work": () => patch(Timeline.prototype, { async drained() {} }),
 };

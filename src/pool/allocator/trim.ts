@@ -42,7 +42,9 @@ export function trim(parts: TrimParts, keep: number): void {
 
 /** Brings the reserve down to a new limit. If it cannot, it throws before it has released anything. */
 export function trimToLimit(parts: TrimParts, limit: number): void {
-  const { reserve, observers, prospects } = parts, least = prospects.leastReserve(observers.withheld());
+  const { reserve, arenas, observers, prospects } = parts;
+  arenas.settle();
+  const least = prospects.leastReserve(observers.withheld());
   if (least <= limit) trim(parts, limit);
   if (reserve.bytes <= limit) return;
   const floor = least > limit ? least : reserve.bytes;

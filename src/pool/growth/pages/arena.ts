@@ -147,17 +147,22 @@ export class Arenas {
   graphBytes = 0;
   /** While the pool sleeps its pages must stay as they are, and once it is closed it has none. */
   frozen = false;
-  readonly #openPager: () => Pager;
-  #pager: Pager | undefined;
+  /** A pool of segments opens one only when it is first needed, since its GPU may have no virtual memory. */
+  #pager: Pager | (() => Pager);
   #graphsIds = 0;
 
-  constructor(reserve: Reserve, openPager: () => Pager) {
+  constructor(reserve: Reserve, pager: Pager | (() => Pager)) {
     this.reserve = reserve;
-    this.#openPager = openPager;
+    this.#pager = pager;
   }
 
   get pager(): Pager {
-    return this.#pager ??= this.#openPager();
+    return this.#pager = typeof this.#pager === "function" ? this.#pager() : this.#pager;
+  }
+
+  /** Finishes whatever an earlier failure of the driver has left owed. */
+  settle(): void {
+    if (typeof this.#pager !== "function") this.#pager.settle();
   }
 
   /** Reserves addresses. Undefined if the driver has none. */
@@ -190,7 +195,7 @@ export class Arenas {
   collect(closing = false): void {
     if (this.frozen) return;
     for (const arena of this.shrinking) if (arena.collect(closing)) this.shrinking.delete(arena);
-    this.#pager?.settle();
+    this.settle();
   }
 
   close(): void {
@@ -200,6 +205,6 @@ export class Arenas {
     }
     this.frozen = true;
     this.shrinking.clear();
-    this.#pager?.settle();
+    this.settle();
   }
 }
