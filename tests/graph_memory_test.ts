@@ -277,3 +277,51 @@ contractOnce("Staging memory that graphs hold does not make a later write block"
   probes.busy(stream);
   assert.deepEqual(driverCalls(device, () => x.write(data)).filter((name) => /^(upload|sync)/.test(name)), []);
 });
+
+/** Passes a tag from end to end of temporaries of these sizes, of which two are live at a time. */
+function chain(pool, stream, output, sizes, tag, each = () => {}) {
+  let input;
+  for (const size of sizes) {
+    const next = pool.allocate(size, stream), end = next.subarray(size - 256);
+    if (input === undefined) next.fill(tag, HEAD);
+    else next.copyFrom(input.subarray(input.byteLength - 256));
+    end.copyFrom(next, HEAD);
+    each();
+    input?.free();
+    input = next;
+  }
+  output.copyFrom(input.subarray(input.byteLength - 256));
+  input.free();
+}
+
+contract("Holes in graph memory are lent, so it holds little more than a capture has live", ({ device, newPool }) => {
+  const pool = newPool({ history: true }), stream = device.createStream(), output = pool.allocate(256, stream);
+  const memory = pool.graphMemory(), batches = [3, 16, 7, 11];
+  const shown = () => pool.snapshot().segments.reduce((sum, { total_size }) => sum + total_size, 0);
+  const check = () => (checkPools(device), assert.equal(shown(), pool.stats().reservedBytes));
+  const sizes = (batch) => [2, 6, 2, 2, 6, 1, 3, 5, 2, 6].map((width) => (batch * width * 4 - 0.25) * MiB);
+  const graphs = batches.map((batch) =>
+    stream.capture(() => chain(pool, stream, output, sizes(batch), batch, check), { memory })
+  );
+  const held = memory.byteLength,
+    fails = () => chain(pool, stream, output, sizes(30), 0, () => assert.ok(memory.byteLength < 900 * MiB));
+  assert.ok(held <= 1.05 * 16 * 32 * MiB, `${held / MiB} MiB`);
+  assert.throws(() => stream.capture(fails, { memory }), assert.AssertionError);
+  assert.equal(memory.byteLength, held);
+  graphs.forEach((graph, i) => {
+    graph.launch();
+    assertFilled(output, batches[i]);
+  });
+  check();
+});
+
+Deno.test("If no view can be had, a capture goes on top instead", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device), stream = device.createStream(), output = pool.allocate(256, stream);
+  const memory = pool.graphMemory(), { driver } = device.context;
+  driver.machine.gpus[0].addressCap = driver.census().addresses;
+  stream.capture(() => chain(pool, stream, output, [8, 24, 8, 8, 24].map((size) => size * MiB), 1), { memory })
+    .launch();
+  assertFilled(output, 1);
+  assert.equal(memory.byteLength, 40 * MiB);
+});

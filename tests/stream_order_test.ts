@@ -76,12 +76,16 @@ async function run(backend, { seed, streams: count, limit, steps }, { checkEachS
 
   /** Temporaries, of which some are used on a side stream that may or may not be joined before the next. */
   function useTemporaries(stream, side, choices) {
+    let kept;
     for (const n of choices) {
-      const item = allocate(SIZES[n % 8], n % 7 === 0 && side.graph ? side : stream);
+      const item = allocate(SIZES[n % 9], n % 7 === 0 && side.graph ? side : stream);
       if (item !== undefined && n % 3 === 0 && side !== device.defaultStream) read(item, side);
       if (n % 2 === 0 && side.graph) stream.wait(side.record());
-      item?.buffer.free();
+      if (kept !== undefined) verify(kept, kept.buffer.stream);
+      kept?.buffer.free();
+      kept = n % 5 < 3 ? item : void item?.buffer.free();
     }
+    kept?.buffer.free();
   }
 
   function read(item, stream) {
@@ -142,7 +146,7 @@ async function run(backend, { seed, streams: count, limit, steps }, { checkEachS
       if (b % 4 === 0) graphs.shift()?.close();
       else if (b % 4 > 1) graphs[c % graphs.length]?.launch(stream);
       else if (a % count > 0) {
-        const temporaries = () => useTemporaries(stream, streams[(a + 1) % count], [b >> 2, c, a, b + c]);
+        const temporaries = () => useTemporaries(stream, streams[(a + 1) % count], [b >> 2, c, a, b + c, a + c, a + b]);
         graphs.push(stream.capture(temporaries, { memory: c % 3 ? memory : undefined }));
         graphs.at(-1).launch(streams[c % count]);
       }

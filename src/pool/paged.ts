@@ -2,7 +2,9 @@
 import { checkInteger, checkOptions, show } from "../check.ts";
 import type { GraphMemory } from "../device/api.ts";
 import { MAX_UNITS, UNIT } from "../heap/block.ts";
-import { Layout, SharedGraphMemory } from "./allocator/graph_memory.ts";
+import { roundDown } from "../size.ts";
+import { SharedGraphMemory } from "./allocator/graph_memory.ts";
+import { Layout } from "./allocator/layout.ts";
 import { allocateResizable, type ResizeParts } from "./allocator/resize.ts";
 import type { Assembly } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
@@ -46,8 +48,8 @@ export function newGraphMemory(parts: Assembly): GraphMemory {
   checkOnGpu(parts, "graphMemory()");
   const { device, kind, arenas, graphs, shortage, waiters } = parts;
   // Room for all that could be mapped, and for a request on top of that which fails.
-  const units = Math.min(MAX_UNITS, 2 * Math.ceil(kind.totalBytes / UNIT) + 1),
-    arena = arenas.open(units * UNIT, "graphs");
+  const { granularity } = arenas.pager, most = Math.min(MAX_UNITS * UNIT, 2 * (kind.totalBytes + granularity));
+  const arena = arenas.open(roundDown(most, granularity), "graphs");
   if (arena === undefined) throw shortage.describe({ bytes: 0, units: 0, size: "large" });
   return new SharedGraphMemory(arena, {
     beginCapture(graph): void {
@@ -56,7 +58,7 @@ export function newGraphMemory(parts: Assembly): GraphMemory {
         const [ours, theirs] = [device.ordinal, graph.context.ordinal];
         throw new TypeError(`The graph memory belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
       }
-      graphs.beginShared(graph, new Layout(arena, units));
+      graphs.beginShared(graph, new Layout(arena));
     },
     shrunk(): void {
       waiters.wake();

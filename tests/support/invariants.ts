@@ -66,7 +66,7 @@ export function checkPools(device) {
       assert.ok(blocksInUse().every((block) => addressOf(block) + bytesOf(block) <= base + bytes), "it is mapped");
       return blocksInUse();
     });
-    const temporaries = graphs.temporaries().filter((block) => regionOf(block).reusable || inArenas.includes(block));
+    const temporaries = graphs.temporaries().filter((block) => regionOf(block).reusable || listOf(block) === TAKEN);
     const unused = [pending, unmerged, observers.withheld(), temporaries, ...shelves.map((s) => s.blocks())];
     assert.equal(usage.units * UNIT + totalBytes(unused.flat()), placed + totalBytes(inArenas));
   }

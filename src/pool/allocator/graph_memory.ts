@@ -2,12 +2,7 @@
 // out from the start of one arena, which is therefore as large as the largest of them needs.
 import type { GraphMemory } from "../../device/api.ts";
 import { ADMIT, type CaptureMemory, type GpuGraph, type GraphStream } from "../../device/graph.ts";
-import { type Block, leftOf, listOf, NONE, offsetOf, TAKEN, UNIT, unitsOf } from "../../heap/block.ts";
-import { carve, coalesce, split } from "../../heap/heap.ts";
-import type { Lane } from "../cache/lane.ts";
-import { type Arena, ArenaRegion } from "../growth/pages/arena.ts";
-import type { Placement } from "./request.ts";
-import { Temporaries } from "./temporaries.ts";
+import type { Arena } from "../growth/pages/arena.ts";
 
 /** What shared memory needs of its pool. */
 export interface MemoryOwner {
@@ -35,13 +30,16 @@ export class SharedGraphMemory implements GraphMemory, CaptureMemory {
 
   [ADMIT](graph: GpuGraph): void {
     if (this.#closed) throw new TypeError("The graph memory is closed");
-    const bytesBefore = this.#arena.bytes;
+    const { bytes: bytesBefore, loans } = this.#arena, viewsBefore = loans!.viewCount;
     this.#owner.beginCapture(graph);
     this.#openGraphs++;
     graph.onLaunch((stream) => this.#takeTurn(stream));
     graph.onClose(() => {
       this.#openGraphs--;
-      if (!graph.captured) this.#arena.shrink(bytesBefore);
+      if (!graph.captured) {
+        loans!.closeViewsAfter(viewsBefore);
+        this.#arena.shrink(bytesBefore);
+      }
       if (!graph.captured || this.#closed) this.#release();
     });
   }
@@ -70,59 +68,5 @@ export class SharedGraphMemory implements GraphMemory, CaptureMemory {
 
   get [Symbol.toStringTag](): string {
     return "GraphMemory";
-  }
-}
-
-/** Where one capture's temporaries lie in the arena: in the best hole, or else above all that went before. */
-export class Layout {
-  readonly temporaries = new Temporaries(true);
-  readonly #region: ArenaRegion;
-  /** The addresses that the capture has not reached. */
-  #top: Block;
-
-  /** The arena has addresses for `units`. */
-  constructor(arena: Arena, units: number) {
-    const region = this.#region = new ArenaRegion(arena, units);
-    region.watched = false;
-    this.#top = region.first;
-    arena.blocksInUse = () => region.blocks().filter((block) => listOf(block) === TAKEN && block !== this.#top);
-  }
-
-  /** The bytes of its live buffers. */
-  get liveBytes(): number {
-    return offsetOf(this.#top) * UNIT - this.temporaries.bytes;
-  }
-
-  placementOf(lane: Lane, units: number): Placement {
-    const { temporaries } = this;
-    return {
-      arena: this.#region.arena,
-      end: () => {
-        const rise = temporaries.find(lane, "large", units) === NONE ? this.#rise(lane, units) : 0;
-        return (offsetOf(this.#top) + rise) * UNIT;
-      },
-      take: () => temporaries.take(lane, "large", units) || this.#takeTop(lane, units),
-    };
-  }
-
-  /** How far the top has to rise for a request, which begins in the hole below it if there is one. */
-  #rise(lane: Lane, units: number): number {
-    const below = leftOf(this.#top);
-    return listOf(below) === this.temporaries.shelfOf(lane).large ? Math.max(0, units - unitsOf(below)) : units;
-  }
-
-  #takeTop(lane: Lane, units: number): Block {
-    const rise = this.#rise(lane, units), piece = this.#top;
-    this.temporaries.bytes -= (units - rise) * UNIT;
-    if (rise === 0) return carve(leftOf(piece), units);
-    this.#top = split(piece, rise);
-    return carve(coalesce(this.temporaries.shelfOf(lane).large, piece), units);
-  }
-
-  /** Gives its rows back. */
-  discard(): void {
-    this.#region.arena.blocksInUse = () => [];
-    this.temporaries.discard();
-    this.#region.discard();
   }
 }

@@ -4,7 +4,7 @@ import { remove } from "../../heap/free_list.ts";
 import type { Lane } from "../cache/lane.ts";
 import type { Pending } from "../cache/pending.ts";
 import type { Arenas } from "../growth/pages/arena.ts";
-import type { Layout } from "./graph_memory.ts";
+import type { Layout } from "./layout.ts";
 import type { Placement, Request } from "./request.ts";
 import { type SideUse, Temporaries } from "./temporaries.ts";
 

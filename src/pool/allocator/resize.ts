@@ -4,7 +4,7 @@ import { allocatedAt, type Block, paddingOf, stamp, UNIT, unitsFor, unitsOf } fr
 import type { Lane } from "../cache/lane.ts";
 import { poolRegionOf } from "../cache/shelf.ts";
 import type { Usage } from "../cache/usage.ts";
-import { ArenaRegion, type Arenas } from "../growth/pages/arena.ts";
+import { type Arenas, ResizableRegion } from "../growth/pages/arena.ts";
 import type { Observers } from "../observe/observers.ts";
 import type { Allocator } from "./allocate.ts";
 import type { Freeable } from "./free.ts";
@@ -36,7 +36,7 @@ export function allocateResizable(parts: ResizeParts, lane: Lane, bytes: number,
   const arena = arenas.open(mostBytes + 2 * guardBytes, "buffer");
   if (arena === undefined) throw shortage.describe(request);
   const take = (): Block => {
-    const { first } = new ArenaRegion(arena, units);
+    const { first } = new ResizableRegion(arena, units);
     arena.blocksInUse = () => [first];
     return first;
   };
@@ -53,7 +53,7 @@ export function allocateResizable(parts: ResizeParts, lane: Lane, bytes: number,
 export function resize(parts: ResizeParts, buffer: Resizable, handle: WeakKey, bytes: number): void {
   const { usage, arenas, observers, allocator, guardBytes } = parts, { block } = buffer;
   const own = buffer.lane.stream, lane = own.closed ? parts.defaultLane() : buffer.lane;
-  const region = poolRegionOf(block) as ArenaRegion, { arena } = region;
+  const region = poolRegionOf(block) as ResizableRegion, { arena } = region;
   const units = unitsFor(bytes + 2 * guardBytes), padding = units * UNIT - bytes, shrinks = bytes < buffer.bytes;
 
   // The driver calls come first, so that if one fails the buffer is as it was.

@@ -69,17 +69,21 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
     return { ...segmentOf(describeAll(stretch)), ...small && { segment_type: "small" } };
   }
 
-  /** All that lies between an arena's buffers is shown as free. */
-  function ofArena({ base, bytes, graphsId, blocksInUse }: Arena): SnapshotSegment {
-    const blocks: SnapshotBlock[] = [];
+  /** All that lies between an arena's buffers is shown as free. Lent memory is where its buffer is, and not at home. */
+  function ofArena({ base, bytes, graphsId, blocksInUse, loans }: Arena): SnapshotSegment[] {
+    const away = [...loans?.all ?? []], lent = new Set(away.flatMap(({ parents }) => parents));
+    const stretches: SnapshotBlock[][] = [[]];
     let at = base;
-    for (const block of blocksInUse().map(describe).filter(({ size, state }) => size > 0 && state !== "inactive")) {
-      if (block.address > at) blocks.push(inactive(at, block.address - at));
-      blocks.push(block);
-      at = block.address + block.size;
+    const freeUpTo = (address: number) => address > at && stretches.at(-1)!.push(inactive(at, address - at));
+    for (const block of blocksInUse().filter((block) => bytesOf(block) > 0 && !survey.isFree(block))) {
+      freeUpTo(addressOf(block));
+      if (lent.has(block)) stretches.push([]);
+      else stretches.at(-1)!.push(describe(block));
+      at = addressOf(block) + bytesOf(block);
     }
-    if (at < base + bytes) blocks.push(inactive(at, base + bytes - at));
-    return { ...segmentOf(blocks), segment_pool_id: [0, graphsId], is_expandable: true };
+    freeUpTo(base + bytes);
+    return [...stretches, ...away.map(({ first }) => [describe(first)])].filter(({ length }) => length > 0)
+      .map((blocks) => ({ ...segmentOf(blocks), segment_pool_id: [0, graphsId], is_expandable: true }));
   }
 
   function segmentOf(blocks: SnapshotBlock[]): SnapshotSegment {
@@ -101,7 +105,7 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
 
   const segments = [
     ...growth.layout().map(ofStretch),
-    ...[...arenas.all].filter(({ bytes }) => bytes > 0).map(ofArena),
+    ...[...arenas.all].flatMap(ofArena),
   ];
   const justCompleted = finished.flatMap((block) => observers.records.get(block) ?? []);
   return {

@@ -6,6 +6,7 @@ import { regionOf } from "../../../heap/region.ts";
 import { roundUp } from "../../../size.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
+import { Loans } from "./loans.ts";
 import { Mapping, type Pager, pageSize } from "./mapping.ts";
 
 /** A page is at most this share of what lies before it, which bounds what shrinking can leave mapped. */
@@ -20,7 +21,9 @@ export class Arena {
   blocksInUse: () => Block[] = () => [];
   /** Counts from 1 if graphs share it, and is 0 for a buffer's. */
   readonly graphsId: number;
-  readonly #mapping: Mapping;
+  readonly mapping: Mapping;
+  /** If graphs share it, its free pages can be lent. */
+  readonly loans: Loans | undefined;
   readonly #arenas: Arenas;
   /** The pages past this go once the work that may use them has finished. */
   #wanted = 0;
@@ -32,7 +35,8 @@ export class Arena {
   constructor(mapping: Mapping, arenas: Arenas, graphsId: number) {
     this.base = mapping.base;
     this.graphsId = graphsId;
-    this.#mapping = mapping;
+    this.mapping = mapping;
+    this.loans = graphsId > 0 ? new Loans(arenas.pager, arenas.reserve, true) : undefined;
     this.#arenas = arenas;
   }
 
@@ -47,7 +51,7 @@ export class Arena {
   }
 
   get #keptBytes(): number {
-    return this.#mapping.boundaryAfter(this.base + this.#wanted) - this.base;
+    return this.mapping.boundaryAfter(this.base + this.#wanted) - this.base;
   }
 
   /** Makes sure of pages up to `end`. Returns false, and changes nothing, if the limit or the GPU has no room. */
@@ -58,7 +62,7 @@ export class Arena {
       sizes.push(pageSize(at, Math.min(left, at * SHARE_OF_OFFSET), pager.granularity));
     }
     if (missing > 0) {
-      if (!this.#mapping.map(this.base + this.bytes, sizes)) return false;
+      if (!this.mapping.map(this.base + this.bytes, sizes)) return false;
       reserve.onChange?.("segment_map", this.base + this.bytes, missing);
       this.#setBytes(this.bytes + missing);
     }
@@ -104,7 +108,7 @@ export class Arena {
     if (spare > 0) this.#arenas.reserve.onChange?.("segment_unmap", this.base + kept, spare);
     if (this.#closed) this.discard();
     else {
-      this.#mapping.unmap(this.#mapping.slots(this.base + kept));
+      this.mapping.unmap(this.mapping.slots(this.base + kept));
       this.#setBytes(kept);
     }
     return true;
@@ -112,14 +116,15 @@ export class Arena {
 
   /** Gives everything back. No work may be using it. `Pager.settle` completes this. */
   discard(): void {
-    this.#mapping.close();
+    this.loans?.close();
+    this.mapping.close();
     this.#setBytes(0);
     this.#arenas.all.delete(this);
   }
 }
 
-/** Blocks in an arena. No other request can use them. */
-export class ArenaRegion extends PoolRegion {
+/** The one block of a resizable buffer. */
+export class ResizableRegion extends PoolRegion {
   override readonly reusable = false;
   readonly arena: Arena;
 
@@ -128,7 +133,7 @@ export class ArenaRegion extends PoolRegion {
     this.arena = arena;
   }
 
-  /** A resizable buffer has been freed, and all its users but the shelf's own stream have finished. */
+  /** The buffer has been freed, and all its users but the shelf's own stream have finished. */
   emptied({ user }: Shelf): void {
     remove(listOf(this.first), this.first);
     this.discard();

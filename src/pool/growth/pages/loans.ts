@@ -20,19 +20,25 @@ const MOST_SIZES = 4096;
 /** A buffer's addresses in a view, and the blocks at home that it has borrowed. */
 class Loan extends PoolRegion {
   override readonly parents: readonly Block[];
+  override readonly reusable: boolean;
   readonly view: View;
   readonly #repay: (loan: Loan, shelf: Shelf) => void;
 
-  constructor({ view, address }: Window, units: number, parents: Block[], repay: (loan: Loan, shelf: Shelf) => void) {
+  constructor(
+    { view, address, pieces }: Window,
+    units: number,
+    parents: Block[],
+    repay: (loan: Loan, shelf: Shelf) => void,
+  ) {
     super(address, units);
     this.view = view;
     this.parents = parents;
+    this.reusable = pieces[0].range.reusable;
     this.#repay = repay;
   }
 
   emptied(shelf: Shelf): void {
-    // A graph comes back to these addresses on every run.
-    if (shelf.user !== "graph") this.#repay(this, shelf);
+    this.#repay(this, shelf);
   }
 }
 
@@ -47,6 +53,7 @@ export class Loans {
   #loanCount = 0;
   readonly #pager: Pager;
   readonly #reserve: Reserve;
+  readonly #forGraphs: boolean;
   /** The views that may be used again, oldest first. */
   #views: View[] = [];
   readonly #viewsBySize = new Map<number, View[]>();
@@ -55,9 +62,11 @@ export class Loans {
   /** Views that have lost pages, and are retired when their loans have ended. */
   #broken: View[] = [];
 
-  constructor(pager: Pager, reserve: Reserve) {
+  /** `forGraphs` says that graphs come back to its addresses, so that no view can be retired. */
+  constructor(pager: Pager, reserve: Reserve, forGraphs = false) {
     this.#pager = pager;
     this.#reserve = reserve;
+    this.#forGraphs = forGraphs;
   }
 
   /** Lends through a view that is mapped already. In a loop that is one which has served the same size before. */
@@ -119,6 +128,8 @@ export class Loans {
   }
 
   readonly #repay = (loan: Loan, shelf: Shelf): void => {
+    // A graph needs the view on every run, and only a loan keeps an ordinary view from being retired.
+    if (shelf.user === "graph" && !this.#forGraphs) return;
     const { onChange } = this.#reserve;
     remove(listOf(loan.first), loan.first);
     loan.discard();
@@ -139,6 +150,7 @@ export class Loans {
   #makeRoom(bytes: number): boolean {
     const mostBytes = MOST_VIEWED * this.#reserve.bytes;
     let excess = viewedBytes(this.#views) + bytes - mostBytes, count = this.#views.length;
+    if (this.#forGraphs) return excess <= 0 && count < MOST_VIEWS;
     for (const view of this.#views.toSorted((a, b) => a.lastUsed - b.lastUsed)) {
       if (excess <= 0 && count < MOST_VIEWS) break;
       if (view.loans > 0) continue;
@@ -195,9 +207,29 @@ export class Loans {
     return [...this.#views, ...this.#broken, ...this.#retiring.map(({ view }) => view)];
   }
 
-  close(): void {
-    for (const loan of this.all) loan.discard();
+  get viewCount(): number {
+    return this.#views.length;
+  }
+
+  /** Closes the views that were opened after the first `count`. No work may have used them. */
+  closeViewsAfter(count: number): void {
+    for (const view of this.#views.splice(count)) view.mapping.close();
+    this.#viewsBySize.clear();
+  }
+
+  /** Forgets every loan, when the blocks that they have borrowed are about to go. */
+  endAll(): void {
+    for (const loan of this.all) {
+      this.#reserve.onChange?.("segment_unmap", loan.base, loan.bytes);
+      for (const block of loan.parents) this.#reserve.onChange?.("segment_map", addressOf(block), bytesOf(block));
+      loan.view.loans--;
+      loan.discard();
+    }
     this.all.clear();
+  }
+
+  close(): void {
+    this.endAll();
     for (const view of this.#allViews()) view.mapping.close();
     this.#views = [];
     this.#broken = [];
