@@ -2,8 +2,12 @@
 import { createHash } from "node:crypto";
 import { fileURLToPath } from "node:url";
 
-export const SOURCES: readonly URL[] = ["churn.cu", "../tests/support/probe.cu", "../examples/scale.cu"]
-  .map((path) => new URL(path, import.meta.url));
+export const SOURCES: readonly URL[] = [
+  "churn.cu",
+  "../tests/support/probe.cu",
+  "../examples/scale.cu",
+  "../examples/decoder/decoder.cu",
+].map((path) => new URL(path, import.meta.url));
 
 // An old architecture, so that the driver can compile the PTX for any GPU since Maxwell.
 const FLAGS = ["--ptx", "-arch=compute_52", "-std=c++17", "--fmad=false", "-allow-unsupported-compiler"];
