@@ -23,7 +23,6 @@ export const C = {
 
   cudaStreamNonBlocking: 1,
   cudaStreamCaptureModeRelaxed: 2,
-  cudaEventBlockingSync: 1,
   cudaEventDisableTiming: 2,
   cudaHostAllocPortable: 1,
   cudaMemcpyHostToDevice: 1,

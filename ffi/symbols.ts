@@ -73,8 +73,6 @@ export const DRIVER_SYMBOLS = {
   cuCtxRecordEvent: { ...call("u64", "u64"), optional: true }, // from CUDA 12.5: context, event
   cuStreamGetCtx: call("u64", "buffer"),
   cuStreamGetId: { ...call("u64", "buffer"), optional: true }, // from CUDA 12.0
-  cuEventSynchronize: { ...call("u64"), nonblocking: true },
-  cuEventDestroy_v2: call("u64"),
 
   cuModuleLoadDataEx: call("buffer", "buffer", "u32", "buffer", "buffer"), // &module, image, count, options, values
   cuModuleUnload: call("u64"),

@@ -185,9 +185,9 @@ function* servingScenario({ device }, options) {
   yield () => pool.close();
 }
 
-/** Views make no CUDA call, `sleepOn` reports no failure, and the name is asked for before there is anything to lose. */
+/** Views make no CUDA call, and the name is asked for before there is anything to lose. */
 function fallible(driver) {
-  return [...driverMethods(driver).filter((name) => !/View$|^deviceName$|^sleepOn$/.test(name)), "launch"];
+  return [...driverMethods(driver).filter((name) => !/View$|^deviceName$/.test(name)), "launch"];
 }
 
 /** Returns the name of the call that failed, or undefined if the scenario has fewer calls. */

@@ -6,7 +6,7 @@ import { formatTime, median } from "../../src/timing.ts";
 import { PTX } from "../../tests/support/probe.ptx.ts";
 
 /** Microseconds of work, and how often to run it. */
-const WORK = [[50, 400], [200, 400], [500, 400], [2_000, 200], [10_000, 60], [50_000, 30]];
+const WORK = [[50, 400], [200, 400], [500, 400], [2_000, 200], [10_000, 60], [50_000, 30], [400_000, 4]];
 
 function cpuMilliseconds(): number {
   const { user, system } = cpuUsage();

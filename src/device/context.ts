@@ -25,9 +25,6 @@ export interface Work {
   abandon(): void;
 }
 
-/** Deno has 32 threads for calls that do not block, and needs them for files too. */
-const MOST_SLEEPERS = 16;
-
 /** The way to the driver for one GPU, and the state that everything on that GPU shares. */
 export class Context {
   readonly driver: Driver;
@@ -43,7 +40,6 @@ export class Context {
   capture: Resource | undefined;
   closed = false;
   readonly #spareEvents: Handle[] = [];
-  readonly #sleepers = new Map<Handle, { woken: Promise<void>; recycled: boolean }>();
 
   constructor(driver: Driver, ordinal: number) {
     this.driver = driver;
@@ -142,29 +138,10 @@ export class Context {
   }
 
   recycle(event: Handle): void {
-    const sleeper = this.#sleepers.get(event);
-    // Recording it again could give the thread later work to wait for, or a capture's.
-    if (sleeper === undefined) this.#spareEvents.push(event);
-    else sleeper.recycled = true;
-  }
-
-  /** Resolves when a thread that sleeps on the event has woken. Undefined if too many are asleep already. */
-  sleepOn(event: Handle): Promise<void> | undefined {
-    const sleepers = this.#sleepers;
-    if (!sleepers.has(event) && sleepers.size < MOST_SLEEPERS) {
-      const woken = this.driver.sleepOn(event).then(() => {
-        const recycled = sleepers.get(event)?.recycled;
-        sleepers.delete(event);
-        if (recycled) this.recycle(event);
-      });
-      sleepers.set(event, { woken, recycled: false });
-    }
-    return sleepers.get(event)?.woken;
+    this.#spareEvents.push(event);
   }
 
   destroyEvents(): void {
-    this.#spareEvents.push(...this.#sleepers.keys());
-    this.#sleepers.clear();
     while (this.#spareEvents.length > 0) {
       this.release((driver) => driver.destroyEvent(this.#spareEvents.at(-1)!));
       this.#spareEvents.pop();

@@ -26,8 +26,6 @@ export class CudaDriver implements Driver {
   readonly simulated = false;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
-  /** The events that other threads are waiting for, which must outlive those calls. */
-  readonly #sleepers = new Map<Handle, Promise<number>>();
 
   constructor(cuda: Cuda) {
     this.#rt = cuda.runtime;
@@ -248,16 +246,12 @@ export class CudaDriver implements Driver {
   }
 
   createEvent(): Handle {
-    // Without the second flag, whoever waits for it keeps a core busy.
-    const flags = C.cudaEventDisableTiming | C.cudaEventBlockingSync;
-    this.#checkRt("cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, flags));
+    this.#checkRt("cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, C.cudaEventDisableTiming));
     return out64[0];
   }
 
   destroyEvent(event: Handle): void {
-    const sleeper = this.#sleepers.get(event);
-    if (sleeper === undefined) this.#checkRt("cudaEventDestroy", this.#rt.cudaEventDestroy(event));
-    else sleeper.then(() => this.#cu.cuEventDestroy_v2(event));
+    this.#checkRt("cudaEventDestroy", this.#rt.cudaEventDestroy(event));
   }
 
   recordEvent(event: Handle, stream: Handle): void {
@@ -281,14 +275,6 @@ export class CudaDriver implements Driver {
 
   syncEvent(event: Handle): void {
     this.#checkRt("cudaEventSynchronize", this.#rt.cudaEventSynchronize(event));
-  }
-
-  async sleepOn(event: Handle): Promise<void> {
-    // The runtime's call would set up GPU 0 on the other thread.
-    const sleeper = this.#cu.cuEventSynchronize(event);
-    this.#sleepers.set(event, sleeper);
-    await sleeper;
-    this.#sleepers.delete(event);
   }
 
   upload(to: number, from: Uint8Array, stream: Handle): void {

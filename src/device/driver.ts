@@ -89,8 +89,6 @@ export interface Driver {
   /** The same, for a report. Asking does not hurry a simulated GPU on, as `eventDone` does. */
   peekEvent(event: Handle): boolean;
   syncEvent(event: Handle): void;
-  /** The same on another thread, with no current context. It never fails: ask `eventDone` how the work ended. */
-  sleepOn(event: Handle): Promise<void>;
 
   /** Copies from JavaScript's memory, and waits for the stream. */
   upload(to: number, from: Uint8Array, stream: Handle): void;

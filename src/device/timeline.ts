@@ -88,7 +88,7 @@ export class Timeline implements Work {
 
   reached(ticket: number): boolean {
     if (ticket <= this.#finished) return true;
-    if (!this.context.call((driver) => driver.eventDone(this.eventOf(ticket)))) return false;
+    if (!this.context.call((driver) => driver.eventDone(this.#events.get(ticket)!))) return false;
     this.#retire(ticket);
     return true;
   }
@@ -103,7 +103,7 @@ export class Timeline implements Work {
   /** Like `over`, for a report: it leaves everything as it was. */
   peek(ticket: number): boolean {
     let over = true;
-    if (ticket > this.#finished) this.context.release((driver) => over = driver.peekEvent(this.eventOf(ticket)));
+    if (ticket > this.#finished) this.context.release((driver) => over = driver.peekEvent(this.#events.get(ticket)!));
     return over;
   }
 
@@ -120,13 +120,13 @@ export class Timeline implements Work {
   /** Blocks the caller until the ticket is reached. */
   wait(ticket: number): void {
     if (ticket <= this.#finished) return;
-    this.context.call((driver) => driver.syncEvent(this.eventOf(ticket)));
+    this.context.call((driver) => driver.syncEvent(this.#events.get(ticket)!));
     this.#retire(ticket);
   }
 
   /** Makes another stream, of any device, wait for the ticket. */
   order(ticket: number, context: Context, stream: Handle): void {
-    if (ticket > this.#finished) context.call((driver) => driver.waitEvent(stream, this.eventOf(ticket)));
+    if (ticket > this.#finished) context.call((driver) => driver.waitEvent(stream, this.#events.get(ticket)!));
   }
 
   /** Resolves when the ticket is reached. */
@@ -137,10 +137,6 @@ export class Timeline implements Work {
   /** Resolves when the work queued so far has finished. */
   async drained(): Promise<void> {
     if (!this.idle()) await this.done(this.mark());
-  }
-
-  eventOf(ticket: number): Handle {
-    return this.#events.get(ticket)!;
   }
 
   /** Leaves the stream alone during a capture, where querying it is an error. */

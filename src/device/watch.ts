@@ -1,16 +1,18 @@
-// How a promise learns that GPU work has finished. A host callback would never fire after a fault.
+// How a promise learns that GPU work has finished: by polling. A host callback never fires after a fault, and a thread
+// that sleeps in the driver takes 100 to 500 µs to wake.
 import type { Context } from "./context.ts";
-import type { Handle } from "./driver.ts";
 
-/** Short work is polled between turns of the event loop for this long, since waking a thread takes a good part of it. */
-const EAGER_POLL_MS = 0.25;
+/** At first a stream is polled on every turn of the event loop. */
+const EAGER_MS = 0.25;
+/** After that the thread naps between turns, which frees the core. The system makes each nap about 60 µs longer. */
+const NAP_MS = 0.02;
+/** Past this a timer takes over, which adds up to 2 ms. On Windows the shortest nap would be longer than that. */
+const NAPPING_MS = Deno.build.os === "windows" ? EAGER_MS : 100;
 
 /** What a watch needs of a stream's timeline. */
 export interface Progress {
   readonly context: Context;
   reached(ticket: number): boolean;
-  /** The event of a ticket that has not been reached. */
-  eventOf(ticket: number): Handle;
 }
 
 interface Waiter {
@@ -19,13 +21,18 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
-/** The promises that wait for one stream. Only the earliest is looked after at a time. */
+/** The promises that wait for one stream. */
 export class Watch {
+  /** The watches that are polled on the next turn. They share one nap, however many they are. */
+  static readonly #due = new Set<Watch>();
+  static #neverNotified: Int32Array | undefined;
+
   readonly #progress: Progress;
   /** In ticket order. */
   readonly #waiters: Waiter[] = [];
-  /** Counts the waiters that went to the front, each of which starts a new round of polling and ends the last. */
-  #round = 0;
+  /** When the first waiter became so. */
+  #since = 0;
+  #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(progress: Progress) {
     this.#progress = progress;
@@ -35,30 +42,33 @@ export class Watch {
     return new Promise((resolve, reject) => {
       const at = this.#waiters.findLastIndex((waiter) => waiter.ticket <= ticket) + 1;
       this.#waiters.splice(at, 0, { ticket, resolve, reject });
-      if (at === 0) this.#poll(++this.#round, performance.now() + EAGER_POLL_MS);
+      if (at > 0) return;
+      this.#since = performance.now();
+      clearTimeout(this.#timer);
+      this.#poll();
     });
   }
 
-  /** `slept` is the ticket that a thread has just waited for. */
-  #poll(round: number, eagerUntil: number, slept = 0): void {
-    if (round !== this.#round || !this.#settleFinished()) return;
-    if (performance.now() < eagerUntil) return void setImmediate(() => this.#poll(round, eagerUntil));
-    const { context } = this.#progress, { ticket } = this.#waiters[0];
-    // A timer takes up to 2 ms. It is for when no thread is to be had, or one came back too soon.
-    const sleeping = ticket === slept ? undefined : context.sleepOn(this.#progress.eventOf(ticket));
-    if (sleeping === undefined) setTimeout(() => this.#poll(round, 0));
-    else sleeping.then(() => this.#poll(round, 0, ticket));
-  }
-
-  /** Returns whether any waiter is left. */
-  #settleFinished(): boolean {
-    const waiters = this.#waiters, { fault } = this.#progress.context;
+  #poll(): void {
+    const waiters = this.#waiters, { fault } = this.#progress.context, before = waiters.length;
     try {
       if (fault !== undefined) throw fault;
       while (waiters.length > 0 && this.#progress.reached(waiters[0].ticket)) waiters.shift()!.resolve();
     } catch (error) {
       for (const waiter of waiters.splice(0)) waiter.reject(error);
     }
-    return waiters.length > 0;
+    if (waiters.length === 0) return;
+    if (waiters.length < before) this.#since = performance.now();
+    if (performance.now() - this.#since > NAPPING_MS) this.#timer = setTimeout(() => this.#poll());
+    else if (!Watch.#due.has(this) && Watch.#due.add(this).size === 1) setImmediate(Watch.#turn);
+  }
+
+  static #turn(): void {
+    const due = [...Watch.#due], eagerSince = performance.now() - EAGER_MS;
+    Watch.#due.clear();
+    if (due.every((watch) => watch.#since < eagerSince)) {
+      Atomics.wait(Watch.#neverNotified ??= new Int32Array(new SharedArrayBuffer(4)), 0, 0, NAP_MS);
+    }
+    for (const watch of due) watch.#poll();
   }
 }

@@ -6,7 +6,7 @@ import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../devi
 import type { ModuleImage } from "../device/image.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, type CapturedPoint, captureOf } from "./capture.ts";
-import { advance, type Gpu, passed, type Point, Queue } from "./gpu.ts";
+import { type Gpu, passed, type Point, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
@@ -255,12 +255,6 @@ export class SimulatedDriver implements Driver {
 
   syncEvent(event: Handle): void {
     this.machine.waitFor(this.#points(event));
-  }
-
-  async sleepOn(handle: Handle): Promise<void> {
-    const { at, gpu } = this.#events.get(handle);
-    await new Promise((resolve) => setImmediate(resolve));
-    if (at !== undefined && !("capture" in at)) advance([at], gpu.random);
   }
 
   upload(to: number, from: Uint8Array, stream: Handle): void {

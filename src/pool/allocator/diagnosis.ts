@@ -137,10 +137,15 @@ export function diagnose(f: Figures): OutOfMemoryError {
   const limit = f.limit === Infinity ? "" : ` of a ${formatSize(f.limit)} limit`;
   const gpu = ` The ${f.simulated ? "simulated " : ""}GPU has ${formatSize(f.deviceFreeBytes)} free of ` +
     `${formatSize(f.deviceTotalBytes)}.`;
+  const fit = f.inArena
+    ? `the request takes ${
+      formatSize(f.roundedBytes)
+    } more, since resizable buffers and graph memory have pages of their own`
+    : `its largest free block is ${formatSize(f.largestFreeBlock)}`;
   const lines = [
     `Out of ${host ? "pinned host " : ""}memory: cannot allocate ${request}.`,
-    `The pool has ${formatSize(f.liveBytes)} live and ${formatSize(f.reservedBytes)} reserved${limit}; its largest ` +
-    `free block is ${formatSize(f.largestFreeBlock)}.${host ? "" : gpu}`,
+    `The pool has ${formatSize(f.liveBytes)} live and ${formatSize(f.reservedBytes)} reserved${limit}; ${fit}.` +
+    (host ? "" : gpu),
     `The cause is ${cause}`,
   ];
   if (givenLimit !== f.limit) {
@@ -150,9 +155,6 @@ export function diagnose(f: Figures): OutOfMemoryError {
   if (inherited.length > 0) lines.push(`GPUPOOL_CONF set this pool's ${inherited.join(" and ")}.`);
   if (f.pendingBytes > 0 && !cause.startsWith("open graphs")) {
     lines.push(`Open graphs hold ${formatSize(f.pendingBytes)} more, until they are closed.`);
-  }
-  if (f.inArena) {
-    lines.push(`This request needs ${formatSize(f.roundedBytes)} of new pages, and can use no free block.`);
   }
   if (f.asleep) lines.push("That is what waking takes. The pool is still asleep, and wake() can be tried again.");
   if (f.capturing) lines.push("During a capture this backend cannot release memory: call emptyCache() before it.");
