@@ -4,8 +4,8 @@ import type { Context } from "./context.ts";
 
 /** At first a stream is polled on every turn of the event loop. */
 const EAGER_MS = 0.25;
-/** After that the thread naps between turns, which frees the core. The system makes each nap about 60 µs longer. */
-const NAP_MS = 0.02;
+/** After that the thread naps between turns, which frees the core. Linux makes even the shortest nap about 60 µs. */
+const NAP_MS = 0.001;
 /** Past this a timer takes over, which adds up to 2 ms. On Windows the shortest nap would be longer than that. */
 const NAPPING_MS = Deno.build.os === "windows" ? EAGER_MS : 100;
 

@@ -19,6 +19,13 @@ export async function calls(): Promise<void> {
   pinned.scope().allocate(4).view(Float32Array) satisfies Float32Array;
   pinned.allocate(4).view(DataView) satisfies DataView;
 
+  pool.emptyCache();
+  const graph = device.createStream().capture(() => {});
+  [graph].forEach((each) => each.launch());
+  pinned.allocate(4).subarray(1).view() satisfies Uint8Array;
+  pinned.budget({ limit: 4 }).tryAllocate(4) satisfies PinnedBuffer | null;
+  await pool.sleep();
+
   const kernel = device.loadModule("").kernel("twin", ["buffer", "u64"]);
   kernel.launch({ grid: 1, block: [1, 1] }, x, 1n);
   kernel.launch({ grid: 1, block: 1 }, null, 1);
