@@ -23,6 +23,11 @@ function notInteger(what: string, value: unknown, least: number, most: number): 
   return new RangeError(`${what} must be a whole number from ${least} to ${top}, not ${value}`);
 }
 
+export function checkString(what: string, value: unknown): string {
+  if (typeof value !== "string") throw new TypeError(`${what} must be a string, not ${show(value)}`);
+  return value;
+}
+
 export function checkChoice<T extends string>(what: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T;
   const Kind = typeof value === "string" ? RangeError : TypeError;

@@ -65,7 +65,7 @@ contractOnce("A tenant that waits for its own cap leaves the others their cache 
 contractOnce("A budget's request that cannot fit, or is aborted, holds up nothing", async ({ newPool }) => {
   const budget = newPool().budget({ limit: 1024 }), controller = new AbortController();
   budget.allocate(512);
-  await assert.rejects(budget.allocateAsync(1025), { reason: "limit" });
+  await assert.rejects(budget.allocateAsync(1025), { reason: "limit", message: /The request alone/ });
   const [first, second] = [budget.allocateAsync(1024, { signal: controller.signal }), budget.allocateAsync(512)];
   controller.abort(new Error("gone"));
   await assert.rejects(first, /gone/);
@@ -108,3 +108,21 @@ contractOnce("Misuse of a budget is named", async ({ newPool }) => {
   await assert.rejects(full.allocateAsync(0, { timeout: 1 }), /Unknown option "timeout"/);
   assert.equal(full.stats().failedAllocations, 0);
 });
+
+contractOnce(
+  "A free tries the smallest of the tenants' requests that wait for the pool, not each",
+  async ({ newPool }) => {
+    let calls = 0;
+    const pool = newPool({ limit: "8MiB", onPressure: () => calls++ }), small = pool.allocate(256);
+    pool.allocate(6 * MiB);
+    const budgets = Array.from({ length: 50 }, () => pool.budget({ limit: "8MiB" }));
+    const waiting = Promise.allSettled(budgets.map((budget) => budget.allocateAsync(4 * MiB)));
+    await sleep(5);
+    calls = 0;
+    small.free();
+    await sleep(5);
+    assert.deepEqual([calls, pool.stats().waitingAllocations], [1, 50]);
+    pool.close();
+    await waiting;
+  },
+);

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { lastFailure } from "../src/insight/analysis.ts";
+import { seededRandom } from "../src/random.ts";
 import { readSnapshot } from "../src/trace/snapshot.ts";
 import {
   assertFilled,
@@ -121,7 +122,7 @@ contract("Graph memory counts against the limit, and takes its room from the cac
   capture(100);
   assert.equal(failure(() => capture(130)).reason, "limit");
   assert.equal(memory.byteLength, 100 * MiB);
-  assert.match(failure(() => pool.allocate(64 * MiB)).message, /open graphs, which hold 100.00 MiB/);
+  assert.match(failure(() => pool.allocate(64 * MiB)).message, /open graphs and graph memory, which hold 100.00 MiB/);
 });
 
 contractOnce("Misuse of graph memory is named", ({ device, newPool, newPinnedPool }) => {
@@ -260,7 +261,10 @@ for (const backend of DEVICE_BACKENDS) {
       using device = simulated({ memory: "16GiB" });
       const pool = new MemoryPool(device, { backend, history: true }), stream = device.createStream();
       stream.capture(() => pool.allocate(12 * GiB, stream).free(), { memory: shared ? pool.graphMemory() : undefined });
-      assert.match(failure(() => pool.allocate(8 * GiB)).message, /cause is open graphs, which hold 12.00 GiB/);
+      assert.match(
+        failure(() => pool.allocate(8 * GiB)).message,
+        /cause is open graphs( and graph memory)?, which hold 12.00 GiB/,
+      );
       const recording = readSnapshot(JSON.parse(JSON.stringify(pool.snapshot())));
       assert.match(lastFailure(recording).text, /cause was open graphs, which held 12.00 GiB/);
     });
@@ -324,4 +328,50 @@ Deno.test("If no view can be had, a capture goes on top instead", () => {
     .launch();
   assertFilled(output, 1);
   assert.equal(memory.byteLength, 40 * MiB);
+});
+
+Deno.test("However many graphs of many temporaries there are, they hold about what the largest has live", () => {
+  using device = simulated();
+  const stream = device.createStream(), batches = Array.from({ length: 24 }, (_, i) => 64 + 8 * (i + 1));
+  for (const order of [batches, batches.toReversed()]) {
+    using pool = new MemoryPool(device), memory = pool.graphMemory();
+    const { addresses } = device.context.driver.census(),
+      graphs = order.map((batch) =>
+        stream.capture(() => {
+          const random = seededRandom(1), live = [];
+          for (let i = 0; i < 300; i++) {
+            live.push(pool.allocate(batch * (1 + random(64)) * 16384, stream));
+            if (live.length > 6) live.splice(random(7), 1)[0].free();
+          }
+          for (const buffer of live) buffer.free();
+        }, { memory })
+      );
+    assert.ok(memory.byteLength <= 1.06 * pool.stats().peakAllocatedBytes, `${memory.byteLength}`);
+    for (const graph of graphs) graph.close();
+    assert.equal(device.context.driver.census().addresses, addresses, "a closed graph's views have gone");
+  }
+});
+
+Deno.test("If a loan is refused, a capture still takes its room from the cache", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend: "expandable", limit: "100MiB", initialSize: "56MiB" });
+  const stream = device.createStream(), memory = pool.graphMemory(), { driver } = device.context;
+  driver.machine.gpus[0].addressCap = driver.census().addresses;
+  stream.capture(() => {
+    const first = pool.allocate(20 * MiB, stream);
+    using _second = pool.allocate(2 * MiB, stream);
+    first.free();
+    pool.allocate(30 * MiB, stream).free();
+  }, { memory });
+  assert.equal(memory.byteLength, 52 * MiB);
+});
+
+contract("An allocateAsync that has to wait in a shared capture is an ordinary one", async ({ device, newPool }) => {
+  const pool = newPool({ limit: "8MiB" }), stream = device.createStream(), held = pool.allocate(8 * MiB);
+  let waiting;
+  stream.capture(() => void (waiting = pool.allocateAsync(256, { stream })), { memory: pool.graphMemory() });
+  held.free();
+  (await waiting).free();
+  pool.emptyCache();
+  assert.deepEqual([pool.stats().small.liveBuffers, pool.stats().reservedBytes], [0, 0]);
 });

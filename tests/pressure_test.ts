@@ -1,7 +1,8 @@
 // Staying inside a limit: tryAllocate, onPressure, setLimit, emptyCache({ keep }) and the figures that go with them.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ALL_BACKENDS, contract, contractOnce, driverCalls, failure, GiB, MiB } from "./support/contract.ts";
+import { MemoryPool } from "../mod.ts";
+import { ALL_BACKENDS, contract, contractOnce, driverCalls, failure, GiB, MiB, simulated } from "./support/contract.ts";
 
 contract("tryAllocate gives a buffer or null, never blocks, and calls no handler", ({ device, newPool, probes }) => {
   const pool = newPool({ limit: "64MiB", onPressure: assert.fail, onOutOfMemory: assert.fail });
@@ -147,4 +148,32 @@ contractOnce("Live bytes are totalled by label, and staging memory is counted", 
   assert.deepEqual([pool.bytesByLabel().weights, pool.stats().stagingBytes > 0], [24, true]);
   pool.emptyCache();
   assert.equal(pool.stats().stagingBytes, 0);
+});
+
+contractOnce("onPressure may abort the waiter, and the one behind it is then served", async ({ newPool }) => {
+  const controller = new AbortController(), pool = newPool({ limit: "64MiB", onPressure: () => controller.abort() });
+  pool.allocate(40 * MiB);
+  const [first, second] = [pool.allocateAsync(40 * MiB, { signal: controller.signal }), pool.allocateAsync(2 * MiB)];
+  await assert.rejects(first, { name: "AbortError" });
+  assert.equal((await second).byteLength, 2 * MiB);
+});
+
+Deno.test("A waiter gets its eviction although others never stop freeing on a busy stream", async () => {
+  using device = simulated();
+  const { driver } = device.context, cache = [];
+  const pool = new MemoryPool(device, { limit: "64MiB", initialSize: "64MiB", onPressure: () => cache.pop()?.free() });
+  pool.allocate(256);
+  Array.from({ length: 15 }, () => pool.allocate(4 * MiB)).forEach((x, i) => i % 2 ? x.free() : cache.push(x));
+  // Each event passes two turns after it is recorded.
+  const recordedAt = new Map();
+  let turn = 0, served = false;
+  driver.recordEvent = (event) => recordedAt.set(event, turn);
+  driver.eventDone = (event) => turn >= recordedAt.get(event) + 2;
+  driver.streamIdle = () => false;
+  pool.allocateAsync(16 * MiB).then(() => served = true, () => {});
+  for (; turn < 100 && !served; turn++) {
+    pool.allocate(256).free();
+    await new Promise(setImmediate);
+  }
+  assert.ok(served);
 });

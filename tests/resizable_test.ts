@@ -65,6 +65,8 @@ contract("Shrinking and freeing wait, in stream order, for work that uses the ta
       assertFilled(x, 4, at(7 * MiB));
     }
     assertFilled(copy, 3);
+    device.synchronize();
+    assert.equal(pool.stats().pendingBytes, 0);
     copy.free();
     pool.emptyCache();
     assert.equal(pool.stats().reservedBytes / MiB, { shrink: 2, regrow: 8, free: 0 }[ending]);
@@ -171,4 +173,23 @@ contract("In debug mode, the guard moves with the end", ({ newPool, raw }) => {
   assert.deepEqual([reports.map((text) => /at offset \d+/.exec(text)[0]), pool.stats().reservedBytes], [[
     "at offset 2000",
   ], 0]);
+});
+
+contract("The error says when small resizable buffers have taken a page each", ({ newPool }) => {
+  const pool = newPool({ limit: "16MiB" }), open = () => pool.allocateResizable(4096, { maxByteLength: MiB });
+  for (let i = 0; i < 8; i++) open();
+  assert.match(failure(open).message, /takes 2.00 MiB more[^]*each resizable buffer takes whole pages, and 15.97 MiB/);
+});
+
+Deno.test("A free asks about a bounded number of the buffers that are on their way back", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device), stream = device.createStream(), { driver } = device.context;
+  const all = Array.from({ length: 100 }, () => pool.allocateResizable(1, { maxByteLength: 1, stream }));
+  driver.streamIdle = driver.eventDone = driver.peekEvent = () => false;
+  const calls = all.map((buffer) => driverCalls(device, () => buffer.free()).length);
+  assert.ok(Math.max(...calls) < 50, `${calls}`);
+  assert.equal(pool.stats().pendingBytes, 200 * MiB);
+  for (const name of ["streamIdle", "eventDone", "peekEvent"]) delete driver[name];
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 0);
 });

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { MemoryPool, OutOfMemoryError } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
 import { readSnapshot } from "../src/trace/snapshot.ts";
-import { assertFilled, contract, GiB, MiB } from "./support/contract.ts";
+import { assertFilled, contract, GiB, MiB, simulated } from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
 
 const sleeping = (name, body) => contract(name, body, ["expandable"]);
@@ -156,7 +156,10 @@ sleeping("A sleep that finds no host memory leaves the pool awake and whole", as
   const pool = env.newPool(),
     { check, buffers } = furnish(env.device, pool),
     into = env.newPinnedPool({ limit: "40MiB" });
-  await assert.rejects(pool.sleep({ into, discard: [buffers[0]] }), /Out of pinned host memory/);
+  pool.allocate(100 * MiB).free();
+  const { reservedBytes } = pool.stats();
+  await assert.rejects(pool.sleep({ into, discard: [buffers[0]] }), /Out of pinned host memory[^]*needs .* in all/);
+  assert.equal(pool.stats().reservedBytes, reservedBytes);
   assert.deepEqual([pool.asleep, into.stats().liveBuffers], [false, 0]);
   check();
 });
@@ -239,4 +242,42 @@ sleeping("Misuse of sleep is named, and changes nothing", async ({ device, newPo
   await assert.rejects(pool.wake(), /PinnedPool that held its contents was closed/);
   x.free();
   await pool.wake();
+});
+
+sleeping("What is freed during the sleep does not come back, though its streams are busy", async (env) => {
+  const pool = env.newPool(), [own, other] = [env.device.createStream(), env.device.createStream()];
+  const check = marked(pool.allocate(20 * MiB, own), 1), shared = pool.allocate(50 * MiB, own);
+  const freed = [
+    shared,
+    pool.allocate(50 * MiB, own),
+    pool.allocateResizable(50 * MiB, { maxByteLength: GiB, stream: own }),
+  ];
+  shared.recordStream(other);
+  await pool.sleep();
+  for (const stream of [own, other]) env.probes.busy(stream);
+  for (const buffer of freed) buffer.free();
+  await pool.wake();
+  assert.equal(pool.stats().reservedBytes, 20 * MiB);
+  check();
+});
+
+sleeping("A waiter's handler may put the pool back to sleep as it wakes", async ({ newPool }) => {
+  let again;
+  const pool = newPool({ limit: "64MiB", onPressure: () => again === null && (again = pool.sleep()) });
+  const check = marked(pool.allocate(40 * MiB), 7), refused = assert.rejects(pool.allocateAsync(40 * MiB), /asleep/);
+  await pool.sleep();
+  again = null;
+  await pool.wake();
+  await Promise.all([pool.wake(), again, refused]);
+  check();
+});
+
+Deno.test("Sleep waits for another GPU's graph, on whichever stream it was launched [simulated]", async () => {
+  using first = simulated(), second = simulated({}, first.context.driver);
+  const pool = new MemoryPool(first, { backend: "expandable" }), stream = second.createStream();
+  const [x, far] = [pool, new MemoryPool(second)].map((each) => each.allocate(256));
+  x.fill(1);
+  stream.capture(() => far.copyFrom(x, { stream })).launch(second.defaultStream);
+  await pool.sleep();
+  assertFilled(far, 1);
 });

@@ -117,6 +117,11 @@ export class Context {
     this.call((driver) => driver.synchronize());
   }
 
+  /** Whether any stream has unfinished work. It asks each. */
+  get busy(): boolean {
+    return [...this.timelines].some((work) => !work.idle());
+  }
+
   /** Waits for every stream of this device. Stream by stream, since a device-wide wait breaks a Worker's capture. */
   drain(): void {
     for (const timeline of this.timelines) timeline.finish();

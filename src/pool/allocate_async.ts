@@ -2,6 +2,7 @@ import { checkOptions, show } from "../check.ts";
 import type { Tenant } from "./allocator/waiters.ts";
 import type { Assembly } from "./assembly.ts";
 import type { PoolBuffer } from "./buffer/buffer.ts";
+import { sizeClassOf } from "./cache/shelf.ts";
 import type { AllocateAsyncOptions } from "./types.ts";
 
 /** Whoever `allocateAsync` is called for: the pool itself, or one of its budgets. */
@@ -35,6 +36,6 @@ export async function allocateInTurn(
   const first = !parts.waiters.hasQueue(customer) && customer.admits(bytes) ? attempt() : undefined;
   if (first !== undefined) return first;
   // No capture lasts until its turn.
-  request = { ...request, placement: undefined };
+  request = { ...request, size: sizeClassOf(bytes), placement: undefined };
   return await parts.waiters.join({ request, tenant: customer, attempt, signal });
 }

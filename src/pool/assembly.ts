@@ -128,7 +128,10 @@ export class Assembly implements Resource, DeviceListener {
     const graphs = this.graphs = new Graphs({
       pending: cache.pending,
       arenas,
-      checkOpen,
+      launching: ({ timeline }) => {
+        checkOpen();
+        this.#noteVisitor(timeline);
+      },
       closed: ({ lastRun }) => {
         if (lastRun !== undefined) this.#noteVisitor(lastRun.timeline);
         wakeWaiters();

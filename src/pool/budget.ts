@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions, show } from "../check.ts";
+import { checkInteger, checkOptions, checkString, show } from "../check.ts";
 import type { Stream } from "../device/api.ts";
 import { cleanUpEach } from "../each.ts";
 import { UNIT } from "../heap/block.ts";
@@ -27,7 +27,8 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   readonly #parts: BudgetParts;
   readonly #name: string;
   readonly #limit: number;
-  readonly #live = new Set<Lifetime>();
+  /** With their handles, since `debug` reports one that is collected as a leak. */
+  readonly #live = new Map<Lifetime, DeviceBuffer>();
   readonly #counts = {
     requestedBytes: 0,
     allocatedBytes: 0,
@@ -41,10 +42,9 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   constructor(pool: Pool<B>, parts: BudgetParts, options: BudgetOptions) {
     checkOptions("budget()", options, ["limit", "name"]);
     const { limit, name = "" } = options;
-    if (typeof name !== "string") throw new TypeError(`A budget's name must be a string, not ${show(name)}`);
     this.#pool = pool;
     this.#parts = parts;
-    this.#name = name;
+    this.#name = checkString("A budget's name", name);
     this.#limit = parseLimit("A budget's limit", limit, parts.kind.totalBytes);
   }
 
@@ -100,7 +100,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
       throw this.#closed ? new TypeError(`The budget${this.#quotedName} is closed`) : this.#overLimit(bytes);
     }
     const lifetime = PoolBuffer.lifetimeOf(buffer as DeviceBuffer as PoolBuffer);
-    this.#live.add(lifetime);
+    this.#live.set(lifetime, buffer);
     counts.allocations++;
     counts.requestedBytes += bytes;
     counts.peakAllocatedBytes = Math.max(counts.peakAllocatedBytes, counts.allocatedBytes += rounded);
@@ -121,9 +121,12 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   #overLimit(bytes: number): OutOfMemoryError {
     const { shortage } = this.#parts, liveBytes = this.#counts.allocatedBytes, limit = this.#limit;
     const figures = shortage.describe({ bytes, units: roundUp(bytes, UNIT) / UNIT, size: "large" });
+    const advice = roundUp(bytes, UNIT) > limit
+      ? "The request alone is more than that."
+      : "Free some of its buffers, or wait for that with allocateAsync().";
     const message = `Out of memory: cannot allocate ${formatSize(bytes)} (${bytes} bytes).\n` +
       `The cause is the budget${this.#quotedName}, which has ${formatSize(liveBytes)} live of a ${formatSize(limit)} ` +
-      "limit. Free some of its buffers, or wait for that with allocateAsync().";
+      `limit. ${advice}`;
     shortage.failures++;
     return new OutOfMemoryError(message, { ...figures, reason: "limit", liveBytes, limit, largestFreeBlock: 0 });
   }
@@ -144,7 +147,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     this.#closed = true;
     const error = new TypeError(`The budget${this.#quotedName} was closed while allocateAsync() was waiting`);
     this.#parts.waiters.rejectAll(error, this.#customer);
-    cleanUpEach([...this.#live], (lifetime) => {
+    cleanUpEach([...this.#live.keys()], (lifetime) => {
       lifetime.free();
       lifetime.takenBecause = `its budget${this.#quotedName} was closed`;
     });

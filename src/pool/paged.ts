@@ -62,7 +62,7 @@ export function newGraphMemory(parts: Assembly): GraphMemory {
     },
     shrunk(): void {
       waiters.wake();
-      arenas.collect(true);
+      arenas.collect({ closing: true });
     },
   });
 }

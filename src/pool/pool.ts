@@ -194,7 +194,7 @@ export class MemoryPool implements Disposable {
 
   /**
    * Waits for queued work, copies the live buffers to the host, and gives the GPU all the pool's memory. From this call
-   * until `wake()` has resolved, buffers can be freed and figures read, and other uses throw. Only for `expandable`.
+   * until `wake()` has resolved, buffers can be freed and `stats()` read, and other uses throw. Only for `expandable`.
    */
   async sleep(options: SleepOptions = {}): Promise<void> {
     checkOptions("sleep()", options, ["discard", "into"]);

@@ -125,7 +125,7 @@ export class Allocator {
   /** Asks every stream, this one too, since only idle memory merges fully and can always be released. */
   #gatherAll(request: Request): Block {
     this.#parts.cache.gatherAll(request.lane);
-    this.#parts.arenas.collect();
+    this.#parts.arenas.collect({ patience: Infinity });
     return this.#takeCached(request) || this.#newBlock(request);
   }
 
@@ -139,11 +139,12 @@ export class Allocator {
   /** An arena needs new pages, so the cache's memory is of use to it only once that has gone back to the driver. */
   #mapInArena(request: Request, { arena, end, take }: Placement): Block {
     const { cache, slabs, reserve, arenas, prospects, budget } = this.#parts;
-    if (arena.grow(end())) return take();
-    if (!prospects.withinReach(request)) return NONE;
+    const place = () => arena.grow(end()) ? take() : NONE;
+    let block = place();
+    if (block !== NONE || !prospects.withinReach(request)) return block;
     budget.noteNeed(prospects.neededBytes(request));
     cache.gatherAll();
-    arenas.collect();
+    arenas.collect({ patience: Infinity });
     slabs.dissolveEmpty();
     const shortfall = prospects.addedBytes(request) - reserve.measureRoom();
     // Nothing is given up for a request that would fail anyway.
@@ -151,9 +152,9 @@ export class Allocator {
     // CUDA's pool gives back only whole steps. If the least was not enough, the rest goes too.
     for (const keep of [Math.max(0, reserve.bytes - shortfall), 0]) {
       releaseFinished(this.#parts, keep);
-      if (arena.grow(end())) return take();
+      if ((block = place()) !== NONE) break;
     }
-    return NONE;
+    return block;
   }
 
   /** A capture's temporaries can be reused sooner if its stream waits for the side streams that have used them. */
@@ -166,7 +167,7 @@ export class Allocator {
   /** In `debug` mode, freed blocks are held back for as long as there is room. */
   #emptyQuarantine(request: Request): Block {
     const { observers } = this.#parts;
-    if (observers.withheld().length === 0) return NONE;
+    if (observers.withheld().length === 0 || (request.neverBlocks && request.lane.stream.context.busy)) return NONE;
     observers.letGo(false);
     observers.report();
     this.#begin(request);

@@ -17,6 +17,10 @@ export interface Figures extends Omit<OutOfMemoryError, keyof Error | "reason"> 
   simulated: boolean;
   /** Whether a capture kept the backend from releasing memory. */
   capturing: boolean;
+  /** What resizable buffers leave unused of their last pages. */
+  slackBytes: number;
+  /** The part of `pendingBytes` that is in a `graphMemory()`. */
+  graphMemoryBytes: number;
   /** Whether the request needs pages of its own, and cannot use the cache's blocks. */
   inArena: boolean;
   /** Whether the request is to wake the pool. */
@@ -35,7 +39,8 @@ const SMALLEST_PAGE = 2 * MiB;
 
 const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
 const FREE_PINNED = "Free pinned buffers sooner.";
-const CLOSE_GRAPHS = "Close the graphs that are no longer needed, or capture them with one graphMemory().";
+const CLOSE_GRAPHS =
+  "Close the graphs and graph memory that are no longer needed, or let graphs share one graphMemory().";
 
 function neededBytes(f: Figures): number {
   return f.liveBytes + f.pendingBytes + f.roundedBytes;
@@ -49,7 +54,8 @@ function reachableBytes(f: Figures): number {
 /** Graphs are to blame if the request would fit in `room` without them. */
 function blameGraphs(f: Figures, room: number, where: string): string | undefined {
   if (f.pendingBytes === 0 || f.liveBytes + f.roundedBytes > room) return undefined;
-  return `open graphs, which hold ${formatSize(f.pendingBytes)} of freed memory and leave too little of ${where}.`;
+  const holders = f.graphMemoryBytes > 0 ? "open graphs and graph memory" : "open graphs";
+  return `${holders}, which hold ${formatSize(f.pendingBytes)} of freed memory and leave too little of ${where}.`;
 }
 
 function overCapacity(f: Figures): Cause | undefined {
@@ -92,6 +98,10 @@ function fragmentation(f: Figures, room: number, advice: string): Cause | undefi
   const free = f.reservedBytes - f.liveBytes - f.pendingBytes, trapped = free + f.footprintBytes - f.reservedBytes;
   const limitBinds = f.reservedBytes + f.roundedBytes > f.limit && free > 0 && f.limit - f.reservedBytes <= room;
   if (!limitBinds && (trapped === 0 || trapped + room < f.roundedBytes)) return undefined;
+  if (2 * f.slackBytes > trapped) {
+    const slack = `each resizable buffer takes whole pages, and ${formatSize(f.slackBytes)} of those is unused.`;
+    return ["fragmentation", `fragmentation: ${slack} Use fewer and larger ones, or allocate() for small ones.`];
+  }
   return [
     "fragmentation",
     `fragmentation: ${formatSize(trapped)} is free, but in pieces between live buffers. ${advice}`,
@@ -156,7 +166,10 @@ export function diagnose(f: Figures): OutOfMemoryError {
   if (f.pendingBytes > 0 && !cause.startsWith("open graphs")) {
     lines.push(`Open graphs hold ${formatSize(f.pendingBytes)} more, until they are closed.`);
   }
-  if (f.asleep) lines.push("That is what waking takes. The pool is still asleep, and wake() can be tried again.");
+  if (f.asleep) {
+    lines.splice(0, 2, `Out of memory: waking the pool takes ${request}.${gpu}`);
+    lines.push("The pool is still asleep, and wake() can be tried again.");
+  }
   if (f.capturing) lines.push("During a capture this backend cannot release memory: call emptyCache() before it.");
   return new OutOfMemoryError(lines.join("\n"), { ...f, reason });
 }

@@ -56,7 +56,7 @@ export function free(parts: FreeParts, buffer: Freeable): void {
 
   if (end(parts, buffer)) giveBack(parts, { lane, block, users, fences, sideUses });
   parts.wakeWaiters();
-  if (inArena && !temporary) arenas.collect(true);
+  if (inArena && !temporary) arenas.collect({ closing: true });
   observers.report();
 }
 

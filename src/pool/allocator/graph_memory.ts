@@ -30,17 +30,16 @@ export class SharedGraphMemory implements GraphMemory, CaptureMemory {
 
   [ADMIT](graph: GpuGraph): void {
     if (this.#closed) throw new TypeError("The graph memory is closed");
-    const { bytes: bytesBefore, loans } = this.#arena, viewsBefore = loans!.viewCount;
+    const arena = this.#arena, bytesBefore = arena.bytes;
     this.#owner.beginCapture(graph);
+    const loans = arena.loans!;
     this.#openGraphs++;
     graph.onLaunch((stream) => this.#takeTurn(stream));
     graph.onClose(() => {
       this.#openGraphs--;
-      if (!graph.captured) {
-        loans!.closeViewsAfter(viewsBefore);
-        this.#arena.shrink(bytesBefore);
-      }
-      if (!graph.captured || this.#closed) this.#release();
+      arena.closeLoans(loans, graph.lastRun);
+      if (!graph.captured) arena.shrink(bytesBefore);
+      this.#release();
     });
   }
 

@@ -1,4 +1,4 @@
-import type { GpuGraph } from "../../device/graph.ts";
+import type { GpuGraph, GraphStream } from "../../device/graph.ts";
 import { type Block, listOf, NONE, stamp, TAKEN } from "../../heap/block.ts";
 import { remove } from "../../heap/free_list.ts";
 import type { Lane } from "../cache/lane.ts";
@@ -19,8 +19,8 @@ export interface Confined {
 export interface GraphParts {
   readonly pending: Pending;
   readonly arenas: Arenas;
-  /** Throws unless the pool's memory is there. */
-  checkOpen(): void;
+  /** Hears of each run of a graph that uses the pool, and throws unless its memory is there. */
+  launching(stream: GraphStream): void;
   /** Hears of each graph that used the pool, once it is closed. */
   closed(graph: GpuGraph): void;
 }
@@ -47,7 +47,7 @@ export class Graphs {
   track(graph: GpuGraph): void {
     if (this.#open.has(graph)) return;
     this.#open.set(graph, []);
-    graph.onLaunch(this.#parts.checkOpen);
+    graph.onLaunch(this.#parts.launching);
     graph.onClose(() => {
       this.#open.delete(graph);
       this.#parts.closed(graph);
@@ -115,7 +115,7 @@ export class Graphs {
   get heldBytes(): number {
     const { pending, arenas } = this.#parts, { layout, temporaries } = this.#capture ?? {};
     const inCapture = layout === undefined ? temporaries?.bytes ?? 0 : -layout.liveBytes;
-    return pending.graphBytes + arenas.graphBytes - arenas.spareBytes(true) + inCapture;
+    return pending.graphBytes + arenas.graphBytes - arenas.spareBytes(({ graphsId }) => graphsId > 0) + inCapture;
   }
 
   /** Hands a finished capture's temporaries to its graph, to hold until it is closed. */

@@ -5,13 +5,10 @@ import { carve, coalesce, split } from "../../heap/heap.ts";
 import { addressOf } from "../../heap/region.ts";
 import type { Lane } from "../cache/lane.ts";
 import type { Arena } from "../growth/pages/arena.ts";
-import type { Loans } from "../growth/pages/loans.ts";
+import { type Loans, SLACK } from "../growth/pages/loans.ts";
 import { freePagesOn, Range, totalLength } from "../growth/pages/range.ts";
 import type { Placement } from "./request.ts";
 import { Temporaries } from "./temporaries.ts";
-
-/** A loan has to save this share of the arena to be worth its second mapping. */
-const LEAST_SAVING = 0.02;
 
 class GraphRange extends Range {
   override readonly reusable = false;
@@ -24,12 +21,13 @@ export class Layout {
   readonly #range: Range;
   /** The addresses that the capture has not reached. */
   #top: Block;
+  #peakBytes = 0;
   #lends = true;
 
   constructor(arena: Arena) {
     const range = this.#range = new GraphRange(arena.mapping);
     this.#arena = arena;
-    this.#loans = arena.loans!;
+    this.#loans = arena.openLoans();
     this.#top = range.first;
     arena.blocksInUse = () => range.blocks().filter((block) => listOf(block) === TAKEN && block !== this.#top);
   }
@@ -45,8 +43,9 @@ export class Layout {
       arena: this.#arena,
       end: () => {
         if (temporaries.find(lane, "large", units) !== NONE) return 0;
-        const onTop = this.#endOnTop(lane, units), lent = this.#lends ? this.#endIfLent(lane, units) : onTop;
-        return onTop - lent > LEAST_SAVING * onTop ? lent : onTop;
+        const onTop = this.#endOnTop(lane, units);
+        this.#peakBytes = Math.max(this.#peakBytes, this.liveBytes + units * UNIT);
+        return this.#lends && onTop > SLACK * this.#peakBytes ? Math.min(onTop, this.#endIfLent(lane, units)) : onTop;
       },
       take: () => temporaries.take(lane, "large", units) || this.#lend(lane, units) || this.#takeTop(lane, units),
     };

@@ -95,7 +95,14 @@ export class Shortage {
 
   /** For a sleeping pool, all of whose memory is the request. */
   describeWake(request: Omit<Request, "lane">): OutOfMemoryError {
-    return diagnose({ ...this.#figures(request), liveBytes: 0, pendingBytes: 0, largestFreeBlock: 0, asleep: true });
+    return diagnose({
+      ...this.#figures(request),
+      liveBytes: 0,
+      pendingBytes: 0,
+      slackBytes: 0,
+      largestFreeBlock: 0,
+      asleep: true,
+    });
   }
 
   #figures(request: Omit<Request, "lane">): Figures {
@@ -117,6 +124,8 @@ export class Shortage {
       pageBytes,
       simulated: device.simulated,
       capturing: device.context.capture !== undefined && !releasesInCapture,
+      slackBytes: arenas.slackBytes(),
+      graphMemoryBytes: arenas.graphBytes,
       inArena: request.placement !== undefined,
       asleep: false,
     };

@@ -21,7 +21,7 @@ export interface TrimParts {
 /** Releases the memory that no work is using, until the reserve is down to `keep`. It waits for nothing. */
 export function releaseFinished({ cache, slabs, growth, arenas }: TrimParts, keep: number): void {
   cache.gatherAll();
-  arenas.collect();
+  arenas.collect({ patience: Infinity });
   slabs.dissolveEmpty();
   growth.releaseIdle(keep);
 }

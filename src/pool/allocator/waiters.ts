@@ -1,5 +1,6 @@
 import type { Context } from "../../device/context.ts";
 import type { Cache } from "../cache/cache.ts";
+import type { Lane } from "../cache/lane.ts";
 import type { Usage } from "../cache/usage.ts";
 import type { Reserve } from "../growth/reserve.ts";
 import type { Graphs } from "./graphs.ts";
@@ -23,6 +24,8 @@ export interface Claim<T> {
 
 interface Waiter {
   readonly request: Request;
+  /** The round after which it joined. */
+  readonly since: number;
   /** Settles the promise and returns true if there is room. */
   attempt(): boolean;
   reject(error: unknown): void;
@@ -51,8 +54,13 @@ export class Waiters {
   readonly #queues = new Map<Tenant, Set<Waiter>>();
   #scheduled = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  /** Counts wakings, so that a wait for the GPU that has been overtaken is ignored. */
+  /** Counts how often the queues have been served. */
   #round = 0;
+  /** Whether it is waiting for the work that uses freed memory, and the round in which the last such wait began. */
+  #settling = false;
+  #waitedSince = 0;
+  /** For each stream, the least request that has failed in this round. A larger one is not worth trying. */
+  readonly #failed = new Map<Lane, { request: Request; obstacle: Obstacle }>();
   /** Whether all freed memory has just become idle, so that only another free can help. */
   #settled = false;
   /** Whether this round has changed anything, which may help a queue that it had passed already. */
@@ -75,6 +83,7 @@ export class Waiters {
     const { promise, resolve, reject } = Promise.withResolvers<T>(), queue = this.#queues.get(tenant) ?? new Set();
     const leave = () => {
       if (!queue.delete(waiter)) return;
+      this.#progress = true;
       signal?.removeEventListener("abort", abort);
       if (queue.size === 0) this.#queues.delete(tenant);
       if (--this.count > 0) return;
@@ -83,6 +92,7 @@ export class Waiters {
     };
     const waiter: Waiter = {
       request,
+      since: this.#round,
       attempt() {
         const result = attempt();
         if (result === undefined) return false;
@@ -128,6 +138,7 @@ export class Waiters {
     this.#scheduled = true;
     for (const [tenant, queue] of [...this.#queues]) obstacles.add(this.#serveQueue(tenant, queue));
     this.#scheduled = false;
+    this.#failed.clear();
     if (this.count === 0) return;
     // The plain free wakes no one.
     this.#parts.cache.setCaution("waiters", [...obstacles].some((each) => each !== "nothing" && each !== "its cap"));
@@ -142,7 +153,7 @@ export class Waiters {
       const [waiter] = queue;
       try {
         if (!tenant.admits(waiter.request.bytes)) return "its cap";
-        const obstacle = waiter.attempt() ? "nothing" : this.#obstacleTo(waiter.request);
+        const obstacle = this.#try(waiter);
         if (obstacle !== "nothing") return obstacle;
       } catch (error) {
         waiter.reject(error);
@@ -150,15 +161,27 @@ export class Waiters {
       // What was left over of its block, or what a handler has freed, may be on a busy stream.
       this.#settled = false;
       this.#progress = true;
+      this.#failed.clear();
     }
     return "nothing";
   }
 
+  #try(waiter: Waiter): Obstacle {
+    const { request } = waiter, { lane, size, units } = request, least = this.#failed.get(lane);
+    const hopeless = least?.request.size === size && least.request.units <= units;
+    if (hopeless && this.#parts.prospects.possible(request)) return least.obstacle;
+    const obstacle = waiter.attempt() ? "nothing" : this.#obstacleTo(waiter);
+    this.#failed.set(lane, { request, obstacle });
+    return obstacle;
+  }
+
   /** Why a request has just failed. It is "nothing" if a handler has made room. Throws if waiting is of no use. */
-  #obstacleTo(request: Request): Obstacle {
+  #obstacleTo({ request, since }: Waiter): Obstacle {
     const { usage, reserve, graphs, prospects, shortage } = this.#parts;
-    if (!this.#settled && prospects.withinReach(request)) return "queued work";
-    if (shortage.relieve(request)) return "nothing";
+    const workMayHelp = !this.#settled && prospects.withinReach(request);
+    // Others may go on freeing for ever, so it waits for the GPU only once before it asks for an eviction.
+    if ((!workMayHelp || since < this.#waitedSince) && shortage.relieve(request)) return "nothing";
+    if (workMayHelp) return "queued work";
     if (prospects.possible(request) && (usage.units > 0 || graphs.heldBytes > 0)) {
       const gpuIsFull = reserve.ceiling < reserve.limit || reserve.refusal !== undefined;
       return gpuIsFull && prospects.withinLimit(request) ? "the GPU" : "a free";
@@ -170,18 +193,22 @@ export class Waiters {
 
   async #settle(round: number): Promise<void> {
     const { cache, prospects, context } = this.#parts;
+    if (this.#settling) return;
+    this.#settling = true;
     try {
       // Twice, because pending blocks come back to their own streams first.
-      for (let pass = 0; pass < 2 && round === this.#round && this.count > 0; pass++) {
+      for (let pass = 0; pass < 2 && this.count > 0; pass++) {
         const fences = [...cache.fenceAll(), ...prospects.fences()];
         await Promise.allSettled(fences.map(({ timeline, ticket }) => timeline.done(ticket)));
         if (this.count > 0) context.checkHealthy();
       }
-      // A free may have come since the fences were set, and have its waking still queued.
-      if (round === this.#round && !this.#scheduled) this.#serve(true);
     } catch (error) {
       this.rejectAll(error);
     }
+    this.#settling = false;
+    this.#waitedSince = round;
+    // A free may have come since the fences were set, even if its waking is still queued.
+    if (!this.#scheduled) this.#serve(round === this.#round);
   }
 
   /** Rejects one tenant's waiters, or everyone's. */

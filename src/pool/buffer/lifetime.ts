@@ -1,4 +1,4 @@
-import { show } from "../../check.ts";
+import { checkString, show } from "../../check.ts";
 import type { Stream } from "../../device/api.ts";
 import { GpuGraph } from "../../device/graph.ts";
 import type { GpuStream } from "../../device/stream.ts";
@@ -93,8 +93,7 @@ export class Lifetime implements Extent, Freeable, Confined {
 
   set label(label: string) {
     this.checkLive();
-    if (typeof label !== "string") throw new TypeError(`A label must be a string, not ${show(label)}`);
-    this.#label = label;
+    this.#label = checkString("A label", label);
     if (this.block === NONE) return;
     this.pool.setLabel(this, label);
     // The plain free would leave the label on the block.

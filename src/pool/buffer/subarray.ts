@@ -1,4 +1,4 @@
-import { checkInteger, show } from "../../check.ts";
+import { checkInteger, checkString, show } from "../../check.ts";
 import type { Stream } from "../../device/api.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { Extent, Lifetime } from "./lifetime.ts";
@@ -10,6 +10,11 @@ export class Subarray implements Extent {
   readonly bytes: number;
   /** The subarray that it was cut from, if it was not cut from the whole. */
   readonly #parent: Subarray | undefined;
+  /** Shared by a subarray and all that descend from it. It counts the frees of those that have children. */
+  readonly #family: { parentsEnded: number };
+  /** That count when its ancestors were last seen to be live, so that a use does not walk up to them. */
+  #checkedAt: number;
+  #hasChildren = false;
   #ended = false;
   #label = "";
 
@@ -21,12 +26,21 @@ export class Subarray implements Extent {
     this.start = parent.start + begin;
     this.bytes = end - begin;
     this.#parent = parent instanceof Subarray ? parent : undefined;
+    this.#family = this.#parent === undefined ? { parentsEnded: 0 } : this.#parent.#family;
+    this.#checkedAt = this.#family.parentsEnded;
+    if (this.#parent !== undefined) this.#parent.#hasChildren = true;
   }
 
   get freed(): boolean {
-    let ancestor = this.#parent;
-    while (ancestor !== undefined && !ancestor.#ended) ancestor = ancestor.#parent;
-    return this.#ended || ancestor !== undefined || this.whole.freed;
+    return this.#ended || this.whole.freed || (this.#checkedAt !== this.#family.parentsEnded && this.#orphaned());
+  }
+
+  #orphaned(): boolean {
+    for (let ancestor = this.#parent; ancestor !== undefined; ancestor = ancestor.#parent) {
+      if (ancestor.#ended) return true;
+    }
+    this.#checkedAt = this.#family.parentsEnded;
+    return false;
   }
 
   get label(): string {
@@ -35,8 +49,7 @@ export class Subarray implements Extent {
 
   set label(label: string) {
     this.checkLive();
-    if (typeof label !== "string") throw new TypeError(`A label must be a string, not ${show(label)}`);
-    this.#label = label;
+    this.#label = checkString("A label", label);
   }
 
   checkLive(): void {
@@ -71,6 +84,7 @@ export class Subarray implements Extent {
   free(): void {
     if (this.#ended) throw new TypeError(`Double free: ${this.#describe()} was freed before`);
     this.#ended = true;
+    if (this.#hasChildren) this.#family.parentsEnded++;
   }
 
   #describe(): string {

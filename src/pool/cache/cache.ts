@@ -173,6 +173,15 @@ export class Cache<Owner = unknown> {
     this.gatherAll();
   }
 
+  /** The same without waiting, for a caller that knows that no work is using the pool's memory. */
+  assumeIdle(): void {
+    this.pending.finishAll();
+    for (const lane of this.#active) {
+      lane.flush();
+      for (const shelf of lane.ownShelves) this.idle.absorb(shelf);
+    }
+  }
+
   /** The timelines of all the streams that have allocated, and may still have work. */
   timelines(): Timeline[] {
     return this.#orderedLanes().map((lane) => lane.stream.timeline);

@@ -91,6 +91,11 @@ export class Pending {
     });
   }
 
+  /** Takes back every block that no open graph holds, whatever its fences say. */
+  finishAll(): void {
+    for (const entry of this.#awaitingStreams) this.#finish(entry, entry.lane);
+  }
+
   /** The blocks that `poll` would take back now. */
   finishedBlocks(): Block[] {
     const passed = new Map<Entry, number>();

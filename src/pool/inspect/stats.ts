@@ -75,7 +75,8 @@ function unusedBytes(parts: StatsParts): Pick<PoolStats, "pendingBytes" | "graph
   const { cache, cache: { pending }, arenas, graphs, observers } = parts;
   if (parts.closed || parts.asleep) return { pendingBytes: 0, graphBytes: 0, largestFreeBlock: 0 };
   const finished = pending.finishedBlocks(), graphBytes = graphs.heldBytes;
-  const awaitingStreams = pending.bytes - pending.graphBytes - totalBytes(finished) + arenas.spareBytes();
+  const awaitingStreams = pending.bytes - pending.graphBytes - totalBytes(finished) +
+    arenas.spareBytes((arena) => !arena.finished);
   return {
     pendingBytes: awaitingStreams + graphBytes + totalBytes(observers.withheld()),
     graphBytes,
@@ -123,11 +124,13 @@ export function bytesByLabel({ usage, observers }: StatsParts): Record<string, n
 }
 
 export function summarize(parts: StatsParts): string {
-  const { device, settings, closed, asleep, cache, prospects } = parts;
+  const { device, settings, closed, asleep, cache, arenas, prospects } = parts;
   return formatSummary({
     deviceName: device.name,
     settings: [...describeSettings(settings), ...closed ? ["closed"] : asleep ? ["asleep"] : []],
     stats: readStats(parts),
-    idleBytes: closed || asleep ? 0 : prospects.releasableBytes(cache.pending.finishedBlocks()),
+    idleBytes: closed || asleep
+      ? 0
+      : prospects.releasableBytes(cache.pending.finishedBlocks()) + arenas.spareBytes((arena) => arena.finished),
   });
 }

@@ -133,7 +133,7 @@ export class Guards implements Observer {
       if (!drained) this.#context.drain();
       drained = true;
       // Reading on the default stream could break a capture, which then gets the memory unchecked.
-      if (this.#context.capture === undefined) this.#checkPoison(block, this.#guarded.get(block)!);
+      if (this.#context.capture === undefined && !this.#absent) this.#checkPoison(block, this.#guarded.get(block)!);
       this.#guarded.delete(block);
       this.withheld.delete(block);
       this.#withheldBytes -= bytesOf(block);

@@ -1,11 +1,12 @@
 // The copy on the host of what a sleeping pool must not lose.
 import type { GpuStream } from "../../device/stream.ts";
 import { partitionPoint } from "../../search.ts";
-import { MiB } from "../../size.ts";
+import { formatSize, MiB } from "../../size.ts";
 import { PoolBuffer } from "../buffer/buffer.ts";
 import type { PinnedLifetime } from "../buffer/pinned_lifetime.ts";
 import type { Page, Slot } from "../growth/pages/mapping.ts";
 import type { Span } from "../growth/reserve.ts";
+import { OutOfMemoryError } from "../out_of_memory.ts";
 import type { DeviceBuffer } from "../types.ts";
 
 /** Pinning takes about half a millisecond for each MiB, and the event loop stands still meanwhile. */
@@ -26,18 +27,20 @@ interface Part extends Span {
 export class Image {
   readonly #buffers: PoolBuffer[] = [];
   readonly #parts = new Map<Page, Part[]>();
+  #discarded = false;
 
   /** Finds host memory for those of `spans` that lie in `slots`. It awaits `pause` whenever it has taken some. */
   async reserve(memory: HostMemory, slots: readonly Slot[], spans: Span[], pause: () => Promise<void>): Promise<void> {
     const within = spanFinder(spans), wanted = slots.map((slot) => ({ page: slot.page, spans: within(slot) }));
     let left = wanted.flatMap(({ spans }) => spans).reduce((sum, { bytes }) => sum + bytes, 0);
     let host: PinnedLifetime | undefined, offset = 0;
+    const total = left;
     for (const { page, spans } of wanted) {
       const parts: Part[] = [];
       for (let { address, bytes: missing } of spans) {
         while (missing > 0) {
           if (host === undefined || offset === host.bytes) {
-            [host, offset] = [this.#take(memory, left), 0];
+            [host, offset] = [this.#take(memory, left, total), 0];
             await pause();
           }
           const bytes = Math.min(missing, host.bytes - offset);
@@ -50,11 +53,22 @@ export class Image {
   }
 
   /** Memory that is pinned already is taken in the pieces that it has. */
-  #take(memory: HostMemory, most: number): PinnedLifetime {
+  #take(memory: HostMemory, most: number, total: number): PinnedLifetime {
     const { largestFreeBlock } = memory.stats(), piece = largestFreeBlock >= MiB ? largestFreeBlock : PINNED_AT_ONCE;
-    const buffer = memory.allocate(Math.min(most, piece)) as PoolBuffer;
+    let buffer: PoolBuffer;
+    try {
+      buffer = memory.allocate(Math.min(most, piece)) as PoolBuffer;
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError)) throw error;
+      const need = `sleep() needs ${
+        formatSize(total)
+      } (${total} bytes) of pinned memory in all. The pool is still awake.`;
+      throw new OutOfMemoryError(`${error.message}\n${need}`, error);
+    }
     this.#buffers.push(buffer);
     buffer.label = "sleeping pool";
+    // One of that pool's handlers may have just closed the sleeping one.
+    if (this.#discarded) this.discard();
     return PoolBuffer.lifetimeOf(buffer) as PinnedLifetime;
   }
 
@@ -83,6 +97,7 @@ export class Image {
 
   /** Gives the host memory back. No copy may be running. */
   discard(): void {
+    this.#discarded = true;
     for (const buffer of this.#buffers.splice(0)) {
       (PoolBuffer.lifetimeOf(buffer) as PinnedLifetime).forgetStreams();
       buffer.free();

@@ -32,8 +32,7 @@ export interface SleepParts extends TrimParts {
 export class Sleep {
   readonly #parts: SleepParts;
   /** The `sleep` or `wake` that is under way. */
-  #transition: Promise<void> | undefined;
-  #waking = false;
+  #transition: { readonly kind: "sleep" | "wake"; readonly done: Promise<void> } | undefined;
   /** From when pages begin to go until they are all back. */
   #saved: { image: Image; discarded: readonly Lifetime[] } | undefined;
   #stream: GpuStream | undefined;
@@ -45,7 +44,7 @@ export class Sleep {
   async sleep(discard: readonly Lifetime[], memory: HostMemory): Promise<void> {
     this.#stream ??= this.#parts.device.createStream();
     this.#setAsleep(true);
-    await this.#run(async () => {
+    await this.#run("sleep", async () => {
       try {
         await this.#fallAsleep(discard, memory);
       } catch (error) {
@@ -57,18 +56,17 @@ export class Sleep {
   }
 
   async wake(): Promise<void> {
-    if (this.#waking) return await this.#transition;
-    if (this.#transition !== undefined) return await this.#transition.catch(() => {}).then(() => this.wake());
-    if (!this.#parts.state.asleep) return;
-    this.#waking = true;
-    await this.#run(() => this.#wakeUp());
+    while (this.#transition?.kind === "sleep") await this.#transition.done.catch(() => {});
+    if (this.#parts.state.asleep) await (this.#transition?.done ?? this.#run("wake", () => this.#wakeUp()));
   }
 
-  #run(transition: () => Promise<void>): Promise<void> {
-    return this.#transition = transition().finally(() => {
-      this.#transition = undefined;
-      this.#waking = false;
+  #run(kind: "sleep" | "wake", steps: () => Promise<void>): Promise<void> {
+    // A waiter's handler may begin the next one before this has been seen to end.
+    const done: Promise<void> = steps().finally(() => {
+      if (this.#transition?.done === done) this.#transition = undefined;
     });
+    this.#transition = { kind, done };
+    return done;
   }
 
   #setAsleep(asleep: boolean): void {
@@ -94,8 +92,9 @@ export class Sleep {
     observers.letGo(true);
     observers.report();
     this.#checkOpen();
-    cache.gatherAll();
-    arenas.collect();
+    cache.assumeIdle();
+    arenas.assumeIdle();
+    arenas.collect({ patience: Infinity });
     slabs.dissolveEmpty();
 
     const spans = keptSpans(growth, arenas, new Set([...discard.map(({ block }) => block), ...graphs.scratch()]));
@@ -146,6 +145,7 @@ export class Sleep {
   async #restore(image: Image, discarded: readonly Lifetime[]): Promise<void> {
     const { arenas, observers } = this.#parts, { pager } = arenas, stream = this.#stream!, { timeline } = stream;
     await this.#pause(timeline.drained());
+    if (pager.slots().every(({ mapped }) => mapped)) return;
     this.#dropFreed();
     const slots = this.#slots().filter(({ mapped }) => !mapped), tickets: number[] = [];
     const bytes = slots.reduce((sum, { owner, page }) => sum + (owner ? page.bytes : 0), 0);
@@ -160,7 +160,7 @@ export class Sleep {
         await this.#pause(tickets.push(timeline.mark()) === MOST_QUEUED ? timeline.done(tickets.shift()!) : undefined);
       }
       await this.#pause(timeline.drained());
-      if (slots.length > 0) observers.discarded(discarded.map(({ block }) => block));
+      observers.discarded(discarded.map(({ block }) => block));
     } catch (error) {
       await this.#pause(timeline.drained());
       pager.unmap(slots);
@@ -168,9 +168,11 @@ export class Sleep {
     }
   }
 
-  /** What is free, or was freed during the sleep, need not come back. */
+  /** What is free, or was freed during the sleep, need not come back. Its streams may be busy, but not with it. */
   #dropFreed(): void {
-    const { arenas } = this.#parts;
+    const { cache, arenas } = this.#parts;
+    cache.assumeIdle();
+    arenas.assumeIdle();
     arenas.frozen = false;
     try {
       releaseFinished(this.#parts, 0);

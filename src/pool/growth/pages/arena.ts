@@ -1,9 +1,10 @@
 // Memory that has addresses of its own, outside the cache: a resizable buffer's, or that of graphs which share it.
 import type { Fence, Timeline } from "../../../device/timeline.ts";
-import { type Block, listOf } from "../../../heap/block.ts";
+import { type Block, listOf, totalBytes } from "../../../heap/block.ts";
 import { remove } from "../../../heap/free_list.ts";
 import { regionOf } from "../../../heap/region.ts";
 import { roundUp } from "../../../size.ts";
+import { PATIENCE, visitInTurn } from "../../cache/rotation.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
 import { Loans } from "./loans.ts";
@@ -22,8 +23,8 @@ export class Arena {
   /** Counts from 1 if graphs share it, and is 0 for a buffer's. */
   readonly graphsId: number;
   readonly mapping: Mapping;
-  /** If graphs share it, its free pages can be lent. */
-  readonly loans: Loans | undefined;
+  /** The latest capture's, if graphs share it. */
+  loans: Loans | undefined;
   readonly #arenas: Arenas;
   /** The pages past this go once the work that may use them has finished. */
   #wanted = 0;
@@ -31,12 +32,14 @@ export class Arena {
   /** That work: fences, and streams whose fences are yet to be set. */
   #fences: Fence[] = [];
   readonly #users = new Set<Timeline>();
+  /** Each graph has views of its own, which go once it is closed and that work has finished. */
+  readonly #openLoans = new Set<Loans>();
+  #endedLoans: Loans[] = [];
 
   constructor(mapping: Mapping, arenas: Arenas, graphsId: number) {
     this.base = mapping.base;
     this.graphsId = graphsId;
     this.mapping = mapping;
-    this.loans = graphsId > 0 ? new Loans(arenas.pager, arenas.reserve, true) : undefined;
     this.#arenas = arenas;
   }
 
@@ -83,7 +86,21 @@ export class Arena {
     this.#arenas.shrinking.add(this);
   }
 
-  /** The same for all of it, and for its addresses. */
+  /** Begins a graph's loans of its free pages. */
+  openLoans(): Loans {
+    this.loans = new Loans(this.#arenas.pager, this.#arenas.reserve, true);
+    this.#openLoans.add(this.loans);
+    return this.loans;
+  }
+
+  /** Gives up a closed graph's views, once its last run has passed. */
+  closeLoans(loans: Loans, lastRun: Fence | undefined): void {
+    this.#openLoans.delete(loans);
+    this.#endedLoans.push(loans);
+    this.shrink(Infinity, undefined, lastRun === undefined ? [] : [lastRun]);
+  }
+
+  /** Gives up all of it, and its addresses. */
   close(user?: Timeline): void {
     this.#closed = true;
     this.blocksInUse = () => [];
@@ -100,10 +117,22 @@ export class Arena {
     return this.#fences;
   }
 
+  /** Whether `collect` would succeed. It changes nothing. */
+  get finished(): boolean {
+    return this.#users.size === 0 && this.#fences.every(({ timeline, ticket }) => timeline.peek(ticket));
+  }
+
+  /** For a caller that knows that no work is using it. */
+  assumeIdle(): void {
+    this.#users.clear();
+    this.#fences = [];
+  }
+
   /** Shrinks if its work has finished, since unmapping waits for none. Returns whether it has. */
   collect(closing: boolean): boolean {
     this.#fences = this.fences(closing).filter(({ timeline, ticket }) => !timeline.over(ticket));
     if (this.#fences.length > 0) return false;
+    for (const loans of this.#endedLoans.splice(0)) loans.close();
     const kept = this.#keptBytes, spare = this.bytes - kept;
     if (spare > 0) this.#arenas.reserve.onChange?.("segment_unmap", this.base + kept, spare);
     if (this.#closed) this.discard();
@@ -116,7 +145,7 @@ export class Arena {
 
   /** Gives everything back. No work may be using it. `Pager.settle` completes this. */
   discard(): void {
-    this.loans?.close();
+    for (const loans of [...this.#openLoans, ...this.#endedLoans]) loans.close();
     this.mapping.close();
     this.#setBytes(0);
     this.#arenas.all.delete(this);
@@ -185,10 +214,10 @@ export class Arenas {
     if (arena.graphsId > 0) this.graphBytes += moreBytes;
   }
 
-  /** The bytes that are on their way back, of all arenas or of only those that graphs share. */
-  spareBytes(ofGraphs = false): number {
+  /** The bytes that are on their way back, from all arenas or from those that are `counted`. */
+  spareBytes(counted = (_arena: Arena) => true): number {
     let bytes = 0;
-    for (const arena of this.shrinking) if (!ofGraphs || arena.graphsId > 0) bytes += arena.spareBytes;
+    for (const arena of this.shrinking) if (counted(arena)) bytes += arena.spareBytes;
     return bytes;
   }
 
@@ -196,10 +225,23 @@ export class Arenas {
     return [...this.shrinking].flatMap((arena) => arena.fences());
   }
 
-  /** Unmaps the pages that have been given up and that no work is using. It waits for nothing. */
-  collect(closing = false): void {
+  assumeIdle(): void {
+    for (const arena of this.shrinking) arena.assumeIdle();
+  }
+
+  /** The bytes of resizable buffers' pages that lie past their ends. It looks at every one. */
+  slackBytes(): number {
+    const buffers = [...this.all].filter(({ graphsId }) => graphsId === 0);
+    return buffers.reduce((sum, arena) => sum + arena.bytes - totalBytes(arena.blocksInUse()), 0);
+  }
+
+  /**
+   * Unmaps the pages that have been given up and that no work is using. It waits for nothing, and gives up after
+   * meeting `patience` arenas that are busy.
+   */
+  collect({ patience = PATIENCE, closing = false } = {}): void {
     if (this.frozen) return;
-    for (const arena of this.shrinking) if (arena.collect(closing)) this.shrinking.delete(arena);
+    visitInTurn(this.shrinking, patience, (arena) => arena.collect(closing));
     this.settle();
   }
 

@@ -10,6 +10,8 @@ import type { Page, Pager } from "./mapping.ts";
 import { type Hole, holesOn, lengthOf } from "./range.ts";
 import { View, type Window } from "./view.ts";
 
+/** Memory grows freely up to this many times the most bytes ever live. Past that, free pages are lent first. */
+export const SLACK = 1.02;
 /** Views cover at most this many times the reserve, and are at most this many. A loop needs all of its own kept. */
 export const MOST_VIEWED = 32;
 export const MOST_VIEWS = 512;
@@ -53,7 +55,7 @@ export class Loans {
   #loanCount = 0;
   readonly #pager: Pager;
   readonly #reserve: Reserve;
-  readonly #forGraphs: boolean;
+  readonly #forGraph: boolean;
   /** The views that may be used again, oldest first. */
   #views: View[] = [];
   readonly #viewsBySize = new Map<number, View[]>();
@@ -62,11 +64,11 @@ export class Loans {
   /** Views that have lost pages, and are retired when their loans have ended. */
   #broken: View[] = [];
 
-  /** `forGraphs` says that graphs come back to its addresses, so that no view can be retired. */
-  constructor(pager: Pager, reserve: Reserve, forGraphs = false) {
+  /** `forGraph` says that a graph comes back to its addresses, so that no view can be retired. */
+  constructor(pager: Pager, reserve: Reserve, forGraph = false) {
     this.#pager = pager;
     this.#reserve = reserve;
-    this.#forGraphs = forGraphs;
+    this.#forGraph = forGraph;
   }
 
   /** Lends through a view that is mapped already. In a loop that is one which has served the same size before. */
@@ -129,7 +131,7 @@ export class Loans {
 
   readonly #repay = (loan: Loan, shelf: Shelf): void => {
     // A graph needs the view on every run, and only a loan keeps an ordinary view from being retired.
-    if (shelf.user === "graph" && !this.#forGraphs) return;
+    if (shelf.user === "graph" && !this.#forGraph) return;
     const { onChange } = this.#reserve;
     remove(listOf(loan.first), loan.first);
     loan.discard();
@@ -150,7 +152,7 @@ export class Loans {
   #makeRoom(bytes: number): boolean {
     const mostBytes = MOST_VIEWED * this.#reserve.bytes;
     let excess = viewedBytes(this.#views) + bytes - mostBytes, count = this.#views.length;
-    if (this.#forGraphs) return excess <= 0 && count < MOST_VIEWS;
+    if (this.#forGraph) return excess <= 0 && count < MOST_VIEWS;
     for (const view of this.#views.toSorted((a, b) => a.lastUsed - b.lastUsed)) {
       if (excess <= 0 && count < MOST_VIEWS) break;
       if (view.loans > 0) continue;
@@ -205,16 +207,6 @@ export class Loans {
 
   #allViews(): View[] {
     return [...this.#views, ...this.#broken, ...this.#retiring.map(({ view }) => view)];
-  }
-
-  get viewCount(): number {
-    return this.#views.length;
-  }
-
-  /** Closes the views that were opened after the first `count`. No work may have used them. */
-  closeViewsAfter(count: number): void {
-    for (const view of this.#views.splice(count)) view.mapping.close();
-    this.#viewsBySize.clear();
   }
 
   /** Forgets every loan, when the blocks that they have borrowed are about to go. */

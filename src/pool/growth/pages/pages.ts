@@ -21,12 +21,10 @@ import type { FreeRun } from "../../cache/survey.ts";
 import type { Usage } from "../../cache/usage.ts";
 import type { Growth, GrowthFacts } from "../growth.ts";
 import type { Reserve } from "../reserve.ts";
-import { Loans } from "./loans.ts";
+import { Loans, SLACK } from "./loans.ts";
 import { Mapping, type Pager, pageSize } from "./mapping.ts";
 import { freePagesOn, holesOn, lengthOf, Range, shortestRuns, totalLength } from "./range.ts";
 
-/** The reserve grows freely up to this many times the most bytes ever live. Past that, free pages are lent first. */
-const SLACK = 1.02;
 /** Mapping costs the same for any size, but only a whole free page can be lent: see docs/backends.md. */
 const PAGES_IN_PEAK = 64;
 const PAGES_IN_CEILING = 1024;

@@ -132,7 +132,7 @@ export class Segments implements Growth {
   }
 
   get #releaseWouldBlock(): boolean {
-    return !this.#backend.streamOrdered && [...this.#parts.context.timelines].some((work) => !work.idle());
+    return !this.#backend.streamOrdered && this.#parts.context.busy;
   }
 
   /** Whether the backend can work in the order of a lane's stream. A capture would make the memory the graph's. */
