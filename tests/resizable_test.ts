@@ -185,9 +185,10 @@ Deno.test("A free asks about a bounded number of the buffers that are on their w
   using device = simulated();
   const pool = new MemoryPool(device), stream = device.createStream(), { driver } = device.context;
   const all = Array.from({ length: 100 }, () => pool.allocateResizable(1, { maxByteLength: 1, stream }));
-  driver.streamIdle = driver.eventDone = driver.peekEvent = () => false;
-  const calls = all.map((buffer) => driverCalls(device, () => buffer.free()).length);
-  assert.ok(Math.max(...calls) < 50, `${calls}`);
+  let queries = 0;
+  driver.streamIdle = driver.eventDone = driver.peekEvent = () => (queries++, false);
+  for (const buffer of all) buffer.free();
+  assert.ok(queries < 15 * all.length, `${queries}`);
   assert.equal(pool.stats().pendingBytes, 200 * MiB);
   for (const name of ["streamIdle", "eventDone", "peekEvent"]) delete driver[name];
   pool.emptyCache();
