@@ -33,5 +33,9 @@ if (!/^\d+$/.test(port) || Number(port) > 65535) {
 
 const device = anyDevice();
 const options = { weights: seededWeights(1), limit: "32MiB", tenantLimit: "1MiB", maxTenants: 16 };
-const { url } = await serveDecoder(device, options, Number(port));
+const { url } = await serveDecoder(device, options, Number(port)).catch((error) => {
+  if (error.code !== "EADDRINUSE") throw error;
+  console.error(`Port ${port} is in use. Give another as the first argument.`);
+  Deno.exit(1);
+});
 console.log(`${device.name} is listening on ${url}`);
