@@ -1,11 +1,9 @@
 import assert from "node:assert/strict";
-import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { serveScaling } from "../examples/server.ts";
 import { scaleTwin } from "../examples/scale.ts";
 import { MemoryPool, openDevice } from "../mod.ts";
 import { contract, contractOnce, MiB, NO_GPU, simulated, testUnless } from "./support/contract.ts";
-import { loadProbes } from "./support/probes.ts";
 
 contractOnce("done() and readAsync() return before the work is done, and settle after it", async (env) => {
   const stream = env.device.createStream(), pool = env.newPool(), x = pool.allocate(8, stream);
@@ -20,19 +18,6 @@ contractOnce("done() and readAsync() return before the work is done, and settle 
   assert.equal(event.query(), true);
   assert.deepEqual(await reading, Uint16Array.of(257, 257));
   await event.done();
-});
-
-testUnless(NO_GPU, "Two hundred waiters poll the GPU a few times a millisecond at most", async () => {
-  using device = openDevice();
-  const stream = device.createStream(), { driver } = device.context;
-  loadProbes(device).busy(stream, 300);
-  let polls = 0;
-  driver.eventDone = (event) => (polls++, Object.getPrototypeOf(driver).eventDone.call(driver, event));
-  const start = performance.now(), cpu = process.cpuUsage();
-  await Promise.all(Array.from({ length: 200 }, () => stream.done())).finally(() => delete driver.eventDone);
-  const { user, system } = process.cpuUsage(cpu), elapsed = performance.now() - start;
-  console.log(`${polls} polls and ${(user + system) / 1000} ms of CPU in ${elapsed} ms`);
-  assert.ok(polls < 1000 + elapsed);
 });
 
 contract("allocateAsync() serves in turn, and lets no small request overtake", async ({ newPool }) => {

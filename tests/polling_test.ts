@@ -27,9 +27,9 @@ function stalled() {
   return gpu;
 }
 
-Deno.test("Short work is polled on every turn, longer work with naps, and the longest on a timer", async () => {
+Deno.test("Two hundred waiters share one poll: on every turn, then with naps, and in the end on a timer", async () => {
   using gpu = stalled();
-  const stream = gpu.device.createStream(), waits = [stream.done(), stream.done()];
+  const stream = gpu.device.createStream(), waits = Array.from({ length: 200 }, () => stream.done());
   assert.deepEqual(await gpu.at(0.2), [10, 0]);
   assert.deepEqual(await gpu.at(50), [10, 10]);
   assert.equal((await gpu.at(101))[1], 0);
