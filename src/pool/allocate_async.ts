@@ -33,7 +33,7 @@ export async function allocateInTurn(
     signal?.throwIfAborted();
     return customer.accept(buffer);
   };
-  const first = !parts.waiters.hasQueue(customer) && customer.admits(bytes) ? attempt() : undefined;
+  const first = parts.waiters.countFor(customer) === 0 && customer.admits(bytes) ? attempt() : undefined;
   if (first !== undefined) return first;
   // No capture lasts until its turn.
   request = { ...request, size: sizeClassOf(bytes), placement: undefined };

@@ -209,8 +209,9 @@ export class Assembly implements Resource, DeviceListener {
     this.checkOpen();
     lane.stream.checkOpen();
     const request = makeRequest(lane, bytes, this.guardBytes);
-    if (this.prospects.possible(request)) checkLargest(request, this.guardBytes);
-    const placement = bytes > 0 && this.prospects.possible(request) && this.graphs.placementOf(lane, request.units);
+    if (!this.prospects.possible(request)) return request;
+    checkLargest(request, this.guardBytes);
+    const placement = bytes > 0 && this.graphs.placementOf(lane, request.units);
     return placement ? { ...request, size: "large", placement } : request;
   }
 

@@ -103,7 +103,7 @@ export class MemoryPool implements Disposable {
     this.#parts = new Assembly(
       gpu,
       settings,
-      pinned ? pinnedMemory : (lender) => deviceMemory(gpu, lender),
+      pinned ? pinnedMemory : (owner) => deviceMemory(gpu, owner),
       {
         onPressure: onPressure && ((bytes) => onPressure(bytes, this)),
         onOutOfMemory: onOutOfMemory && ((error) => onOutOfMemory(error, this)),

@@ -147,10 +147,9 @@ export function diagnose(f: Figures): OutOfMemoryError {
   const limit = f.limit === Infinity ? "" : ` of a ${formatSize(f.limit)} limit`;
   const gpu = ` The ${f.simulated ? "simulated " : ""}GPU has ${formatSize(f.deviceFreeBytes)} free of ` +
     `${formatSize(f.deviceTotalBytes)}.`;
+  const ownPages = "resizable buffers and graph memory have pages of their own";
   const fit = f.inArena
-    ? `the request takes ${
-      formatSize(f.roundedBytes)
-    } more, since resizable buffers and graph memory have pages of their own`
+    ? `the request takes ${formatSize(f.roundedBytes)} more, since ${ownPages}`
     : `its largest free block is ${formatSize(f.largestFreeBlock)}`;
   const lines = [
     `Out of ${host ? "pinned host " : ""}memory: cannot allocate ${request}.`,

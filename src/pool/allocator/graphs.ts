@@ -60,14 +60,12 @@ export class Graphs {
     this.#capture = { graph, temporaries: layout.temporaries, layout, confined };
     this.track(graph);
     graph.checkAtEnd(() => {
-      const live = confined.filter(({ freed }) => !freed),
-        others = live.length > 1 ? ` and ${live.length - 1} more` : "";
+      const live = confined.filter(({ freed }) => !freed);
       if (live.length === 0) return;
+      const others = live.length > 1 ? ` and ${live.length - 1} more` : "";
       throw new TypeError(
-        `The capture allocated ${
-          live[0].describe("a buffer")
-        }${others} and did not free it, but other graphs overwrite its ` +
-          "memory. Allocate it beforehand, outside the capture.",
+        `The capture allocated ${live[0].describe("a buffer")}${others} and did not free it, ` +
+          "but other graphs overwrite its memory. Allocate it beforehand, outside the capture.",
       );
     });
   }

@@ -28,9 +28,11 @@ interface Parked {
 
 export class Temporaries {
   /** Each lane's blocks that its stream may use again. */
-  readonly shelves = new Map<Lane, Shelf>();
+  readonly #shelves = new Map<Lane, Shelf>();
+  /** Each lane's clock when a block last went onto its shelf. */
+  readonly #lastShelved = new Map<Lane, number>();
   /** The blocks that side streams have used, until those have been joined. */
-  readonly parked = new Set<Parked>();
+  readonly #parked = new Set<Parked>();
   bytes = 0;
   readonly #shared: boolean;
 
@@ -40,8 +42,8 @@ export class Temporaries {
   }
 
   shelfOf(lane: Lane): Shelf {
-    if (!this.shelves.has(lane)) this.shelves.set(lane, new Shelf("graph"));
-    return this.shelves.get(lane)!;
+    if (!this.#shelves.has(lane)) this.#shelves.set(lane, new Shelf("graph"));
+    return this.#shelves.get(lane)!;
   }
 
   keep(lane: Lane, block: Block, uses: readonly SideUse[]): void {
@@ -51,12 +53,9 @@ export class Temporaries {
       this.#lastShelved.set(lane, lane.stream.clock);
     } else {
       const own = { stream: lane.stream, time: lane.stream.clock };
-      this.parked.add({ block, lane, uses: [...uses, own] });
+      this.#parked.add({ block, lane, uses: [...uses, own] });
     }
   }
-
-  /** Each lane's clock when a block last went onto its shelf. */
-  readonly #lastShelved = new Map<Lane, number>();
 
   /** The best free block that `lane` may use, still on its shelf. */
   find(lane: Lane, size: SizeClass, units: number): Block {
@@ -77,7 +76,7 @@ export class Temporaries {
   #gatherJoined(lane: Lane, patience: number): void {
     const { stream } = lane, shelf = this.shelfOf(lane);
     const took = () => this.#lastShelved.set(lane, stream.clock);
-    visitInTurn(this.parked, patience, ({ block, lane: home, uses }) => {
+    visitInTurn(this.#parked, patience, ({ block, lane: home, uses }) => {
       if ((home !== lane && !this.#shared) || !uses.every((use) => stream.follows(use.stream, use.time))) return false;
       for (const { end } of uses) if (end !== undefined) stream.wait(end);
       shelf.put(block);
@@ -94,9 +93,9 @@ export class Temporaries {
 
   /** Joins the side streams that hold blocks which `lane` could have. Returns whether there were any. */
   join(lane: Lane): boolean {
-    const { stream } = lane, parked = [...this.parked].filter((entry) => this.#shared || entry.lane === lane);
+    const { stream } = lane, parked = [...this.#parked].filter((entry) => this.#shared || entry.lane === lane);
     const users = new Set(parked.flatMap(({ uses }) => uses.map((use) => use.stream)));
-    for (const [other, shelf] of this.#shared ? this.shelves : []) if (!shelf.empty) users.add(other.stream);
+    for (const [other, shelf] of this.#shared ? this.#shelves : []) if (!shelf.empty) users.add(other.stream);
     users.delete(stream);
     for (const user of users) stream.wait(user.record());
     this.#gatherJoined(lane, Infinity);
@@ -105,12 +104,12 @@ export class Temporaries {
 
   /** Every block, with the lane that it goes back to. */
   all(): { block: Block; lane: Lane }[] {
-    const shelved = [...this.shelves].flatMap(([lane, shelf]) => shelf.blocks().map((block) => ({ block, lane })));
-    return [...shelved, ...this.parked];
+    const shelved = [...this.#shelves].flatMap(([lane, shelf]) => shelf.blocks().map((block) => ({ block, lane })));
+    return [...shelved, ...this.#parked];
   }
 
   /** Gives its rows back. */
   discard(): void {
-    for (const shelf of this.shelves.values()) shelf.discard();
+    for (const shelf of this.#shelves.values()) shelf.discard();
   }
 }

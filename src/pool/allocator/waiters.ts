@@ -70,10 +70,6 @@ export class Waiters {
     this.#parts = parts;
   }
 
-  hasQueue(tenant: Tenant): boolean {
-    return this.#queues.has(tenant);
-  }
-
   countFor(tenant: Tenant): number {
     return this.#queues.get(tenant)?.size ?? 0;
   }

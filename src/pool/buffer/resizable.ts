@@ -1,3 +1,4 @@
+// The handle of a buffer that grows and shrinks in place. It refuses misuse; allocator/resize.ts moves the end.
 import { checkInteger } from "../../check.ts";
 import type { GpuGraph } from "../../device/graph.ts";
 import { type Block, NONE } from "../../heap/block.ts";

@@ -1,3 +1,4 @@
+// Takes a snapshot: every region of a pool, and the state of each block in it.
 import type { GpuDevice } from "../../device/device.ts";
 import { type Block, bytesOf, requestedBytesOf } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";

@@ -17,30 +17,30 @@ export class Range extends PoolRegion {
   emptied(): void {}
 
   /** The whole pages between two addresses. It may be empty. */
-  wholePages(start: number, end: number): Extent {
+  wholePages(start: number, end: number): Stretch {
     const first = this.mapping.boundaryAfter(start);
     return { range: this, start: first, end: Math.max(first, this.mapping.boundaryBefore(end)) };
   }
 }
 
 /** Addresses in a range. */
-export interface Extent {
+export interface Stretch {
   readonly range: Range;
   readonly start: number;
   readonly end: number;
 }
 
 /** A free block of a range, or a part of one. */
-export interface Hole extends Extent {
+export interface Hole extends Stretch {
   readonly block: Block;
 }
 
-export function lengthOf({ start, end }: Extent): number {
+export function lengthOf({ start, end }: Stretch): number {
   return end - start;
 }
 
-export function totalLength(extents: readonly Extent[]): number {
-  return extents.reduce((bytes, extent) => bytes + lengthOf(extent), 0);
+export function totalLength(stretches: readonly Stretch[]): number {
+  return stretches.reduce((bytes, stretch) => bytes + lengthOf(stretch), 0);
 }
 
 /** Up to `most` of each shelf's largest holes, of those that are about `leastBytes` or more. */

@@ -1,8 +1,8 @@
 import type { Fence, Timeline } from "../../../device/timeline.ts";
 import { Mapping, type Pager } from "./mapping.ts";
-import { type Extent, type Hole, totalLength } from "./range.ts";
+import { type Hole, type Stretch, totalLength } from "./range.ts";
 
-/** A stretch of a view, and the free memory behind it, in order. */
+/** A part of a view, and the free memory behind it, in order. */
 export interface Window {
   readonly view: View;
   readonly address: number;
@@ -16,20 +16,22 @@ export class View {
   loans = 0;
   /** Rises with each loan of the pool. */
   lastUsed = 0;
-  readonly #extents: readonly Extent[];
+  readonly #stretches: readonly Stretch[];
   /** The streams that may still have work at its addresses from loans that have ended. */
   readonly #users = new Set<Timeline>();
 
-  private constructor(mapping: Mapping, extents: readonly Extent[]) {
+  private constructor(mapping: Mapping, stretches: readonly Stretch[]) {
     this.mapping = mapping;
-    this.#extents = extents;
+    this.#stretches = stretches;
   }
 
   /** Maps runs of whole pages side by side. Undefined if the driver has no addresses or memory for that. */
-  static open(pager: Pager, extents: readonly Extent[]): View | undefined {
-    const mapping = Mapping.reserve(pager, totalLength(extents));
+  static open(pager: Pager, stretches: readonly Stretch[]): View | undefined {
+    const mapping = Mapping.reserve(pager, totalLength(stretches));
     if (mapping === undefined) return undefined;
-    const pages = extents.flatMap(({ range, start, end }) => range.mapping.slots(start, end)).map((slot) => slot.page);
+    const pages = stretches.flatMap(({ range, start, end }) => range.mapping.slots(start, end)).map((slot) =>
+      slot.page
+    );
     let mapped = false;
     try {
       mapped = mapping.map(mapping.base, pages);
@@ -37,15 +39,15 @@ export class View {
       if (!mapped) mapping.close();
     }
     pager.settle();
-    return mapped ? new View(mapping, extents) : undefined;
+    return mapped ? new View(mapping, stretches) : undefined;
   }
 
   /** The first window of `bytes` that is all free. `holeAt` finds the free block, if any, around an address. */
   findWindow(bytes: number, holeAt: (address: number) => Hole | undefined): Window | undefined {
-    let pieces: Hole[] = [], missing = bytes, address = 0, extentEnd = this.mapping.base;
-    // A window inside one extent would be a hole that fits, so each runs from the end of one extent into the next.
-    for (const { range, start, end } of this.#extents) {
-      extentEnd += end - start;
+    let pieces: Hole[] = [], missing = bytes, address = 0, stretchEnd = this.mapping.base;
+    // A window inside one stretch would be a hole that fits, so each runs from the end of one stretch into the next.
+    for (const { range, start, end } of this.#stretches) {
+      stretchEnd += end - start;
       const head = pieces.length > 0 ? holeAt(start) : undefined;
       if (head !== undefined) {
         const length = Math.min(Math.min(head.end, end) - start, missing);
@@ -58,7 +60,7 @@ export class View {
       const length = tail === undefined ? 0 : Math.min(end - Math.max(tail.start, start), bytes);
       pieces = tail === undefined ? [] : [{ range, block: tail.block, start: end - length, end }];
       missing = bytes - length;
-      address = extentEnd - length;
+      address = stretchEnd - length;
       if (missing === 0) return { view: this, address, pieces };
     }
     return undefined;
