@@ -1,5 +1,5 @@
 /** The index of the first item that is not `before`, in items where all that are come first. */
-export function partitionPoint<T>(items: readonly T[], before: (item: T) => boolean): number {
+export function partitionPoint<T>(items: ArrayLike<T>, before: (item: T) => boolean): number {
   let low = 0, high = items.length;
   while (low < high) {
     const middle = (low + high) >>> 1;

@@ -26,10 +26,11 @@ export function parseSize(what: string, value: unknown, whole?: number): number 
   return bytes;
 }
 
-/** The report's page carries this function's source, so it uses nothing from outside itself. */
 export function formatSize(bytes: number): string {
   if (bytes < 1024) return `${bytes} B`;
-  const power = Math.min(5, Math.floor(Math.log2(bytes) / 10));
+  let power = 1;
+  // What would round up to 1024.00 of one unit is 1.00 of the next.
+  while (power < 5 && Math.round(100 * bytes / 1024 ** power) >= 102400) power++;
   return `${(bytes / 1024 ** power).toFixed(2)} ${"KMGTP"[power - 1]}iB`;
 }
 

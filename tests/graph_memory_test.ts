@@ -1,9 +1,9 @@
 // Graphs that share their temporaries, and what a capture reuses.
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
-import { lastFailure } from "../src/insight/analysis.ts";
+import { analyze } from "../src/insight/analysis.ts";
 import { seededRandom } from "../src/random.ts";
-import { readSnapshot } from "../src/trace/snapshot.ts";
+import { readSnapshot } from "../src/trace/snapshot/read.ts";
 import {
   assertFilled,
   contract,
@@ -266,7 +266,7 @@ for (const backend of DEVICE_BACKENDS) {
         /cause is open graphs( and graph memory)?, which hold 12.00 GiB/,
       );
       const recording = readSnapshot(JSON.parse(JSON.stringify(pool.snapshot())));
-      assert.match(lastFailure(recording).text, /cause was open graphs, which held 12.00 GiB/);
+      assert.match(analyze(recording).failure.text, /cause was open graphs, which held 12.00 GiB/);
     });
   }
 }

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { MemoryPool, openDevice } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
-import { Playback } from "../src/insight/playback.ts";
 import { readRecording } from "../src/trace/read.ts";
 import {
   contract,
@@ -85,10 +84,10 @@ contract("A snapshot adds up, and reads back to the pool's own figures from any 
     }
     const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot))),
       analysis = analyze(recording);
-    const state = new Playback(recording).runTo(recording.length);
-    assert.deepEqual([state.liveBytes, state.spans.bytes], [stats.requestedBytes, stats.reservedBytes]);
+    const { live, reserved } = analysis.ledger.levels;
+    assert.deepEqual([live.at(-1), reserved.at(-1)], [stats.requestedBytes, stats.reservedBytes]);
     if (maxEvents === 57) continue;
-    assert.deepEqual([analysis.start, analysis.peakLiveBytes, analysis.peakReservedBytes], [
+    assert.deepEqual([live[0], analysis.peakLiveBytes, analysis.peakReservedBytes], [
       0,
       stats.peakRequestedBytes,
       stats.peakReservedBytes,

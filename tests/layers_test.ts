@@ -10,6 +10,7 @@ const LAYERS = [
   "src/heap/",
   "src/backends/",
   "src/insight/",
+  "src/report/",
   "src/pool/types.ts",
   "src/pool/out_of_memory.ts",
   "src/pool/conf.ts",

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
-import { Playback } from "../src/insight/playback.ts";
+import { Layout } from "../src/insight/layout.ts";
 import { MOST_VIEWED, MOST_VIEWS } from "../src/pool/growth/pages/loans.ts";
 import { seededRandom } from "../src/random.ts";
 import { readRecording } from "../src/trace/read.ts";
@@ -142,8 +142,11 @@ lending("A snapshot and its history show lent memory once, where its buffer is",
 
   const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
   assert.equal(analyze(recording).peakReservedBytes, 96 * MiB);
-  const { spans } = new Playback(recording).runTo(recording.length);
-  assert.deepEqual(spans.list, snapshot.segments.map(({ address, total_size }) => [address, address + total_size]));
+  const { ledger } = analyze(recording), { address, bytes } = ledger.segments;
+  assert.deepEqual(
+    new Layout(ledger, ledger.lastMoment).segments.map((row) => [address[row], bytes[row]]),
+    snapshot.segments.map(({ address, total_size }) => [address, total_size]),
+  );
 });
 
 Deno.test("If the free pages add up to a request it is served, with a bounded number of views and addresses", () => {

@@ -3,7 +3,7 @@ import { Buffer } from "node:buffer";
 import { gzipSync } from "node:zlib";
 import { analyze } from "../src/insight/analysis.ts";
 import { RecordingError } from "../src/insight/recording.ts";
-import { renderReport } from "../src/insight/report/render.ts";
+import { renderReport } from "../src/report/render.ts";
 import { seededRandom } from "../src/random.ts";
 import { wholeNumberColumn } from "../src/trace/csv.ts";
 import { readRecording } from "../src/trace/read.ts";
@@ -98,10 +98,13 @@ Deno.test("Mutated files end in a result or a clear error", async () => {
         else if (kind === 1) bytes = Buffer.concat([bytes.subarray(0, at), bytes.subarray(other)]);
         else bytes[at] = kind < 5 ? random(256) : bytes[other];
       }
-      const outcome = await read(bytes).then((recording) => renderReport(recording, name) && "read", (error) => {
-        assert.ok(error instanceof RecordingError, error.stack);
-        return "refused";
-      });
+      const outcome = await read(bytes).then(
+        (recording) => renderReport(analyze(recording), { title: name, notes: [] }) && "read",
+        (error) => {
+          assert.ok(error instanceof RecordingError, error.stack);
+          return "refused";
+        },
+      );
       outcomes.add(`${name} ${outcome}`);
     }
   }

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
-import { readSnapshot } from "../src/trace/snapshot.ts";
+import { readSnapshot } from "../src/trace/snapshot/read.ts";
 import { assertFilled, contract, contractOnce, driverCalls, failure, GiB, MiB, simulated } from "./support/contract.ts";
 
 const at = (offset) => ({ offset, byteLength: 256 });

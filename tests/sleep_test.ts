@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool, OutOfMemoryError } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
-import { readSnapshot } from "../src/trace/snapshot.ts";
+import { readSnapshot } from "../src/trace/snapshot/read.ts";
 import { assertFilled, contract, GiB, MiB, simulated } from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
 

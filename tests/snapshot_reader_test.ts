@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { analyze } from "../src/insight/analysis.ts";
-import { Playback } from "../src/insight/playback.ts";
+import { formatFrame } from "../src/insight/call_site.ts";
 import { RecordingError } from "../src/insight/recording.ts";
 import { readRecording } from "../src/trace/read.ts";
 
@@ -21,7 +21,9 @@ Deno.test("A snapshot in format 1 opens whole", async () => {
   assert.deepEqual([peakLiveBytes, peakReservedBytes], [12 * 2 ** 20 + 100, 16 * 2 ** 20]);
   assert.match(failure.text, /fragmentation/);
   assert.ok(
-    recording.sites.some(({ label, frames }) => label === "weights" && frames[0] === "main (file:///app/main.ts:7)"),
+    recording.sites.some(({ label, frames }) =>
+      label === "weights" && formatFrame(frames[0]) === "main (file:///app/main.ts:7)"
+    ),
   );
 });
 
@@ -37,9 +39,8 @@ Deno.test("What was live and reserved before the history began is counted", asyn
       { action: "teleport" },
     ]],
   });
-  const { peakLiveBytes, peakReservedBytes } = analyze(recording),
-    last = new Playback(recording).runTo(recording.length);
-  assert.deepEqual([peakLiveBytes, peakReservedBytes, last.liveBytes, last.spans.bytes], [530, 680, 130, 180]);
+  const { peakLiveBytes, peakReservedBytes, ledger: { levels: { live: lives, reserved } } } = analyze(recording);
+  assert.deepEqual([peakLiveBytes, peakReservedBytes, lives.at(-1), reserved.at(-1)], [530, 680, 130, 180]);
   assert.match(recording.notes.join(), /"teleport".*mid-run.*2 \(500 B\)/);
 });
 
@@ -49,7 +50,10 @@ Deno.test("Older layouts are read: a bare list of segments, with a history in ea
     frames: [{ name: "f", filename: "a.py", line: 3 }, { name: "at::x", filename: "??", line: 0 }],
   }];
   const recording = await json([segment(512, [{ size: 100, state: "active_allocated", history }])]);
-  assert.deepEqual([analyze(recording).peakLiveBytes, recording.sites[1].frames], [90, ["f (a.py:3)"]]);
+  assert.deepEqual([analyze(recording).peakLiveBytes, recording.sites[1].frames.map(formatFrame)], [90, [
+    "f (a.py:3)",
+    "at::x",
+  ]]);
 });
 
 Deno.test("A failed job is told fragmentation from too much live data, on the GPU that failed", async () => {
@@ -62,11 +66,12 @@ Deno.test("A failed job is told fragmentation from too much live data, on the GP
   });
   assert.match(
     analyze(await json(snapshot(400))).failure.text,
-    /fragmentation: 500 B .* largest hole was 300 B. Expandable/,
+    /fragmentation: 500 B .* largest hole was 300 B\.$/,
   );
+  assert.match(analyze(await json(snapshot(400))).failure.advice[0], /expandable_segments:True/);
   const paged = snapshot(400);
   paged.segments[1].is_expandable = true;
-  assert.match(analyze(await json(paged)).failure.text, /largest hole was 300 B\.$/);
+  assert.match(analyze(await json(paged)).failure.advice[0], /already expandable/);
   assert.match(analyze(await json(snapshot(600))).failure.text, /too much live data.* 50 B short/);
   assert.equal(analyze(await json(snapshot(1), { gpu: 0 })).peakLiveBytes, 10);
   assert.match((await json(snapshot(1))).notes[0], /GPU 1 of \[0,1\]/);

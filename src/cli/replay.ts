@@ -1,5 +1,5 @@
 import { DEVICE_BACKENDS } from "../backends/open.ts";
-import { lastFailure } from "../insight/analysis.ts";
+import { analyze } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
@@ -58,16 +58,20 @@ async function run(args: string[]): Promise<void> {
   const measurement = measure(device, pool, replay);
   pool.close();
   const fit = flags.on("fit") ? leastLimit(device, { backend }, replay) ?? null : undefined;
-  const failed = flags.on("fit") && recording.action.includes(Action.outOfMemory);
-  using whole = failed ? new Replay(device, recording, true) : undefined;
+  const failed = flags.on("fit") && recording.failures.length > 0;
+  using whole = failed ? new Replay(device, recording, failedEvents(recording)) : undefined;
   const fitWithFailed = whole && (leastLimit(device, { backend }, whole) ?? null);
   const result = { ...measurement, file, chosen, backend, recording, replay, fit, fitWithFailed };
   console.log(flags.on("json") ? toJson(result) : toText(result));
   if (result.shortfall !== undefined) throw new Failure(describeShortfall(result));
 }
 
+function failedEvents({ action }: Recording): Set<number> {
+  return new Set(action.keys().filter((event) => action[event] === Action.outOfMemory));
+}
+
 function failures(recording: Recording): string[] {
-  const failure = lastFailure(recording);
+  const failure = recording.failures.length > 0 ? analyze(recording).failure : undefined;
   return failure === undefined ? [] : [`${failure.text} The failed request is left out of the passes.`];
 }
 

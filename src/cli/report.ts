@@ -1,7 +1,9 @@
 import { basename } from "node:path";
-import { analyze } from "../insight/analysis.ts";
-import { renderReport } from "../insight/report/render.ts";
+import { type Analysis, analyze } from "../insight/analysis.ts";
+import type { PageData } from "../report/data.ts";
+import { renderReport } from "../report/render.ts";
 import { formatSize } from "../size.ts";
+import { fitOnExpandable } from "../trace/fit.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
 import { openRecording, userPath } from "./open_recording.ts";
 
@@ -30,24 +32,44 @@ async function run(args: string[]): Promise<void> {
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
-  const analysis = analyze(recording);
-  await Deno.writeTextFile(userPath(out), renderReport(recording, name, analysis)).catch((error: Error) => {
+  const analysis = analyze(recording), { notes } = recording, fit = fitOnExpandable(recording, analysis);
+  await Deno.writeTextFile(userPath(out), renderReport(analysis, { title: name, notes, fit })).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
-  const { peakLiveBytes, peakReservedBytes, reserveEstimated, failure } = analysis, { notes } = recording;
-  const reserved = reserveEstimated ? undefined : peakReservedBytes;
-  if (flags.on("json")) {
-    const result = {
-      out,
-      peakRequestedBytes: peakLiveBytes,
-      peakReservedBytes: reserved,
-      outOfMemory: failure && { reason: failure.reason, requestedBytes: failure.requestedBytes, message: failure.text },
-      notes,
-    };
-    return console.log(JSON.stringify(result));
-  }
-  const peaks = `Peak live: ${formatSize(peakLiveBytes)}.${reserved ? ` Peak reserved: ${formatSize(reserved)}.` : ""}`;
-  console.log([peaks, ...notes, ...failure ? [failure.text] : [], `Wrote ${out}`].join("\n"));
+  const result = { ...analysis, out, notes, fit };
+  console.log(flags.on("json") ? toJson(result) : toText(result));
+}
+
+interface Result extends Analysis, Pick<PageData, "notes" | "fit"> {
+  readonly out: string;
+}
+
+function toText({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes, fit }: Result): string {
+  const reserved = ledger.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
+  const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
+  const lines = [
+    `Peak live: ${formatSize(peakLiveBytes)}.${reserved}`,
+    ...notes,
+    ...verdict,
+    fit?.text,
+    `Wrote ${out}`,
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
+function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes }: Result): string {
+  return JSON.stringify({
+    out,
+    peakRequestedBytes: peakLiveBytes,
+    peakReservedBytes: ledger.reserve === "estimate" ? undefined : peakReservedBytes,
+    outOfMemory: failure && {
+      reason: failure.reason,
+      requestedBytes: failure.requestedBytes,
+      message: failure.text,
+      recovered: failure.recovered,
+    },
+    notes,
+  });
 }
 
 export const report: Command = { summary: "show where a recording's memory went, as an HTML page", help: HELP, run };

@@ -24,6 +24,8 @@ export interface SnapshotBlock {
   frames: SnapshotFrame[];
   /** The buffer's label, if it has one. */
   user_metadata?: string;
+  /** True if it is freed, and it is a graph that may still use it. */
+  held_by_graph?: boolean;
 }
 
 /** A contiguous piece of the pool's reserve. */
@@ -76,6 +78,8 @@ export interface SnapshotEvent {
   frames: SnapshotFrame[];
   /** The buffer's label, if it has one. */
   user_metadata?: string;
+  /** For "free_completed", true if it was a graph that held the buffer until then. */
+  held_by_graph?: boolean;
   /** For "oom", the GPU's free bytes, or what the limit leaves if that is less. */
   device_free?: number;
   /** For "oom", the error's `reason`. */

@@ -12,3 +12,8 @@ export function formatTable(rows: readonly (readonly string[])[]): string {
 export function formatCount(count: number): string {
   return count.toLocaleString("en-US");
 }
+
+/** Such as "1 buffer" or "2,048 buffers". */
+export function counted(count: number, noun: string): string {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}

@@ -4,17 +4,20 @@ import {
   Action,
   type Columns,
   MAX_EVENTS,
+  type Origin,
   type RecordedEvent,
+  type RecordedFailure,
   type Recording,
   RecordingError,
-  type Site,
 } from "../insight/recording.ts";
+import { Sites } from "./sites.ts";
 
 function columns(length: number): Columns {
   return {
     action: new Uint8Array(length),
     address: new Float64Array(length),
     bytes: new Float64Array(length),
+    rounding: new Float64Array(length),
     stream: new Int32Array(length),
     site: new Int32Array(length),
     time: new Float64Array(length),
@@ -39,6 +42,7 @@ class Events {
     c.action[i] = event.action;
     c.address[i] = event.address;
     c.bytes[i] = event.bytes;
+    c.rounding[i] = event.rounding ?? 0;
     c.stream[i] = event.stream;
     c.site[i] = event.site;
     c.time[i] = event.time;
@@ -48,11 +52,13 @@ class Events {
 }
 
 const FREED = -1;
+const NO_DETAILS: RecordedFailure = {};
 
 /** Makes a consistent recording from events as files have them: starting mid-run, or with frees missing. */
 export class RecordingBuilder {
   readonly notes: string[] = [];
-  readonly #positionName: Recording["positionName"];
+  readonly sites = new Sites();
+  readonly #origin: Origin;
   /** What was there before the first event. It is found late, and goes first. */
   readonly #before = new Events();
   readonly #events = new Events();
@@ -61,17 +67,17 @@ export class RecordingBuilder {
    */
   readonly #seen = [new Map<number, number>(), new Map<number, number>()];
   readonly #streams = new Map<string, number>();
-  readonly #siteIds = new Map<string, number>([["\n", 0]]);
-  readonly #sites: Site[] = [{ label: "", frames: [] }];
+  readonly #failures: RecordedFailure[] = [];
   #repeatedFrees = 0;
   #missingFrees = 0;
 
-  constructor(positionName: Recording["positionName"]) {
-    this.#positionName = positionName;
+  constructor(origin: Origin) {
+    this.#origin = origin;
   }
 
-  get streamNames(): string[] {
-    return [...this.#streams.keys()];
+  /** How many have been added, not counting what was there beforehand. */
+  get events(): number {
+    return this.#events.length;
   }
 
   stream(name: string): number {
@@ -81,20 +87,15 @@ export class RecordingBuilder {
     return id;
   }
 
-  site(site: Site): number {
-    const key = `${site.label}\n${site.frames.join("\n")}${site.graphBytes ?? ""}`;
-    let id = this.#siteIds.get(key);
-    if (id === undefined) this.#siteIds.set(key, id = this.#sites.push(site) - 1);
-    return id;
-  }
-
   #mapFor(address: number): Map<number, number> {
     const [first, second] = this.#seen;
     return first.size < 2 ** 24 - 1 || first.has(address) ? first : second;
   }
 
-  hasSeen(address: number): boolean {
-    return this.#mapFor(address).has(address);
+  /** The site of the live buffer at an address, if an event allocated it. */
+  siteAt(address: number): number | undefined {
+    const event = this.#mapFor(address).get(address);
+    return event === undefined || event === FREED ? undefined : this.#events.columns.site[event];
   }
 
   /** Notes a buffer or a segment that was there before the first event. */
@@ -108,8 +109,9 @@ export class RecordingBuilder {
     throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
   }
 
-  add(event: RecordedEvent): void {
+  add(event: RecordedEvent, failure: RecordedFailure = NO_DETAILS): void {
     this.#checkRoom();
+    if (event.action === Action.outOfMemory) this.#failures.push(failure);
     if (event.action !== Action.allocate && event.action !== Action.free) return void this.#events.push(event);
     // Empty buffers all have the null address, and take no memory.
     if (event.address === 0) return;
@@ -150,19 +152,21 @@ export class RecordingBuilder {
     }
     const notes = [
       ...this.notes,
-      existing &&
+      existing && events.length &&
       `It starts mid-run. Counted as live from the start: ${formatCount(existing)} (${formatSize(existingBytes)}).`,
       this.#missingFrees && `Allocations at an address that was still live, taken to free it: ${this.#missingFrees}.`,
       this.#repeatedFrees && `Frees of an address that was already free, left out: ${this.#repeatedFrees}.`,
     ].filter((note) => typeof note === "string");
     return {
       ...all,
+      origin: this.#origin,
       length,
       slot,
       slots,
-      streams: this.streamNames,
-      sites: this.#sites,
-      positionName: this.#positionName,
+      streams: [...this.#streams.keys()],
+      sites: this.sites.all,
+      failures: this.#failures,
+      positionName: this.#origin === "log" ? "line" : "event",
       notes,
     };
   }

@@ -4,7 +4,7 @@ import { type Recording, RecordingError } from "../insight/recording.ts";
 import { encodingOf } from "./csv.ts";
 import { parseJson, parsePickle } from "./plain_data.ts";
 import { readRmmLog } from "./rmm_log.ts";
-import { readSnapshot } from "./snapshot.ts";
+import { readSnapshot } from "./snapshot/read.ts";
 
 /** For a file, and for what it unpacks to. Ten million rows of a log are about 0.6 GiB. */
 export const MAX_FILE_BYTES = 2 * GiB;

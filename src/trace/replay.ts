@@ -32,11 +32,10 @@ export class Replay implements Disposable {
   readonly #mostLive: number;
   #next = 0;
 
-  /** With `retryFailed`, each request that failed in the recording is made too, and freed at once. */
-  constructor(device: Device, recording: Recording, retryFailed = false) {
+  /** The failed requests whose events are `retried` are made too, and freed at once. */
+  constructor(device: Device, recording: Recording, retried: ReadonlySet<number> = new Set()) {
     const { action, bytes, slot, stream, position, slots: spareSlot } = recording;
-    const retries = retryFailed ? action.filter((kind) => kind === Action.outOfMemory).length : 0;
-    const most = recording.length + recording.slots + retries;
+    const most = recording.length + recording.slots + retried.size;
     this.#sizes = new Float64Array(most).fill(FREE);
     this.#slots = new Int32Array(most);
     this.#streamIds = new Uint16Array(most);
@@ -50,7 +49,7 @@ export class Replay implements Disposable {
       this.#positions[count++] = position[event];
     };
     for (let i = 0; i < recording.length; i++) {
-      if (retryFailed && action[i] === Action.outOfMemory) {
+      if (action[i] === Action.outOfMemory && retried.has(i)) {
         for (const size of [bytes[i], FREE]) add(i, size, spareSlot);
         peak = Math.max(peak, live + bytes[i]);
       }

@@ -16,10 +16,12 @@
  */
 
 import { checkInteger, checkOptions, show } from "../check.ts";
-import { renderReport } from "../insight/report/render.ts";
+import { analyze } from "../insight/analysis.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
+import { renderReport } from "../report/render.ts";
+import { fitOnExpandable } from "./fit.ts";
 import { readRecording } from "./read.ts";
-import { readSnapshot } from "./snapshot.ts";
+import { readSnapshot } from "./snapshot/read.ts";
 
 /**
  * Makes the page.
@@ -39,8 +41,7 @@ export async function createReport(
     throw new TypeError(`createReport() takes a snapshot or a file's bytes as a Uint8Array, not ${show(source)}`);
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
-  return renderReport(
-    source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu),
-    title,
-  );
+  const recording = source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu);
+  const analysis = analyze(recording);
+  return renderReport(analysis, { title, notes: recording.notes, fit: fitOnExpandable(recording, analysis) });
 }

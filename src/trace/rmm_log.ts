@@ -38,7 +38,7 @@ function parseAddress(what: string, text: string): number {
 }
 
 class LogReader {
-  readonly #builder = new RecordingBuilder("line");
+  readonly #builder = new RecordingBuilder("log");
   readonly #streams = new Map<string, number>();
   readonly #unknown = new Map<string, number>();
   readonly #size = wholeNumberColumn("the size");

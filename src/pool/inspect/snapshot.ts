@@ -40,6 +40,7 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
   const ordinal = device.simulated ? 0 : device.ordinal, finished = cache.pending.finishedBlocks();
   const survey = new Survey(finished.concat(cache.unmergedBlocks()));
   const pending = new Set([...cache.pending.blocks(), ...graphs.temporaries(), ...observers.withheld()]);
+  const temporaries = new Set([...graphs.temporaries(), ...graphs.scratch()]);
 
   function describe(block: Block): SnapshotBlock {
     const place = { address: addressOf(block), size: bytesOf(block) }, record = observers.records.get(block);
@@ -50,6 +51,7 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
       state: pending.has(block) ? "active_pending_free" : "active_allocated",
       frames: record?.frames.map((frame) => ({ ...frame })) ?? [],
       ...record?.label && { user_metadata: record.label },
+      ...(record?.heldByGraph || temporaries.has(block)) && { held_by_graph: true },
     };
   }
 

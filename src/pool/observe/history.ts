@@ -69,6 +69,7 @@ export class History implements Observer {
       // A free repeats no stack, which would triple the size of a saved snapshot.
       frames: action.startsWith("free") ? [] : subject.frames.map((frame) => ({ ...frame })),
       ...subject.label && { user_metadata: subject.label },
+      ...action === "free_completed" && subject.heldByGraph && { held_by_graph: true },
       ...more,
     }));
   }

@@ -15,6 +15,8 @@ export interface BufferRecord {
   readonly frames: readonly SnapshotFrame[];
   label: string;
   freed: boolean;
+  /** Whether an open graph had used it when it was freed. */
+  heldByGraph?: boolean;
 }
 
 /** A buffer that has just been made. */

@@ -42,6 +42,8 @@ export class Observers {
   }
 
   aboutToFree(block: Block, users: BufferUsers | null): void {
+    const record = this.records.get(block);
+    if (record !== undefined && users !== null) record.heldByGraph = [...users.graphs].some(({ closed }) => !closed);
     for (const observer of this.#all) observer.aboutToFree?.(block, users);
   }
 

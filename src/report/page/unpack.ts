@@ -1,0 +1,28 @@
+import type { Column, Ledger } from "../../insight/ledger.ts";
+import { COLUMN_TYPES, type PackedColumn, type PackedData, type PageData } from "../data.ts";
+
+async function unpackColumn({ type, data }: PackedColumn): Promise<Column> {
+  const text = atob(data), bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new COLUMN_TYPES[type](await new Response(stream).arrayBuffer());
+}
+
+async function mapValues<A, B>(
+  record: Record<string, A>,
+  change: (value: A) => Promise<B>,
+): Promise<Record<string, B>> {
+  const entries = Object.entries(record).map(async ([key, value]) => [key, await change(value)]);
+  return Object.fromEntries(await Promise.all(entries));
+}
+
+export async function unpack({ ledger, tables, sites, frames, ...rest }: PackedData): Promise<PageData> {
+  return {
+    ...rest,
+    ledger: {
+      ...ledger,
+      ...await mapValues(tables, (table) => mapValues(table, unpackColumn)),
+      sites: sites.map(({ label, frames: ids }) => ({ label, frames: ids.map((id) => frames[id]) })),
+    } as unknown as Ledger,
+  };
+}

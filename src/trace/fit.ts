@@ -1,0 +1,51 @@
+// Finds the least memory in which a recording would have completed on `expandable`, by replaying it on the simulator.
+import type { Analysis } from "../insight/analysis.ts";
+import { Action, type Recording } from "../insight/recording.ts";
+import { MemoryPool } from "../pool/pool.ts";
+import type { PageData } from "../report/data.ts";
+import { createSimulatedDevice } from "../simulated/mod.ts";
+import { GiB, MiB, roundDown } from "../size.ts";
+import { completes, leastRoom } from "./measure.ts";
+import { Replay } from "./replay.ts";
+
+/** A report is not held up for this figure: a recording that is longer or slower gets the command instead. */
+const MOST_EVENTS = 200_000;
+const MOST_MILLISECONDS = 2000;
+const CAPACITY = 1024 * GiB;
+/** A limit counts in whole pages, of at least this size. */
+const PAGE = 2 * MiB;
+
+/** All are given, so that GPUPOOL_CONF changes none. */
+const OPTIONS = { backend: "expandable", initialSize: 0, history: false, debug: false } as const;
+const COMMAND = "`replay FILE --backend expandable --fit`";
+
+/** The least limit that one pass completes under, if that is found in time. */
+function search(recording: Recording, retried: ReadonlySet<number>): number | undefined {
+  using device = createSimulatedDevice({ memory: CAPACITY });
+  using replay = new Replay(device, recording, retried);
+  const deadline = performance.now() + MOST_MILLISECONDS;
+  let late = false;
+  const found = leastRoom(replay.peakRequestedBytes, CAPACITY, (room) => {
+    late = performance.now() > deadline;
+    // Saying yes from here on ends the search at once.
+    if (late) return true;
+    using pool = new MemoryPool(device, { ...OPTIONS, limit: roundDown(room, PAGE) });
+    return completes(pool, replay, 1);
+  });
+  return late || found === undefined ? undefined : roundDown(found, PAGE);
+}
+
+export function fitOnExpandable(recording: Recording, { ledger, failure, peakLiveBytes }: Analysis): PageData["fit"] {
+  const fatal = failure !== undefined && !failure.recovered;
+  if (ledger.lastMoment === 0 || (peakLiveBytes === 0 && !fatal)) return undefined;
+  const retried = new Set(fatal ? [recording.action.lastIndexOf(Action.outOfMemory)] : []);
+  const bytes = recording.length <= MOST_EVENTS ? search(recording, retried) : undefined;
+  if (bytes === undefined) {
+    return { text: `For the least memory in which gpupool's expandable backend would complete this, run ${COMMAND}.` };
+  }
+  const what = fatal ? "get past the failed request" : "complete";
+  const graphs = ledger.levels.graphs.some((held) => held > 0) ? " That leaves out what graphs hold." : "";
+  const text = `Replayed once on a simulated GPU with gpupool's expandable backend, this needs ${bytes / MiB} MiB ` +
+    `to ${what}.${graphs} For a limit that lasts through a loop, run ${COMMAND}.`;
+  return { bytes, text };
+}

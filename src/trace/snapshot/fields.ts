@@ -1,0 +1,23 @@
+// Checked reading of parsed data, whose dictionaries are `Map`s if it was a pickle.
+import { show } from "../../check.ts";
+import { RecordingError } from "../../insight/recording.ts";
+
+export function field(record: unknown, key: string): unknown {
+  return record instanceof Map ? record.get(key) : (record as Record<string, unknown> | null | undefined)?.[key];
+}
+
+export function list(record: unknown, key: string): unknown[] {
+  const value = field(record, key) ?? [];
+  if (Array.isArray(value)) return value;
+  throw new RecordingError(`"${key}" is ${show(value)}, not a list`);
+}
+
+export function whole(record: unknown, key: string, where: string, fallback?: number): number {
+  const value = field(record, key) ?? fallback;
+  if (Number.isSafeInteger(value) && (value as number) >= 0) return value as number;
+  throw new RecordingError(`In ${where}, "${key}" is ${show(value)}, not a whole number`);
+}
+
+export function text(value: unknown): string {
+  return typeof value === "string" || typeof value === "number" ? String(value) : "";
+}
