@@ -90,7 +90,7 @@ function explainLimit({ failure, layout, waste, missingBytes }: Facts): string {
   }
   return total(waste) < missingBytes && failure.availableBytes! < failure.bytes
     ? "The cause was too much live data for the pool's limit."
-    : "The cause was a limit other than the pool's own: a budget's, the driver's or the process's.";
+    : "The cause was a limit other than the pool's own: the driver's, or that on the process's address space.";
 }
 
 function explainUnknown({ ledger, failure, layout }: Facts): string {

@@ -48,7 +48,9 @@ export class MemoryMap {
       this.#cursor = this.#positionOf(event);
       this.#choose();
     };
-    canvas.onkeydown = (event) => this.#press(event.key) && event.preventDefault();
+    canvas.onkeydown = (event) => {
+      if (this.#press(event.key)) event.preventDefault();
+    };
     let lastMoment: number;
     view.follow(() => {
       if (view.choices.moment !== lastMoment) this.#cursor = undefined;

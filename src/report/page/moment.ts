@@ -19,7 +19,9 @@ export function nameMoment({ levels }: Ledger, moment: number): string {
 function goesTo(view: View, button: HTMLElement, target: () => number | undefined): void {
   const [first, last] = view.data.detailed;
   const reachable = (moment = target()) => moment !== undefined && moment >= first && moment <= last;
-  button.onclick = () => reachable() && view.choose({ moment: target() });
+  button.onclick = () => {
+    if (reachable()) view.choose({ moment: target() });
+  };
   view.follow(() => setEnabled(button, reachable()));
 }
 
