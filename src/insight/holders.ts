@@ -86,15 +86,16 @@ export function bestGrouping({ sites }: Ledger): Grouping {
 }
 
 /** Adds up some blocks under the numbers in `keys`, which has one for each of the ledger's blocks. */
-export function addUp({ blocks }: Ledger, rows: readonly number[], keys: Int32Array): Map<number, Holding> {
-  const holdings = new Map<number, Holding>();
-  for (const row of rows) {
-    let holding = holdings.get(keys[row]);
-    if (holding === undefined) holdings.set(keys[row], holding = { ...NOTHING });
-    if (blocks.use[row] !== Use.live) holding.heldBytes += blocks.bytes[row];
+export function addUp({ blocks: { use, bytes } }: Ledger, rows: Int32Array, keys: Int32Array): Map<number, Holding> {
+  // With a million blocks, looking each up in the Map would be most of the time that a redraw takes.
+  const holdings = new Map<number, Holding>(), byKey: Holding[] = [];
+  for (let i = 0; i < rows.length; i++) {
+    const row = rows[i], key = keys[row];
+    if (byKey[key] === undefined) holdings.set(key, byKey[key] = { ...NOTHING });
+    if (use[row] !== Use.live) byKey[key].heldBytes += bytes[row];
     else {
-      holding.liveBytes += blocks.bytes[row];
-      holding.buffers++;
+      byKey[key].liveBytes += bytes[row];
+      byKey[key].buffers++;
     }
   }
   return holdings;

@@ -13,8 +13,8 @@ export type Visitor = (fill: Fill, address: number, bytes: number, block: number
 export class Layout {
   readonly moment: number;
   /** Rows of the ledger, in address order. */
-  readonly blocks: readonly number[];
-  readonly segments: readonly number[];
+  readonly blocks: Int32Array;
+  readonly segments: Int32Array;
   readonly bytes: Readonly<Record<Fill, number>>;
   readonly reservedBytes: number;
   readonly liveBuffers: number;
@@ -30,7 +30,8 @@ export class Layout {
     this.reservedBytes = levels.reserved[level];
 
     let rounding = 0, liveBuffers = 0, largestHole = 0;
-    for (const row of this.blocks) {
+    for (let i = 0; i < this.blocks.length; i++) {
+      const row = this.blocks[i];
       rounding += blocks.rounding[row];
       if (blocks.use[row] === Use.live) liveBuffers++;
     }
@@ -47,39 +48,37 @@ export class Layout {
 
   /** Goes through every segment from end to end. */
   visit(visitor: Visitor): void {
-    const { blocks, segments, graphMemory } = this.#ledger, dedicated = rowsDuring(graphMemory, this.moment);
-    let at = 0, end = 0, segment = 0, nextBlock = 0, nextDedicated = 0;
-
-    function advance(fill: Fill, to: number, block: number): void {
-      if (to > end) to = end;
-      if (to <= at) return;
-      visitor(fill, at, to - at, block, segment);
-      at = to;
-    }
-
-    function advanceOverFree(to: number): void {
-      for (; nextDedicated < dedicated.length; nextDedicated++) {
-        const row = dedicated[nextDedicated], start = graphMemory.address[row], stop = start + graphMemory.bytes[row];
-        advance("hole", Math.min(start, to), -1);
-        advance("graphs", Math.min(stop, to), -1);
-        if (stop > to) return;
+    const { segments, blocks: { address, bytes, rounding, use } } = this.#ledger, rows = this.blocks;
+    const visitFree = this.#freeVisitor(visitor);
+    let next = 0;
+    for (const segment of this.segments) {
+      let at = segments.address[segment];
+      const end = at + segments.bytes[segment];
+      // In a damaged file, blocks may overlap each other or the segment's ends.
+      for (; next < rows.length && address[rows[next]] < end; next++) {
+        const row = rows[next], start = Math.max(at, address[row]), stop = Math.min(end, address[row] + bytes[row]);
+        if (address[row] < 0 || stop < start) continue;
+        if (start > at) visitFree(at, start, segment);
+        if (stop > start) visitor(FILL_OF_USE[use[row]], start, stop - start, row, segment);
+        at = Math.min(end, stop + rounding[row]);
+        if (at > stop) visitor("rounding", stop, at - stop, row, segment);
       }
-      advance("hole", to, -1);
+      if (end > at) visitFree(at, end, segment);
     }
+  }
 
-    for (segment of this.segments) {
-      at = segments.address[segment];
-      end = at + segments.bytes[segment];
-      for (; nextBlock < this.blocks.length && blocks.address[this.blocks[nextBlock]] < end; nextBlock++) {
-        const row = this.blocks[nextBlock], address = blocks.address[row], stop = address + blocks.bytes[row];
-        if (address < 0) continue;
-        advanceOverFree(address);
-        advance(FILL_OF_USE[blocks.use[row]], stop, row);
-        advance("rounding", stop + blocks.rounding[row], row);
-        // In a damaged file, a buffer may run on into the next segment.
-        if (stop > end) break;
+  /** Tells holes from what is for graphs alone. It must be given free stretches in address order. */
+  #freeVisitor(visitor: Visitor): (start: number, end: number, segment: number) => void {
+    const { graphMemory, graphMemory: { address, bytes } } = this.#ledger, rows = rowsDuring(graphMemory, this.moment);
+    let next = 0;
+    return (at, end, segment) => {
+      while (at < end) {
+        while (next < rows.length && address[rows[next]] + bytes[rows[next]] <= at) next++;
+        const from = next < rows.length ? address[rows[next]] : Infinity, inside = from <= at;
+        const stop = Math.min(end, inside ? from + bytes[rows[next]] : from);
+        visitor(inside ? "graphs" : "hole", at, stop - at, -1, segment);
+        at = stop;
       }
-      advanceOverFree(end);
-    }
+    };
   }
 }

@@ -78,16 +78,17 @@ export function selectRows<T extends Record<string, Column>>(table: T, rows: Arr
 }
 
 /** The rows that are there at any moment from `first` to `last`, in address order. */
-export function rowsDuring({ address, since, until }: Ranges, first: number, last = first): number[] {
-  const rows: number[] = [];
-  let sorted = true;
+export function rowsDuring({ address, since, until }: Ranges, first: number, last = first): Int32Array {
+  const rows = new Int32Array(since.length);
+  let count = 0, sorted = true;
   for (let row = 0, lastAddress = -Infinity; row < since.length; row++) {
     if (since[row] > last || until[row] <= first) continue;
     sorted &&= lastAddress <= address[row];
     lastAddress = address[row];
-    rows.push(row);
+    rows[count++] = row;
   }
-  return sorted ? rows : rows.sort((a, b) => address[a] - address[b]);
+  const found = rows.subarray(0, count);
+  return sorted ? found : found.sort((a, b) => address[a] - address[b]);
 }
 
 /** The first row of `levels` that is at or after a moment. */

@@ -15,7 +15,7 @@ export interface PageData extends Peaks {
 
 export const COLUMN_TYPES = { Float64Array, Float32Array, Int32Array, Uint16Array, Uint8Array };
 
-/** A typed array, as base64 of gzip. */
+/** A typed array, as base64 of gzip of its planes. */
 export interface PackedColumn {
   readonly type: keyof typeof COLUMN_TYPES;
   readonly data: string;

@@ -7,6 +7,7 @@ import { formatCount } from "../insight/table.ts";
 import type { PackedColumn, PackedData, PageData } from "./data.ts";
 import { excerpt } from "./excerpt.ts";
 import { AFTER_DATA, BEFORE_DATA } from "./page.html.ts";
+import { toPlanes } from "./planes.ts";
 
 /** A program that tries again and again can fail millions of times. */
 const MOST_FAILURES = 10_000;
@@ -23,8 +24,9 @@ export interface RenderOptions extends Pick<PageData, "title" | "notes" | "fit">
 }
 
 function packColumn(column: Column): PackedColumn {
-  // The fastest level, since a higher one takes five times as long to save a fifth.
-  const packed = gzipSync(new Uint8Array(column.buffer, column.byteOffset, column.byteLength), { level: 1 });
+  const bytes = new Uint8Array(column.buffer, column.byteOffset, column.byteLength);
+  // The fastest level, since the planes have left little for a slower one to find.
+  const packed = gzipSync(toPlanes(bytes, column.BYTES_PER_ELEMENT), { level: 1 });
   return { type: column[Symbol.toStringTag], data: packed.toString("base64") };
 }
 

@@ -31,7 +31,8 @@ interface Piece {
 export class MemoryMap {
   readonly #view: View;
   readonly #canvas = byId<HTMLCanvasElement>("map");
-  #width = 0;
+  /** Reading it from the page would make the browser lay all that out again. */
+  #width: number;
   /** In order. Of the pieces that share a pixel, only the one that reaches its end is here. */
   #pieces: Piece[] = [];
   /** The chosen row's blocks, one for each pixel at most. */
@@ -42,6 +43,7 @@ export class MemoryMap {
   constructor(view: View) {
     const canvas = this.#canvas;
     this.#view = view;
+    this.#width = canvas.clientWidth;
     canvas.onpointermove = (event) => this.#describe(this.#pieceAt(this.#positionOf(event)));
     canvas.onpointerleave = () => this.#describe(this.#pieceAt(this.#cursor));
     canvas.onclick = (event) => {
@@ -55,7 +57,8 @@ export class MemoryMap {
     view.follow(() => {
       if (view.choices.moment !== lastMoment) this.#cursor = undefined;
       lastMoment = view.choices.moment;
-      this.redraw();
+      this.#arrange();
+      this.#paint();
     });
   }
 
@@ -70,13 +73,13 @@ export class MemoryMap {
     const mapped = layout.segments.reduce((bytes, row) => bytes + ledger.segments.bytes[row], 0);
     const scale = (LINES - 2) * this.#width / Math.max(1, data.peakReservedBytes, mapped);
     const gap = Math.min(GAP, 2 * this.#width / layout.segments.length);
-    let end = 0, lastSegment = layout.segments[0];
+    const last = { end: 0, segment: layout.segments[0] };
     layout.visit((fill, address, bytes, block, segment) => {
-      const start = segment === lastSegment ? end : end + gap;
-      end = start + bytes * scale;
-      lastSegment = segment;
-      const seen = Math.floor(end) > Math.floor(start);
-      const lights = block >= 0 && groups.of[block] === group && end >= (lit.at(-1)?.end ?? -1) + (seen ? 0 : 1);
+      const start = segment === last.segment ? last.end : last.end + gap, end = start + bytes * scale;
+      last.end = end;
+      last.segment = segment;
+      const seen = Math.floor(end) > Math.floor(start), chosen = block >= 0 && groups.of[block] === group;
+      const lights = chosen && (seen || lit.length === 0 || end >= lit[lit.length - 1].end + 1);
       if (!seen && !lights) return;
       const piece = { start, end, fill, address, bytes, block, segment };
       if (seen) pieces.push(piece);

@@ -54,7 +54,7 @@ export class Table {
   }
 
   /** Largest first, or in a comparison those that grew most. */
-  #lines(now: readonly number[], then: readonly number[], keys: Int32Array): Line[] {
+  #lines(now: Int32Array, then: Int32Array, keys: Int32Array): Line[] {
     const { ledger, baseline } = this.#view, [later, earlier] = [now, then].map((rows) => addUp(ledger, rows, keys));
     const weight = baseline ? growth : ({ now }: Line) => now.liveBytes + now.heldBytes;
     return [...new Set([...later.keys(), ...earlier.keys()])]
@@ -66,7 +66,7 @@ export class Table {
     const view = this.#view, { layout, baseline, groups, ledger, choices: { group, grouping, search } } = view;
     if (group !== this.#lastGroup) this.#shown.stacks = SHOWN.stacks;
     this.#lastGroup = group;
-    const now = view.found(layout), then = baseline ? view.found(baseline) : [];
+    const now = view.found(layout), then = baseline ? view.found(baseline) : new Int32Array();
     const lines = this.#lines(now, then, groups.of), rows: Child[] = [], rest: Line[] = [];
     lines.forEach((line, rank) => {
       if (rank >= this.#shown.rows && line.key !== group) return rest.push(line);

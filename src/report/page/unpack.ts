@@ -1,11 +1,13 @@
 import type { Column, Ledger } from "../../insight/ledger.ts";
 import { COLUMN_TYPES, type PackedColumn, type PackedData, type PageData } from "../data.ts";
+import { fromPlanes } from "../planes.ts";
 
 async function unpackColumn({ type, data }: PackedColumn): Promise<Column> {
   const text = atob(data), bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new COLUMN_TYPES[type](await new Response(stream).arrayBuffer());
+  const planes = new Uint8Array(await new Response(stream).arrayBuffer()), Type = COLUMN_TYPES[type];
+  return new Type(fromPlanes(planes, Type.BYTES_PER_ELEMENT).buffer);
 }
 
 async function mapValues<A, B>(

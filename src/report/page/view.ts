@@ -88,7 +88,9 @@ export class View {
 
   /** The groups that are largest when the page opens get different colours. */
   #dealColours(groups: Groups): string[] {
-    const holdings = addUp(this.ledger, new Layout(this.ledger, this.#openingMoment).blocks, groups.of);
+    const opening = this.#openingMoment;
+    const layout = opening === this.#choices.moment ? this.layout : new Layout(this.ledger, opening);
+    const holdings = addUp(this.ledger, layout.blocks, groups.of);
     const ranked = [...holdings].sort(([, a], [, b]) => b.liveBytes - a.liveBytes).map(([group]) => group);
     const colours = groups.all.map(() => "");
     [...new Set([...ranked, ...groups.all.keys()])].forEach((group, rank) => {
@@ -98,7 +100,7 @@ export class View {
   }
 
   /** The blocks whose row, label or stack has the text that is searched for. */
-  found({ blocks }: Layout): readonly number[] {
+  found({ blocks }: Layout): Int32Array {
     const text = this.#choices.search.trim().toLowerCase(), { all, of } = this.groups, { site } = this.ledger.blocks;
     if (text === "") return blocks;
     const groupHas = all.map(({ name, detail }) => `${name} ${detail}`.toLowerCase().includes(text));
