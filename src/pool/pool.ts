@@ -1,3 +1,5 @@
+// First, so that in a bundle the rest of the pool lies between this file and the mark at the end of this one.
+import { markEndOfOwnCode } from "./observe/stack.ts";
 import { checkNoMore, checkOptions, show } from "../check.ts";
 import type { Device, GraphMemory, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
@@ -301,3 +303,5 @@ export class PinnedPool extends MemoryPool {
     return super.scope(stream) as Scope<PinnedBuffer>;
   }
 }
+
+markEndOfOwnCode();
