@@ -84,7 +84,7 @@ Deno.test("A pickle is only ever data, and bad snapshots are refused with the ca
       ["\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R.", /refers to Python code, which is never run/],
       ["\x80\x04\x8c\x02os\x8c\x06system\x93.", /never run/],
       ["\x80\x04B\xfb\xff\xff\xff.", /more than plain data/],
-      ["\x80\x04\x8a\x06\0\0\0\0\0\xff.", /number outside/],
+      ["\x80\x04\x8b\xff\xff\xff\x7f\x01.", /cut off/],
       ["\x80\x04}\x8c\x09segm", /cut off/],
       ["\x80\x04e.", /damaged/],
       [`\x80\x04${"(".repeat(100)}`, /nests more than 64/],
@@ -103,3 +103,41 @@ Deno.test("A pickle is only ever data, and bad snapshots are refused with the ca
     );
   }
 });
+
+/** As Python writes plain data, with each bigint in as few bytes as it needs. */
+function pickled(value) {
+  if (typeof value === "string") return `\x8c${String.fromCharCode(value.length)}${value}`;
+  if (Array.isArray(value)) return `](${value.map(pickled).join("")}e`;
+  if (typeof value === "object") return `}(${Object.entries(value).flat().map(pickled).join("")}u`;
+  const integer = BigInt(value), digits = [];
+  do digits.push(Number(BigInt.asUintN(8, integer >> BigInt(8 * digits.length)))); while (
+    BigInt.asIntN(8 * digits.length, integer) !== integer
+  );
+  const head = digits.length < 256 ? [0x8a, digits.length] : [0x8b, digits.length & 255, digits.length >> 8, 0, 0];
+  return String.fromCharCode(...head, ...digits);
+}
+
+const CONTAINERS = {
+  pickle: (value) => latin1(`\x80\x04${pickled(value)}.`),
+  JSON: (value) =>
+    latin1(JSON.stringify(value, (_, item) => typeof item === "bigint" ? JSON.rawJSON(`${item}`) : item)),
+};
+
+for (const [name, write] of Object.entries(CONTAINERS)) {
+  const read = (event) =>
+    readRecording(write({ segments: [], device_traces: [[{ action: "alloc", addr: 2 ** 47, size: 700, ...event }]] }));
+
+  Deno.test(`An integer out of range matters only in a field that is needed [${name}]`, async () => {
+    for (const odd of [2n ** 64n - 1n, 2n ** 63n, 2n ** 53n + 1n, -(2n ** 63n), 2n ** 3000n]) {
+      const frames = [{ name: "f", filename: "a.py", line: odd }, { name: "g", filename: "a.py", line: 7 }];
+      const recording = await read({ handle: odd, time_us: odd, frames });
+      assert.deepEqual([recording.address[0], recording.bytes[0], recording.time[0]], [2 ** 47, 700, NaN]);
+      assert.deepEqual(recording.sites[1].frames.map(formatFrame), ["f (a.py:0)", "g (a.py:7)"]);
+    }
+    assert.equal((await read({ addr: 2n ** 53n - 1n })).address[0], Number.MAX_SAFE_INTEGER);
+    await assert.rejects(read({ size: 2n ** 64n - 1n }), /In event 1, "size" is too large: about 1.845e\+19/);
+    await assert.rejects(read({ addr: 2n ** 53n + 1n }), /In event 1, "addr" is too large/);
+    await assert.rejects(read({ size: -(2n ** 40n) }), /In event 1, "size" is -1099511627776, not a whole number/);
+    await assert.rejects(read({ size: -1n }), /In event 1, "size" is -1, not a whole number/);
+  });
+}

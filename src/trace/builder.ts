@@ -27,6 +27,8 @@ function columns(length: number): Columns {
 
 const FIELDS = Object.keys(columns(0)) as (keyof Columns)[];
 const MAX_STREAMS = 4096;
+/** Files count microseconds, and one that has no time to give may write the largest integer instead. */
+const MAX_SECONDS = Number.MAX_SAFE_INTEGER / 1e6;
 
 class Events {
   length = 0;
@@ -45,7 +47,7 @@ class Events {
     c.rounding[i] = event.rounding ?? 0;
     c.stream[i] = event.stream;
     c.site[i] = event.site;
-    c.time[i] = event.time;
+    c.time[i] = Math.abs(event.time) < MAX_SECONDS ? event.time : NaN;
     c.position[i] = event.position;
     return i;
   }

@@ -15,6 +15,10 @@ export function list(record: unknown, key: string): unknown[] {
 export function whole(record: unknown, key: string, where: string, fallback?: number): number {
   const value = field(record, key) ?? fallback;
   if (Number.isSafeInteger(value) && (value as number) >= 0) return value as number;
+  if (typeof value === "number" && value > Number.MAX_SAFE_INTEGER) {
+    // Parsing has rounded it, so its last digits are not the file's.
+    throw new RecordingError(`In ${where}, "${key}" is too large: about ${value.toPrecision(4)}; the most is 2^53 - 1`);
+  }
   throw new RecordingError(`In ${where}, "${key}" is ${show(value)}, not a whole number`);
 }
 

@@ -32,7 +32,7 @@ export class Stacks {
     const file = text(field(raw, "filename")), name = text(field(raw, "name")), line = Number(text(field(raw, "line")));
     frame = NATIVE_FILE.test(file)
       ? this.#sites.frame(nativeName(name))
-      : this.#sites.frame(name, file, Number.isSafeInteger(line) ? line : 0);
+      : this.#sites.frame(name, file, Number.isSafeInteger(line) && line > 0 ? line : 0);
     if (raw instanceof Map) this.#frames.set(raw, frame);
     return frame;
   }
