@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { gzipSync } from "node:zlib";
+import { gunzipSync, gzipSync } from "node:zlib";
 import { analyze } from "../src/insight/analysis.ts";
 import { RecordingError } from "../src/insight/recording.ts";
 import { renderReport } from "../src/report/render.ts";
 import { seededRandom } from "../src/random.ts";
-import { wholeNumberColumn } from "../src/trace/csv.ts";
+import { loadSplitters, wholeNumberColumn } from "../src/trace/csv.ts";
 import { readRecording } from "../src/trace/read.ts";
 
 const data = (name) => Deno.readFileSync(new URL(`data/${name}`, import.meta.url));
@@ -37,6 +37,84 @@ Deno.test("A log reads the same however it was saved", async () => {
     "a mangled time": LOG.replace(/\d\d:(\d\d:\d\d\.\d)\d+/g, "$1"),
   };
   for (const [name, variant] of Object.entries(variants)) assert.deepEqual(essence(await read(variant)), clean, name);
+});
+
+Deno.test("Quoted fields keep their delimiters and their doubled quotes", async () => {
+  const { ",": split } = await loadSplitters([","]);
+  assert.deepEqual(split('"say ""a, b"" ""c""",1,  "2,048" ,""'), ['say "a, b" "c"', "1", "2,048", ""]);
+  await assert.rejects(read(`${HEADER}1,0,allocate,0x10,"1""6",0\n`), /Line 2: the size "1\\"6"/);
+});
+
+const ROWS = LOG.trim().split("\n").slice(1), lines = (...all) => `${all.flat().join("\n")}\n`;
+const OTHER_OUTPUT = [
+  '{"step": 1, "loss": 0.5}',
+  'WARN a stray " quote, and, some, commas',
+  '"an open quote',
+  "memory,used,free,12,34,56",
+  "the action failed because the pointer has a size of 4",
+  "[ 4242][12:00:00:000001][info  ] ----- RMM LOG BEGIN [PTDS DISABLED] -----",
+  "# 1,00:00:00.000000,allocate,0x10,999999999,0x0",
+  "    at Main.run(Main.java:12)",
+];
+
+Deno.test("A log needs no header", async () => {
+  const clean = essence(await read(LOG)), threadless = ROWS.map((row) => row.replace(/^\d+,/, ""));
+  for (const text of [lines(ROWS), lines(threadless)]) {
+    for (const saved of [text, text.replaceAll(",", ";"), text.replace(/[^,\n]+/g, '"$&"'), text.toUpperCase()]) {
+      assert.deepEqual(essence(await read(saved)), clean, saved.slice(0, 60));
+    }
+  }
+});
+
+Deno.test("Other output before and between a log's rows is left out, and counted", async () => {
+  const clean = essence(await read(LOG)), before = Array(50).fill(OTHER_OUTPUT).flat();
+  const mixed = ROWS.flatMap((row, i) => [row, OTHER_OUTPUT[i % OTHER_OUTPUT.length]]);
+  const notes = [`Lines that are not part of the log, left out: ${before.length + ROWS.length}.`];
+  for (const header of [[], HEADER.trim()]) {
+    const recording = await read(lines(before, header, mixed));
+    assert.deepEqual(essence(recording), { ...clean, notes });
+    assert.equal(recording.position[0], before.length + [header].flat().length + 1);
+  }
+});
+
+Deno.test("A logger's prefix is passed over, unless it shows that two processes wrote the rows", async () => {
+  const clean = essence(await read(LOG));
+  const notes = [`Rows with other text before them, read without it: ${ROWS.length}.`];
+  for (
+    const prefix of ["2026-01-02 03:04:05,678 INFO [stdout] ", "[1,0]<stdout>:", '"app" | ', " 50%|##  | 5/10 [1s]"]
+  ) {
+    for (const all of [ROWS, [HEADER.trim(), ...ROWS], ROWS.map((row) => row.replace(/^\d+,/, ""))]) {
+      assert.deepEqual(essence(await read(lines(all.map((line) => prefix + line)))), { ...clean, notes }, prefix);
+    }
+  }
+  const perThread = [1, 2, 3].map((i) => `at ${i} s: ${i < 3 ? 77 : 78},00:00:0${i}.000000,allocate,0x${i}00,8,0x2`);
+  assert.deepEqual((await read(lines(perThread))).streams, ["0x2 of thread 77", "0x2 of thread 78"]);
+  await assert.rejects(
+    read(lines(`[rank0]:${ROWS[0]}`, `[rank1]:${ROWS[1]}`)),
+    /Line 2: .*"\[rank0\]" and "\[rank1\]"/,
+  );
+  // A spreadsheet's index is a column, and no prefix.
+  assert.deepEqual(essence(await read(lines(`,${HEADER.trim()}`, ROWS.map((row, i) => `${i},${row}`)))), clean);
+});
+
+Deno.test("Among other output, a damaged row is still an error that names its line", async () => {
+  for (
+    const [row, message] of [
+      ["1,00:00:00.000001,allocate,0x10,lots,0x0", /^Line 3: the size "lots"/],
+      ["INFO, 1,00:00:00.000001,free,here,8,0x0", /^Line 3: the pointer "here"/],
+      ["1,noon,allocate,0x10,-8,0x0", /^Line 3: the size "-8"/],
+      ["1,00:00:00.000001,allocate,0x10,8,0x0Epoch 2", /^Line 3: the stream "0x0Epoch 2"/],
+      ["1,00:00:00.000001,,0x10,8,0x0", /^Line 3: it is only part of a row/],
+      ["1,00:00:00.000001", /^Line 3: it is only part of a row/],
+      ["01,allocate,0x10,8,0x0", /^Line 3: it is only part of a row/],
+    ]
+  ) await assert.rejects(read(lines("Starting", ROWS[0], row, ROWS[1])), { message });
+  await assert.rejects(read(lines("Starting", "1,00:00:00.000001,allocate,0x10,lots,0x0")), /Line 2: the size "lots"/);
+});
+
+Deno.test("The search for a first row gives up", async () => {
+  await assert.rejects(read(lines(OTHER_OUTPUT.slice(1, 5))), /not an RMM log.*no row in RMM's format$/);
+  await assert.rejects(read("x\n".repeat(1_000_001) + LOG), /not an RMM log.* in its first 1,000,000 lines$/);
 });
 
 Deno.test("Numbers are read exactly or not at all", () => {
@@ -89,9 +167,9 @@ Deno.test("A log may start mid-run, fail, repeat itself and be cut off", async (
 
 Deno.test("Mutated files end in a result or a clear error", async () => {
   const random = seededRandom(9), outcomes = new Set();
-  for (const name of ["mlp.csv", "mlp.pickle", "snapshot-v1.json"]) {
+  for (const name of ["mlp.csv", "mlp.pickle", "snapshot-v1.json", "mlp.pt.trace.json.gz"]) {
     for (let round = 0; round < Number(Deno.env.get("GPUPOOL_TEST_RUNS") ?? 200); round++) {
-      let bytes = data(name);
+      let bytes = name.endsWith(".gz") ? gunzipSync(data(name)) : data(name);
       for (let edits = 1 + random(3); edits > 0; edits--) {
         const at = random(bytes.length), other = random(bytes.length), kind = random(8);
         if (kind === 0) bytes = bytes.subarray(0, at);
@@ -108,5 +186,5 @@ Deno.test("Mutated files end in a result or a clear error", async () => {
       outcomes.add(`${name} ${outcome}`);
     }
   }
-  assert.equal(outcomes.size, 6);
+  assert.equal(outcomes.size, 8);
 });

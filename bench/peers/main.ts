@@ -25,7 +25,9 @@ function plainLog({ action, address, bytes, stream, length }: Recording): Blob {
     if (action[i] === Action.allocate) streamAt.set(address[i], stream[i]);
     else if (action[i] !== Action.free) continue;
     const name = action[i] === Action.free ? "free" : "allocate", handle = 0x100 + streamAt.get(address[i])!;
-    rows.push(`1,0,${name},0x${address[i].toString(16)},${bytes[i]},0x${handle.toString(16)}\n`);
+    // An address that the file did not give is negative, and moves to where no real one is.
+    const pointer = address[i] < 0 ? 2 ** 52 - address[i] : address[i];
+    rows.push(`1,0,${name},0x${pointer.toString(16)},${bytes[i]},0x${handle.toString(16)}\n`);
   }
   return new Blob([rows.join("")]);
 }

@@ -1,6 +1,7 @@
 // Text as loggers and spreadsheets write it: encodings, line ends, quotes and the spellings of a number.
 import { show } from "../check.ts";
 import { RecordingError } from "../insight/recording.ts";
+import { loadPackage } from "./load_package.ts";
 
 /** A number that is all there, but no longer exact. Unlike other damage, a line being cut off cannot explain it. */
 export class LostDigitsError extends RecordingError {}
@@ -32,18 +33,20 @@ export function eachLine(bytes: Uint8Array, visit: (line: string, number: number
   if (rest !== "") visit(rest, ++number, false);
 }
 
-/** A line's fields, not trimmed. The delimiter " " stands for any run of white space. */
-export function splitFields(line: string, delimiter: string): string[] {
-  if (delimiter === " ") return line.trim().replace(/allocate\s+failure/i, "allocate_failure").split(/\s+/);
-  if (!line.includes('"')) return line.split(delimiter);
-  const fields = [""];
-  let quoted = false;
-  for (const char of line) {
-    if (char === '"') quoted = !quoted;
-    else if (char === delimiter && !quoted) fields.push("");
-    else fields[fields.length - 1] += char;
-  }
-  return fields;
+/** Gives a line's fields, not trimmed. */
+export type Splitter = (line: string) => string[];
+
+/** A quoted field and the spaces that line it up, which CSV itself does not allow. */
+const PADDED = /(?<! ) *("[^"]*") */g;
+
+/** A splitter for each delimiter. They take one line at a time, so that a stray quote cannot swallow the next rows. */
+export async function loadSplitters<D extends string>(delimiters: readonly D[]): Promise<Record<D, Splitter>> {
+  const { dsvFormat } = await loadPackage("a log", "d3-dsv", import("d3-dsv"));
+  const entries = delimiters.map((delimiter): [D, Splitter] => {
+    const { parseRows } = dsvFormat(delimiter);
+    return [delimiter, (line) => parseRows(line.replace(PADDED, "$1"))[0] ?? []];
+  });
+  return Object.fromEntries(entries) as Record<D, Splitter>;
 }
 
 const FIX = "Use the original log, or save the column as whole numbers.";

@@ -2,7 +2,10 @@ import { gunzipSync } from "node:zlib";
 import { formatSize, GiB, MiB } from "../size.ts";
 import { type Recording, RecordingError } from "../insight/recording.ts";
 import { encodingOf } from "./csv.ts";
+import { holdsLogRow, NotALogError } from "./log_lines.ts";
 import { parseJson, parsePickle } from "./plain_data.ts";
+import { isProfilerTrace, readProfilerTrace } from "./profiler_trace.ts";
+import { refuseDebugLog, refuseRelatedFile } from "./related_files.ts";
 import { readRmmLog } from "./rmm_log.ts";
 import { readSnapshot } from "./snapshot/read.ts";
 
@@ -22,32 +25,41 @@ function gunzip(bytes: Uint8Array): Uint8Array {
 }
 
 /** A pickle or JSON is parsed whole, and V8's strings end here. */
-const MAX_SNAPSHOT_BYTES = 500 * MiB;
+const MAX_PARSED_BYTES = 500 * MiB;
+/** How much of a file says what kind it is. */
+const HEAD_BYTES = MiB;
 
 export interface ReadOptions {
-  /** Which GPU of a snapshot. Default: the one that ran out of memory, or else the busiest. */
+  /** Which GPU of a snapshot or a trace. Default: the one that ran out of memory, or else the busiest. */
   gpu?: number;
 }
 
-function unreadable(bytes: Uint8Array): string | undefined {
-  if (bytes.length === 0) return "It is empty";
-  if (bytes[0] === 0x50 && bytes[1] === 0x4b && bytes[2] < 8) {
-    return "It is a zip archive, such as a workbook or a torch.save() file. Save it as CSV, or use _dump_snapshot()";
-  }
+function isJson(head: string): boolean {
+  // The other output around a log may begin with JSON.
+  return /^\s*(\{\s*["}]|\[\s*[{[\]])/.test(head) && !holdsLogRow(head);
 }
 
-/** Reads an RMM log, a PyTorch pickle or a JSON snapshot, plain or gzipped, telling them apart by content. */
+async function readLog(bytes: Uint8Array, head: string, gpu: number | undefined): Promise<Recording> {
+  const recording = await readRmmLog(bytes).catch((error) => {
+    // Only now, since RMM's messages may be among a log's rows.
+    if (error instanceof NotALogError) refuseDebugLog(head);
+    throw error;
+  });
+  if (gpu) throw new RecordingError(`It is a log, which has only one GPU, so GPU ${gpu} cannot be chosen`);
+  return recording;
+}
+
+/** Reads a snapshot, a profiler trace or an RMM log, plain or gzipped, telling them apart by content. */
 export async function readRecording(file: Uint8Array, { gpu }: ReadOptions = {}): Promise<Recording> {
-  const bytes = file[0] === 0x1f && file[1] === 0x8b ? gunzip(file) : file, complaint = unreadable(bytes);
-  if (complaint !== undefined) throw new RecordingError(complaint);
-  const decode = (some: Uint8Array) => new TextDecoder(encodingOf(bytes)).decode(some);
+  const bytes = file[0] === 0x1f && file[1] === 0x8b ? gunzip(file) : file;
+  if (bytes.length === 0) throw new RecordingError("It is empty");
+  const decoder = new TextDecoder(encodingOf(bytes)), head = decoder.decode(bytes.subarray(0, HEAD_BYTES));
+  refuseRelatedFile(head);
   const pickle = bytes[0] === 0x80;
-  if (!pickle && !/^\s*(\{\s*["}]|\[\s*[{[\]])/.test(decode(bytes.subarray(0, 4096)))) {
-    if (gpu) throw new RecordingError(`It is no snapshot, and a log has only one GPU, so GPU ${gpu} cannot be chosen`);
-    return readRmmLog(bytes);
+  if (!pickle && !isJson(head)) return await readLog(bytes, head, gpu);
+  if (bytes.length > MAX_PARSED_BYTES) {
+    throw new RecordingError(`It is ${pickle ? "a pickle" : "JSON"} of over ${formatSize(MAX_PARSED_BYTES)}`);
   }
-  if (bytes.length > MAX_SNAPSHOT_BYTES) {
-    throw new RecordingError(`It is a snapshot of over ${formatSize(MAX_SNAPSHOT_BYTES)}`);
-  }
-  return readSnapshot(pickle ? await parsePickle(bytes) : parseJson(decode(bytes)), gpu);
+  const data = pickle ? await parsePickle(bytes) : parseJson(decoder.decode(bytes));
+  return !pickle && isProfilerTrace(data) ? readProfilerTrace(data, gpu) : readSnapshot(data, gpu);
 }

@@ -1,5 +1,5 @@
 /**
- * Turns a snapshot or a log into one self-contained HTML page that shows where the memory went.
+ * Turns a snapshot, a profiler trace or a log into one self-contained HTML page that shows where the memory went.
  *
  * ```ts
  * import { MemoryPool } from "@gpupool/cuda";
@@ -26,9 +26,10 @@ import { readSnapshot } from "./snapshot/read.ts";
 /**
  * Makes the page.
  *
- * @param source A pool's `snapshot()`, or the bytes of a file: a saved snapshot, a PyTorch pickle or an RMM log.
- * @param options `title` heads the page. `gpu` chooses among a snapshot's GPUs; by default it is the one that ran out
- * of memory, or else the busiest.
+ * @param source A pool's `snapshot()`, or the bytes of a file, plain or gzipped: a snapshot of gpupool's or PyTorch's,
+ * a trace from PyTorch's profiler, or an RMM log, which needs no header and may be among other output.
+ * @param options `title` heads the page. `gpu` chooses among the GPUs of a snapshot or a trace; by default it is the
+ * one that ran out of memory, or else the busiest.
  */
 export async function createReport(
   source: Snapshot | Uint8Array,

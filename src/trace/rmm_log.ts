@@ -1,33 +1,12 @@
+// Turns the rows of an RMM log into events.
 import { show } from "../check.ts";
+import { Action, type Recording, RecordingError } from "../insight/recording.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { eachLine, LostDigitsError, splitFields, wholeNumberColumn } from "./csv.ts";
-import { Action, type RecordedEvent, type Recording, RecordingError } from "../insight/recording.ts";
+import { eachLine, loadSplitters, LostDigitsError, wholeNumberColumn } from "./csv.ts";
+import { DELIMITERS } from "./log_layout.ts";
+import { LogLines, NotALogError, type Row } from "./log_lines.ts";
 
-const REQUIRED = ["action", "pointer", "size"] as const;
-const OPTIONAL = ["stream", "thread", "time"] as const;
-/** How far down the header may be, under titles and blank rows. */
-const HEADER_WITHIN = 100;
-const NO_HEADER = "It is not an RMM log: no header with the columns Action, Pointer and Size was found";
 const DAY = 86400;
-
-const ACTIONS = new Map<string, RecordedEvent["action"]>([
-  ["allocate", Action.allocate],
-  ["free", Action.free],
-  ["deallocate", Action.free],
-  ["allocate failure", Action.outOfMemory],
-  ["allocate_failure", Action.outOfMemory],
-]);
-
-type Header = Record<typeof REQUIRED[number] | typeof OPTIONAL[number], number> & { delimiter: string; width: number };
-
-function parseHeader(line: string): Header | undefined {
-  for (const delimiter of [",", ";", "\t", "|", " "]) {
-    const names = splitFields(line, delimiter).map((name) => name.trim().toLowerCase());
-    if (!REQUIRED.every((name) => names.includes(name))) continue;
-    const columns = Object.fromEntries([...REQUIRED, ...OPTIONAL].map((name) => [name, names.indexOf(name)]));
-    return { ...columns, delimiter, width: names.length } as Header;
-  }
-}
 
 function parseAddress(what: string, text: string): number {
   if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
@@ -40,46 +19,31 @@ function parseAddress(what: string, text: string): number {
 class LogReader {
   readonly #builder = new RecordingBuilder("log");
   readonly #streams = new Map<string, number>();
-  readonly #unknown = new Map<string, number>();
   readonly #size = wholeNumberColumn("the size");
-  #header: Header | undefined;
+  readonly #lines: LogLines;
   #lastTime = 0;
 
+  constructor(lines: LogLines) {
+    this.#lines = lines;
+  }
+
   read(line: string, number: number, ended: boolean): void {
-    if (this.#header === undefined) {
-      if (line.startsWith("Event Type,")) throw new RecordingError("It is in the format that RMM dropped in 2020");
-      if (number > HEADER_WITHIN) throw new RecordingError(NO_HEADER);
-      this.#header = parseHeader(line);
-      return;
-    }
     try {
-      this.#row(this.#header, line, number, ended);
+      const row = this.#lines.rowOf(line, ended);
+      if (row !== undefined) this.#add(row, number, ended);
     } catch (error) {
-      if (!(error instanceof RecordingError)) throw error;
+      if (!(error instanceof RecordingError) || error instanceof NotALogError) throw error;
       // A logger that was killed leaves part of a line.
       if (ended || error instanceof LostDigitsError) throw new RecordingError(`Line ${number}: ${error.message}`);
       this.#builder.notes.push(`The last line (${number}) is cut off, and left out.`);
     }
   }
 
-  #row(header: Header, line: string, position: number, ended: boolean): void {
-    const fields = splitFields(line, header.delimiter), field = (index: number) => fields[index]?.trim() ?? "";
-    const name = field(header.action).toLowerCase(), action = ACTIONS.get(name);
-    if (action === undefined) {
-      if (fields.every((text) => text.trim() === "") || line.trimStart().startsWith("#")) return;
-      // Logs that were joined repeat their header.
-      if (name === "action") return void (this.#header = parseHeader(line) ?? header);
-      if (name === "" || !ended) throw new RecordingError(`it has no action: ${show(line)}`);
-      const key = this.#unknown.size < 5 || this.#unknown.has(name) ? name : "others";
-      return void this.#unknown.set(key, (this.#unknown.get(key) ?? 0) + 1);
-    }
-    if (fields.length > header.width && fields.slice(header.width).some((text) => text.trim() !== "")) {
-      throw new RecordingError(`it has ${fields.length} fields, but the header has ${header.width}: ${show(line)}`);
-    }
-    const address = action === Action.outOfMemory ? NaN : parseAddress("the pointer", field(header.pointer));
-    const bytes = this.#size(field(header.size));
-    const stream = this.#stream(header.stream < 0 ? "0" : field(header.stream), field(header.thread), ended);
-    this.#builder.add({ action, address, bytes, stream, site: 0, time: this.#time(field(header.time)), position });
+  #add(row: Row, position: number, ended: boolean): void {
+    const { action } = row;
+    const address = action === Action.outOfMemory ? NaN : parseAddress("the pointer", row.pointer);
+    const bytes = this.#size(row.size), stream = this.#stream(row.stream, row.thread, ended);
+    this.#builder.add({ action, address, bytes, stream, site: 0, time: this.#time(row.time), position });
   }
 
   #stream(text: string, thread: string, ended: boolean): number {
@@ -106,16 +70,14 @@ class LogReader {
   }
 
   finish(): Recording {
-    if (this.#header === undefined) throw new RecordingError(NO_HEADER);
-    const unknown = [...this.#unknown].map(([name, count]) => `${show(name)} (${count})`);
-    if (unknown.length > 0) this.#builder.notes.push(`Rows with unknown actions, left out: ${unknown.join(", ")}.`);
+    this.#builder.notes.push(...this.#lines.finish());
     return this.#builder.finish();
   }
 }
 
-/** Reads the CSV that RMM's `logging_resource_adaptor` writes, also after a spreadsheet has saved it. */
-export function readRmmLog(bytes: Uint8Array): Recording {
-  const reader = new LogReader();
+/** Reads the CSV that RMM's `logging_resource_adaptor` writes, also among other output or as a spreadsheet saved it. */
+export async function readRmmLog(bytes: Uint8Array): Promise<Recording> {
+  const reader = new LogReader(new LogLines(await loadSplitters(DELIMITERS)));
   eachLine(bytes, (line, number, ended) => reader.read(line, number, ended));
   return reader.finish();
 }
