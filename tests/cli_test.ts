@@ -82,7 +82,59 @@ Deno.test("report writes beside where it was typed, and never over its input", a
   assert.match(Deno.readTextFileSync(`${dir.path}/run.html`), /^<!doctype html>/);
   assert.match((await report("--out=--odd.html")).stdout, /Wrote --odd.html/);
   assert.match((await report("--out", "./run.csv")).stderr, /would overwrite/);
+  Deno.linkSync(`${dir.path}/run.csv`, `${dir.path}/hard.html`);
+  Deno.symlinkSync(`${dir.path}/hard.html`, `${dir.path}/soft.html`);
+  for (const link of ["hard.html", "soft.html"]) assert.match((await report("--out", link)).stderr, /would overwrite/);
+  assert.match(Deno.readTextFileSync(`${dir.path}/run.csv`), /^Thread,Time/);
+  assert.match((await report("--out", "run.html")).stdout, /Wrote run.html/);
   assert.match((await report("--out", "no/such.html")).stderr, /Cannot write no.such.html/);
+});
+
+Deno.test("report and replay read a profiler's trace", async () => {
+  using dir = tempDir();
+  const file = "tests/data/mlp.pt.trace.json.gz";
+  const report = JSON.parse((await task("report", file, "--json", "--out", `${dir.path}/page.html`)).stdout);
+  assert.deepEqual([report.peakRequestedBytes, report.peakReservedBytes], [197_100_544, 213_909_504]);
+  const replay = JSON.parse((await task("replay", file, "--json", "--device", "simulated")).stdout);
+  assert.deepEqual([replay.completed, replay.peakRequestedBytes], [true, 197_100_544]);
+});
+
+Deno.test("No control character in a file's name or contents reaches the terminal", async () => {
+  using dir = tempDir();
+  const odd = "\x1b[2J\x07\x7f\x9b\u202e\u2066\u2028\r\nforged %s", file = `${dir.path}/${odd}.json`;
+  const events = [{ action: "alloc", addr: 256, size: 8 }, { action: odd }];
+  Deno.writeTextFileSync(file, JSON.stringify({ segments: [], device_traces: [events] }));
+  Deno.writeTextFileSync(`${dir.path}/damaged.json`, `{"a": ${odd}`);
+  const cli = (...args) => deno(["run", "-A", "src/cli/main.ts", ...args]);
+  const runs = [
+    await cli("report", file, "--out", `${file}.html`, "--json"),
+    await cli("report", file, "--out", `${file}.html`),
+    await cli("replay", file, "--device", "simulated"),
+    await cli("report", file, "--out", file),
+    await cli("report", file, "--out", `${file}/page.html`),
+    await cli("report", `${file}.absent`),
+    await cli("report", `${dir.path}/damaged.json`),
+    await cli("report", `--${odd}`),
+    await deno(["run", "--no-prompt", "src/cli/main.ts", "report", file]),
+  ];
+  assert.deepEqual(runs.map(({ code }) => code), [0, 0, 0, 2, 1, 1, 1, 2, 1]);
+  for (const { stdout, stderr } of runs) {
+    assert.match(stdout + stderr, /\\u001b\[2J/);
+    assert.doesNotMatch(stdout + stderr, /[^\n -~×µ…]|^\s*forged/m);
+  }
+  const { out, notes } = JSON.parse(runs[0].stdout);
+  assert.deepEqual([out, notes], [`${file}.html`, [`Events with unknown actions, left out: ${JSON.stringify(odd)}.`]]);
+});
+
+Deno.test("Only reading a log or a pickle needs an npm package", async () => {
+  using dir = tempDir();
+  const offline = (...args) =>
+    deno(["run", "-A", "--cached-only", "src/cli/main.ts", ...args], { env: { DENO_DIR: dir.path } });
+  assert.match((await offline("--help")).stdout, /^Usage/);
+  assert.match((await offline("doctor")).stdout, /^gpupool /);
+  assert.match((await offline("churn", "--steps", "2", "--width", "32")).stdout, /identical/);
+  assert.match((await offline("replay", "tests/data/mlp.pt.trace.json.gz")).stdout, /Peak live +187.97 MiB/);
+  assert.match((await offline("replay", "tests/data/mlp.csv")).stderr, /Reading a log needs the npm package d3-dsv/);
 });
 
 Deno.test("Commands name a bad file or argument, with no stack trace", async () => {

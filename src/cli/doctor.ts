@@ -7,6 +7,7 @@ import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize } from "../size.ts";
 import { type Command, Flags } from "./flags.ts";
+import { linesOf, print } from "./output.ts";
 import { VERSION } from "./version.ts";
 
 const HELP = `Usage: doctor
@@ -19,12 +20,11 @@ const CONF_HINT = " (a program needs --allow-env=GPUPOOL_CONF to read it)";
 /** Runs a check that says what it found, and prints that or the error. Returns whether it passed. */
 function check(name: string, probe: () => string): boolean {
   try {
-    console.log(`${name}: ${probe()}`);
+    print(linesOf(`${name}: ${probe()}`));
     return true;
   } catch (error) {
-    console.log(
-      `${name}: ${error instanceof CudaUnavailableError ? `no ${error.missing}.\n` : ""}${(error as Error).message}`,
-    );
+    const missing = error instanceof CudaUnavailableError ? `no ${error.missing}.\n` : "";
+    print(linesOf(`${name}: ${missing}${(error as Error).message}`));
     return false;
   }
 }
@@ -50,7 +50,7 @@ function checkGpu(ordinal: number): boolean {
 
 function run(args: string[]): void {
   new Flags(args, {});
-  console.log(`gpupool ${VERSION}, Deno ${Deno.version.deno} on ${Deno.build.target}`);
+  print([`gpupool ${VERSION}, Deno ${Deno.version.deno} on ${Deno.build.target}`]);
   check("GPUPOOL_CONF", () => Deno.inspect(confFromEnvironment()).replace("{}", "none in force") + CONF_HINT);
   let gpus = 0;
   check("CUDA", () => {
@@ -60,7 +60,7 @@ function run(args: string[]): void {
       `  runtime: ${runtimePath}, CUDA ${formatVersion(runtimeVersion)}`;
   });
   if (Array.from({ length: gpus }, (_, ordinal) => checkGpu(ordinal)).includes(true)) return;
-  console.log("\nNo GPU can be used. The simulated device, churn, replay and report work without one.");
+  print(["", "No GPU can be used. The simulated device, churn, replay and report work without one."]);
   Deno.exitCode = 1;
 }
 

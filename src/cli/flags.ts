@@ -5,7 +5,14 @@ import { checkChoice, checkInteger, show } from "../check.ts";
 export class UsageError extends Error {}
 
 /** A command ran, and its result is bad. */
-export class Failure extends Error {}
+export class Failure extends Error {
+  readonly lines: readonly string[];
+
+  constructor(...lines: string[]) {
+    super(lines.join("\n"));
+    this.lines = lines;
+  }
+}
 
 export interface Command {
   readonly summary: string;

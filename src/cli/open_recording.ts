@@ -5,6 +5,11 @@ import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
 import { type Recording, RecordingError } from "../insight/recording.ts";
 import { Failure } from "./flags.ts";
 
+export const FILE_HELP = `FILE is one of these, plain or gzipped:
+  - a gpupool snapshot, or a PyTorch snapshot (.pickle or JSON)
+  - a trace from PyTorch's profiler, recorded with profile_memory=True
+  - a CSV log in RMM's format, with or without its header, and even among a program's other output`;
+
 /** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
 export function userPath(path: string): string {
   const typedIn = grantedVariable("INIT_CWD");

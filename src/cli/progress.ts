@@ -1,3 +1,5 @@
+import { printable } from "./output.ts";
+
 const encoder = new TextEncoder();
 
 /** One line on standard error that is rewritten in place. It shows only on a terminal. */
@@ -8,7 +10,7 @@ export class Progress implements Disposable {
   show(text: string): void {
     if (!this.#enabled || performance.now() - this.#shownAt < 100) return;
     this.#shownAt = performance.now();
-    Deno.stderr.writeSync(encoder.encode(`\r${text}\x1b[K`));
+    Deno.stderr.writeSync(encoder.encode(`\r${printable(text)}\x1b[K`));
   }
 
   [Symbol.dispose](): void {

@@ -10,19 +10,21 @@ import { Action, type Recording } from "../insight/recording.ts";
 import { Replay } from "../trace/replay.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "./choose_device.ts";
 import { type Command, Failure, Flags } from "./flags.ts";
-import { openRecording } from "./open_recording.ts";
+import { FILE_HELP, openRecording } from "./open_recording.ts";
+import { linesOf, print } from "./output.ts";
 
 const HELP = `Usage: replay FILE [FLAGS]
 
-Runs a recording's allocations and frees through a pool: once cold, then again until warm. No kernels run. FILE is an
-RMM-format CSV log, a gpupool snapshot or a PyTorch .pickle snapshot, plain or gzipped. If it runs out of memory, this
-says at which operation and why, and exits with 1.
+Runs a recording's allocations and frees through a pool: once cold, then again until warm. No kernels run. If it runs
+out of memory, this says at which operation and why, and exits with 1.
+
+${FILE_HELP}
 
   --backend NAME    ${DEVICE_BACKENDS.join(", ")} (default mempool)
   --limit SIZE      the pool's limit, such as 8GiB or 80%
   --device DEVICE   auto (default), cuda or simulated
   --memory SIZE     the simulated device's capacity (default 1TiB)
-  --gpu N           which GPU of a snapshot that has several
+  --gpu N           which GPU of a snapshot or a trace that has several
   --fit             also search, to within 0.1%, for the least limit under which every pass completes
   --json            print one JSON object`;
 
@@ -62,8 +64,8 @@ async function run(args: string[]): Promise<void> {
   using whole = failed ? new Replay(device, recording, failedEvents(recording)) : undefined;
   const fitWithFailed = whole && (leastLimit(device, { backend }, whole) ?? null);
   const result = { ...measurement, file, chosen, backend, recording, replay, fit, fitWithFailed };
-  console.log(flags.on("json") ? toJson(result) : toText(result));
-  if (result.shortfall !== undefined) throw new Failure(describeShortfall(result));
+  print(flags.on("json") ? [toJson(result)] : toLines(result));
+  if (result.shortfall !== undefined) throw new Failure(...describeShortfall(result));
 }
 
 function failedEvents({ action }: Recording): Set<number> {
@@ -75,11 +77,11 @@ function failures(recording: Recording): string[] {
   return failure === undefined ? [] : [`${failure.text} The failed request is left out of the passes.`];
 }
 
-function describeShortfall({ shortfall, replay, recording }: Result): string {
+function describeShortfall({ shortfall, replay, recording }: Result): string[] {
   const { operation, position, pass, error } = shortfall!;
   const where = position === 0 ? "live before the recording began" : `${recording.positionName} ${position}`;
   const again = pass > 1 ? `, in pass ${pass} over the same pool` : "";
-  return `Stopped at operation ${operation} of ${replay.operations} (${where})${again}.\n${error.message}`;
+  return [`Stopped at operation ${operation} of ${replay.operations} (${where})${again}.`, ...linesOf(error.message)];
 }
 
 /** Exactly, and as --limit reads it. */
@@ -88,7 +90,7 @@ function formatLimit(bytes: number): string {
   return `${bytes / unit} ${unit === MiB ? "MiB" : unit === KiB ? "KiB" : "B"}`;
 }
 
-function toText(result: Result): string {
+function toLines(result: Result): string[] {
   const { file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit, fitWithFailed } = result;
   const overLive = (
     name: string,
@@ -113,7 +115,14 @@ function toText(result: Result): string {
   ].filter((row) => Array.isArray(row));
   const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
-  return [describeDevice(chosen), title, ...recording.notes, ...failures(recording), "", formatTable(rows)].join("\n");
+  return [
+    ...linesOf(describeDevice(chosen)),
+    title,
+    ...recording.notes,
+    ...failures(recording),
+    "",
+    ...linesOf(formatTable(rows)),
+  ];
 }
 
 function toJson(result: Result): string {

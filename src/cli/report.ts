@@ -5,20 +5,26 @@ import { renderReport } from "../report/render.ts";
 import { formatSize } from "../size.ts";
 import { fitOnExpandable } from "../trace/fit.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
-import { openRecording, userPath } from "./open_recording.ts";
+import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
+import { print } from "./output.ts";
 
 const HELP = `Usage: report FILE [FLAGS]
 
-Writes one self-contained HTML page that shows where the memory went. FILE is a gpupool snapshot, a PyTorch .pickle
-snapshot or an RMM-format CSV log, plain or gzipped. No GPU is needed.
+Writes one self-contained HTML page that shows where the memory went. No GPU is needed.
+
+${FILE_HELP}
 
   --out FILE   where to write the page (default: FILE's name with .html, in the current folder)
-  --gpu N      which GPU of a snapshot that has several
+  --gpu N      which GPU of a snapshot or a trace that has several
   --json       print one JSON object`;
 
+/** By any name or link. */
 function sameFile(a: string, b: string): boolean {
   try {
-    return Deno.realPathSync(a) === Deno.realPathSync(b);
+    const first = Deno.statSync(a), second = Deno.statSync(b);
+    // Some file systems do not number their files.
+    if (!first.ino) return Deno.realPathSync(a) === Deno.realPathSync(b);
+    return first.dev === second.dev && first.ino === second.ino;
   } catch {
     return false;
   }
@@ -37,14 +43,14 @@ async function run(args: string[]): Promise<void> {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
   const result = { ...analysis, out, notes, fit };
-  console.log(flags.on("json") ? toJson(result) : toText(result));
+  print(flags.on("json") ? [toJson(result)] : toLines(result));
 }
 
 interface Result extends Analysis, Pick<PageData, "notes" | "fit"> {
   readonly out: string;
 }
 
-function toText({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes, fit }: Result): string {
+function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes, fit }: Result): string[] {
   const reserved = ledger.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
   const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
   const lines = [
@@ -54,7 +60,7 @@ function toText({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes,
     fit?.text,
     `Wrote ${out}`,
   ];
-  return lines.filter(Boolean).join("\n");
+  return lines.filter((line) => line !== undefined);
 }
 
 function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes }: Result): string {

@@ -4,6 +4,7 @@ import { formatTable } from "../../insight/table.ts";
 import { formatSize } from "../../size.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "../choose_device.ts";
 import { type Command, Failure, Flags, UsageError } from "../flags.ts";
+import { linesOf, print } from "../output.ts";
 import { formatTime } from "../../timing.ts";
 import { compare, type Comparison, type ComparisonOptions } from "./compare.ts";
 import { describeOutcomes, stageFragmentation } from "./fragmentation.ts";
@@ -61,10 +62,10 @@ function run(args: string[]): void {
   if (batch * options.width > 2 ** 30) {
     throw new UsageError(`--batch ${batch} times --width ${options.width} is over 2^30, more than the kernels index`);
   }
-  if (!flags.on("json")) console.log(`${describeDevice(chosen)}\n${describeOptions(options)}\n`);
+  if (!flags.on("json")) print(linesOf(`${describeDevice(chosen)}\n${describeOptions(options)}\n`));
   const result = compare(device, options);
   const identical = result.runs.every(({ checksum }) => checksum === result.pool.run.checksum);
-  console.log(flags.on("json") ? toJson(chosen, options, result, identical) : toText(chosen, result, identical));
+  print(linesOf(flags.on("json") ? toJson(chosen, options, result, identical) : toText(chosen, result, identical)));
   if (!identical) throw new Failure("The allocators gave different results, so memory was corrupted");
 }
 
@@ -72,11 +73,8 @@ function showFragmentation(chosen: ChosenDevice, flags: Flags): void {
   const [other] = flags.given.filter((name) => !["fragmentation", "device", "json"].includes(name));
   if (other !== undefined) throw new UsageError(`--fragmentation trains nothing, so --${other} does not apply`);
   const backends = stageFragmentation(chosen.device);
-  console.log(
-    flags.on("json")
-      ? JSON.stringify({ device: chosen.kind, backends })
-      : `${describeDevice(chosen)}\n\n${describeOutcomes(backends)}`,
-  );
+  if (flags.on("json")) print([JSON.stringify({ device: chosen.kind, backends })]);
+  else print(linesOf(`${describeDevice(chosen)}\n\n${describeOutcomes(backends)}`));
   if (backends.some((outcome) => !outcome.survivorsIntact)) throw new Failure("Live data was damaged");
 }
 
