@@ -89,6 +89,8 @@ Deno.test("A logger's prefix is passed over, unless it shows that two processes 
   }
   const perThread = [1, 2, 3].map((i) => `at ${i} s: ${i < 3 ? 77 : 78},00:00:0${i}.000000,allocate,0x${i}00,8,0x2`);
   assert.deepEqual((await read(lines(perThread))).streams, ["0x2 of thread 77", "0x2 of thread 78"]);
+  const floats = await read(lines(HEADER.trim(), [7, 8].map((i) => `${i}.0,00:00:01.000000,allocate,0x${i}00,8,0x2`)));
+  assert.deepEqual([floats.streams, floats.notes], [["0x2 of thread 7.0", "0x2 of thread 8.0"], []]);
   await assert.rejects(
     read(lines(`[rank0]:${ROWS[0]}`, `[rank1]:${ROWS[1]}`)),
     /Line 2: .*"\[rank0\]" and "\[rank1\]"/,

@@ -21,13 +21,18 @@ const NO_LOG = "It is not an RMM log, a snapshot or a profiler trace: it has no 
 /** How far the search for a first row goes, so that a huge file of another kind is soon refused. */
 const FIRST_ROW_WITHIN = { lines: 1_000_000, characters: 64 * MiB };
 
-/** The start of a row just as RMM writes it, which is distinct enough to be found after any prefix. */
-const RMM_ROW = /(?:(?<!\d)(\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
+/**
+ * The start of a row as RMM writes it, which is distinct enough to be found after any prefix. A data frame may have
+ * saved the thread as a float.
+ */
+const RMM_ROW = /(?:(^\d+\.[\de+]+|(?<!\d)\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
 /** The same for its header. After a comma, it would be part of a wider table's. */
 const RMM_HEADER = /(?<!,)(Thread,)?Time,Action,Pointer,Size,Stream\s*$/;
 const RMM_ROW_ENDING_LINE = new RegExp(`${RMM_ROW.source}[\\w()]+,\\d+,\\w+$`, "m");
 /** A time however a spreadsheet has saved it, or none. */
 const ANY_TIME = /^$|^\d+([:.,/-]|$)/;
+/** It would pass for a row with a prefix. */
+const COMMENTED_ROW = /^\s*#+\s*\d+[,;:]/;
 /** What is left of a row that other output tore in two. */
 const ROW_END = /(allocate|free),0x[\da-f]+,\d+,/;
 /** How torchrun, Ray, mpirun and srun mark the output of each process. */
@@ -84,8 +89,7 @@ export class LogLines {
   /** The row in the next line, if it has one. Throws for a line that was a row once. */
   rowOf(line: string, ended: boolean): Row | undefined {
     if (this.#layout === undefined) this.#checkSearch(line);
-    // A row that was commented out would pass for one with a prefix.
-    if (/^\s*#/.test(line)) return void this.#otherLines++;
+    if (COMMENTED_ROW.test(line)) return void this.#otherLines++;
     const row = this.#findRow(line);
     if (row === undefined) this.#passOver(line, ended);
     return row;

@@ -61,12 +61,12 @@ class LogReader {
 
   /** Only a report's tooltips use the time, so one that a spreadsheet has mangled is dropped without fuss. */
   #time(text: string): number {
-    const [, hours, minutes, seconds, fraction = "0"] = /^(\d+):(\d\d):(\d\d)(?:[.,:](\d+))?$/.exec(text) ?? [];
-    const time = 3600 * Number(hours) + 60 * Number(minutes) + Number(`${seconds}.${fraction}`);
+    const parts = /^(\d{1,9}):(\d\d):(\d\d)(?:[.,:](\d{1,15}))?$/.exec(text);
+    if (parts === null) return NaN;
+    const fraction = parts[4] === undefined ? 0 : Number(parts[4]) / 10 ** parts[4].length;
+    const time = 3600 * Number(parts[1]) + 60 * Number(parts[2]) + Number(parts[3]) + fraction;
     // The clock wraps at midnight.
-    return Number.isFinite(time)
-      ? this.#lastTime = time + DAY * Math.max(0, Math.round((this.#lastTime - time) / DAY))
-      : NaN;
+    return this.#lastTime = time + DAY * Math.max(0, Math.round((this.#lastTime - time) / DAY));
   }
 
   finish(): Recording {
