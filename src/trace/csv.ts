@@ -44,7 +44,7 @@ export async function loadSplitters<D extends string>(delimiters: readonly D[]):
   const { dsvFormat } = await loadPackage("a log", "d3-dsv", import("d3-dsv"));
   const entries = delimiters.map((delimiter): [D, Splitter] => {
     const { parseRows } = dsvFormat(delimiter);
-    return [delimiter, (line) => parseRows(line.replace(PADDED, "$1"))[0] ?? []];
+    return [delimiter, (line) => parseRows(line.includes(" ") ? line.replace(PADDED, "$1") : line)[0] ?? []];
   });
   return Object.fromEntries(entries) as Record<D, Splitter>;
 }

@@ -7,11 +7,12 @@ import { DELIMITERS } from "./log_layout.ts";
 import { LogLines, NotALogError, type Row } from "./log_lines.ts";
 
 const DAY = 86400;
+const POWERS_OF_TEN = Array.from({ length: 16 }, (_, exponent) => 10 ** exponent);
 
 function parseAddress(what: string, text: string): number {
-  if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
   const value = /^0x[\da-f]+$/i.test(text) ? Number(text) : /^[\da-f]{8,}$/i.test(text) ? parseInt(text, 16) : NaN;
   if (Number.isSafeInteger(value)) return value;
+  if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
   if (/e\+/i.test(text)) throw new LostDigitsError(`${what} ${show(text)} was rounded, as by a spreadsheet`);
   throw new RecordingError(`${what} ${show(text)} is not a hexadecimal address under 2^53`);
 }
@@ -63,7 +64,7 @@ class LogReader {
   #time(text: string): number {
     const parts = /^(\d{1,9}):(\d\d):(\d\d)(?:[.,:](\d{1,15}))?$/.exec(text);
     if (parts === null) return NaN;
-    const fraction = parts[4] === undefined ? 0 : Number(parts[4]) / 10 ** parts[4].length;
+    const fraction = parts[4] === undefined ? 0 : Number(parts[4]) / POWERS_OF_TEN[parts[4].length];
     const time = 3600 * Number(parts[1]) + 60 * Number(parts[2]) + Number(parts[3]) + fraction;
     // The clock wraps at midnight.
     return this.#lastTime = time + DAY * Math.max(0, Math.round((this.#lastTime - time) / DAY));
