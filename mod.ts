@@ -17,17 +17,19 @@
 export { CudaError, CudaUnavailableError } from "./ffi/errors.ts";
 export type {
   CaptureOptions,
-  Device,
+  CompileOptions,
   Event,
   Graph,
   GraphMemory,
   Kernel,
+  KernelParameter,
   LaunchOptions,
   Module,
   ParameterType,
+  SharedEvent,
   Stream,
 } from "./src/device/api.ts";
-export { deviceCount, openDevice } from "./src/device/open.ts";
+export { deviceCount, openDevice } from "./src/entry/open.ts";
 export type { Snapshot, SnapshotBlock, SnapshotEvent, SnapshotFrame, SnapshotSegment } from "./src/insight/snapshot.ts";
 export type { PoolStats, SizeClassStats } from "./src/insight/stats.ts";
 export type {
@@ -37,13 +39,17 @@ export type {
   BudgetStats,
   CopyOptions,
   DebugReport,
+  Device,
   DeviceBuffer,
   PinnedBuffer,
   RangeOptions,
   ResizableBuffer,
   ResizableOptions,
   Scope,
+  SharedBuffer,
+  ShareOptions,
   TransferOptions,
+  WrapOptions,
 } from "./src/pool/types.ts";
 export { OutOfMemoryError } from "./src/pool/out_of_memory.ts";
 export {

@@ -37,13 +37,17 @@ export function formatVersion(version: number): string {
   return `${Math.floor(version / 1000)}.${version % 1000 / 10}`;
 }
 
+export const THIS_HOST: Host = { windows: Deno.build.os === "windows", variable: searchVariable };
+
+export function checkPermission(what: string): void {
+  if (Deno.permissions.querySync({ name: "ffi" }).state === "granted") return;
+  const advice = "Run with --allow-ffi, with no list of paths: Deno allows pointers only under the full grant.";
+  throw new CudaUnavailableError("permission", `Cannot load ${what}: the FFI permission is missing. ${advice}`);
+}
+
 function load(library: string | undefined): Cuda {
-  if (Deno.permissions.querySync({ name: "ffi" }).state !== "granted") {
-    const advice = "Run with --allow-ffi, with no list of paths: Deno allows pointers only under the full grant.";
-    throw new CudaUnavailableError("permission", `Cannot load CUDA: the FFI permission is missing. ${advice}`);
-  }
-  const host: Host = { windows: Deno.build.os === "windows", variable: searchVariable };
-  const search = new Search();
+  checkPermission("CUDA");
+  const host = THIS_HOST, search = new Search("CUDA");
   const [found] = search.open(driverPaths(host).map((path) => ({ pattern: path, paths: [path] })), DRIVER_SYMBOLS);
   const driverVersion = found === undefined ? Infinity : readInt(found.symbols.cuDriverGetVersion);
   if (driverVersion < OLDEST) {
@@ -104,8 +108,13 @@ function readInt(get: (out: Int32Array<ArrayBuffer>) => number): number {
 }
 
 /** Opens libraries, and remembers what was tried for the error message. */
-class Search {
+export class Search {
+  readonly #what: string;
   readonly #tried: { pattern: string; note?: string }[] = [];
+
+  constructor(what: string) {
+    this.#what = what;
+  }
 
   *open<S extends Deno.ForeignLibraryInterface>(
     candidates: Candidate[],
@@ -137,7 +146,7 @@ class Search {
     const lines = shown.map(({ pattern, note }) => `  ${pattern}${note === undefined ? "" : `: ${note}`}`);
     const hidden = this.#tried.length - shown.length;
     if (hidden > 0) lines.push(`  and ${hidden} more, listed in this error's \`tried\``);
-    const message = `Cannot load CUDA: ${cause}.\n${advice}\nTried:\n${lines.join("\n")}`;
+    const message = `Cannot load ${this.#what}: ${cause}.\n${advice}\nTried:\n${lines.join("\n")}`;
     return new CudaUnavailableError(missing, message, this.#tried.map(({ pattern }) => pattern));
   }
 }

@@ -11,22 +11,46 @@ export interface Candidate {
   readonly paths: readonly string[];
 }
 
-const RUNTIMES = [
-  { major: 13, linux: "libcudart.so.13", windows: "cudart64_13.dll" },
-  { major: 12, linux: "libcudart.so.12", windows: "cudart64_12.dll" },
-  { major: 11, linux: "libcudart.so.11.0", windows: "cudart64_110.dll" },
-];
+/** One of CUDA's libraries: its files, newest first, and its folder in the wheels from before CUDA 13. */
+export interface Library {
+  readonly files: readonly { readonly major: number; readonly linux: string; readonly windows: string }[];
+  readonly wheel: string;
+}
+
+const CUDART: Library = {
+  wheel: "cuda_runtime",
+  files: [
+    { major: 13, linux: "libcudart.so.13", windows: "cudart64_13.dll" },
+    { major: 12, linux: "libcudart.so.12", windows: "cudart64_12.dll" },
+    { major: 11, linux: "libcudart.so.11.0", windows: "cudart64_110.dll" },
+  ],
+};
+
+export const NVRTC: Library = {
+  wheel: "cuda_nvrtc",
+  files: [
+    { major: 13, linux: "libnvrtc.so.13", windows: "nvrtc64_130_0.dll" },
+    { major: 12, linux: "libnvrtc.so.12", windows: "nvrtc64_120_0.dll" },
+    { major: 11, linux: "libnvrtc.so.11.2", windows: "nvrtc64_112_0.dll" },
+  ],
+};
+
 const PYTHONS = [16, 15, 14, 13, 12, 11, 10, 9, 8];
 
 export function driverPaths(host: Host): string[] {
   return host.windows ? ["nvcuda.dll"] : ["libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"];
 }
 
-/** Candidates for a runtime no newer than `newestMajor`: places the user named first, and in each the newest first. */
-export function runtimeCandidates(host: Host, newestMajor: number): Candidate[] {
-  const runtimes = RUNTIMES.filter(({ major }) => major <= newestMajor);
-  const patterns = (host.windows ? windowsPlaces(host) : linuxPlaces(host)).flatMap((place) =>
-    runtimes.flatMap((runtime) => place(runtime.major).map((dir) => dir + runtime[host.windows ? "windows" : "linux"]))
+/** Candidates for a library no newer than `newestMajor`: places the user named first, and in each the newest first. */
+export function runtimeCandidates(host: Host, newestMajor: number, library = CUDART): Candidate[] {
+  const places = host.windows ? windowsPlaces(host, library) : linuxPlaces(host, library);
+  return candidatesIn(places, host, newestMajor, library);
+}
+
+function candidatesIn(places: Place[], host: Host, newestMajor: number, { files }: Library): Candidate[] {
+  const usable = files.filter(({ major }) => major <= newestMajor);
+  const patterns = places.flatMap((place) =>
+    usable.flatMap((file) => place(file.major).map((dir) => dir + file[host.windows ? "windows" : "linux"]))
   );
   return [...new Set(patterns)].map((pattern) => ({
     pattern,
@@ -35,11 +59,21 @@ export function runtimeCandidates(host: Host, newestMajor: number): Candidate[] 
 }
 
 /** What a path from the user may mean: the library itself, its folder, or a toolkit's root. */
-export function givenCandidates(host: Host, path: string): Candidate[] {
+export function givenCandidates(host: Host, path: string, library = CUDART): Candidate[] {
   if (/\.(dll|so[.\d]*)$/i.test(path)) return [{ pattern: path, paths: [path] }];
   const folders = host.windows ? [`${path}\\`, ...windowsToolkit(path)] : [`${path}/`, ...linuxToolkit(path)];
-  return RUNTIMES.flatMap((runtime) => folders.map((dir) => dir + runtime[host.windows ? "windows" : "linux"]))
-    .map((pattern) => ({ pattern, paths: [pattern] }));
+  return candidatesIn([() => folders], host, Infinity, library);
+}
+
+/** With its last slash, or "" for a name that is left to the system's loader. */
+export function folderOf(path: string): string {
+  return path.replace(/[^\\/]*$/, "");
+}
+
+/** Candidates in the folder of another library, if that was found by its path. */
+export function besideCandidates(host: Host, other: string, newestMajor: number, library: Library): Candidate[] {
+  const folder = folderOf(other);
+  return folder === "" ? [] : candidatesIn([() => [folder]], host, newestMajor, library);
 }
 
 /** The folders of one installation, for a major version. "" leaves the search to the system's loader. */
@@ -61,9 +95,9 @@ function minorVersions(major: number): string[] {
   return major === 11 ? ["11.8"] : [9, 8, 7, 6, 5, 4, 3, 2, 1, 0].map((minor) => `${major}.${minor}`);
 }
 
-function linuxPlaces(host: Host): Place[] {
+function linuxPlaces(host: Host, { wheel }: Library): Place[] {
   const wheels = (prefix: string, packages = "site-packages"): Place => (major) => [
-    `${prefix}/lib/python3.*/${packages}/nvidia/${major >= 13 ? `cu${major}` : "cuda_runtime"}/lib/`,
+    `${prefix}/lib/python3.*/${packages}/nvidia/${major >= 13 ? `cu${major}` : wheel}/lib/`,
   ];
   const onPath = (host.variable("PATH") ?? "").split(":").filter((dir) => /^\/.+\/bin\/?$/.test(dir))
     .map((dir) => dir.replace(/\/bin\/?$/, ""));
@@ -78,9 +112,9 @@ function linuxPlaces(host: Host): Place[] {
   ];
 }
 
-function windowsPlaces(host: Host): Place[] {
+function windowsPlaces(host: Host, { wheel }: Library): Place[] {
   const wheels = (packages: string): Place => (major) => [
-    `${packages}\\nvidia\\${major >= 13 ? `cu${major}\\bin\\x86_64` : "cuda_runtime\\bin"}\\`,
+    `${packages}\\nvidia\\${major >= 13 ? `cu${major}\\bin\\x86_64` : `${wheel}\\bin`}\\`,
   ];
   const roots = [
     ...values(host, "CUDA_PATH", "CUDA_HOME"),

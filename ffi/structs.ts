@@ -1,10 +1,16 @@
 import { C } from "./constants.ts";
 
-/** Sizes and field offsets in bytes. Every field that is set here is a 32-bit integer; the rest stay zero. */
+/** Sizes and offsets in bytes. `fields` are 32-bit integers and `bytes` 8-bit ones; the rest stay zero. */
 export const LAYOUTS = {
   cudaMemPoolProps: { size: 88, fields: { "allocType": 0, "location.type": 8, "location.id": 12 } },
-  CUmemAllocationProp: { size: 32, fields: { "type": 0, "location.type": 8, "location.id": 12 } },
+  CUmemAllocationProp: {
+    size: 32,
+    fields: { "type": 0, "requestedHandleTypes": 4, "location.type": 8, "location.id": 12 },
+    bytes: { "allocFlags.gpuDirectRDMACapable": 25 },
+  },
   CUmemAccessDesc: { size: 12, fields: { "location.type": 0, "location.id": 4, "flags": 8 } },
+  CUuuid: { size: 16, fields: {} },
+  cudaIpcEventHandle_t: { size: 64, fields: {} },
 } as const;
 
 function pack<Field extends string>(
@@ -24,18 +30,23 @@ export function poolProperties(ordinal: number): ArrayBuffer {
   });
 }
 
-export function pageProperties(ordinal: number): ArrayBuffer {
-  return pack(LAYOUTS.CUmemAllocationProp, {
+/** With `rdma`, a network card can reach the page, as NCCL wants between machines. */
+export function pageProperties(ordinal: number, { rdma = false, exportable = false } = {}): ArrayBuffer {
+  const layout = LAYOUTS.CUmemAllocationProp;
+  const properties = pack(layout, {
     "type": C.CU_MEM_ALLOCATION_TYPE_PINNED,
+    "requestedHandleTypes": exportable ? C.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
     "location.type": C.CU_MEM_LOCATION_TYPE_DEVICE,
     "location.id": ordinal,
   });
+  new Uint8Array(properties)[layout.bytes["allocFlags.gpuDirectRDMACapable"]] = Number(rdma);
+  return properties;
 }
 
-export function readWriteAccess(ordinal: number): ArrayBuffer {
+export function accessRights(ordinal: number, readOnly: boolean): ArrayBuffer {
   return pack(LAYOUTS.CUmemAccessDesc, {
     "location.type": C.CU_MEM_LOCATION_TYPE_DEVICE,
     "location.id": ordinal,
-    "flags": C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+    "flags": readOnly ? C.CU_MEM_ACCESS_FLAGS_PROT_READ : C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
   });
 }

@@ -8,6 +8,9 @@ function call<const P extends readonly Deno.NativeType[]>(...parameters: P): Cal
   return { parameters, result: "i32" };
 }
 
+/** 64 bytes, passed by value. */
+const IPC_HANDLE = { struct: ["u64", "u64", "u64", "u64", "u64", "u64", "u64", "u64"] } as const;
+
 /** libcudart. */
 export const RUNTIME_SYMBOLS = {
   cudaGetLastError: call(),
@@ -49,6 +52,9 @@ export const RUNTIME_SYMBOLS = {
   cudaEventRecord: call("u64", "u64"), // event, stream
   cudaEventQuery: call("u64"),
   cudaEventSynchronize: call("u64"),
+  cudaEventElapsedTime: call("buffer", "u64", "u64"), // &milliseconds, start, end
+  cudaIpcGetEventHandle: call("buffer", "u64"), // &handle, event
+  cudaIpcOpenEventHandle: call("buffer", IPC_HANDLE), // &event, handle
 
   cudaStreamBeginCapture: call("u64", "i32"), // stream, mode
   cudaStreamEndCapture: call("u64", "buffer"), // stream, &graph
@@ -66,6 +72,7 @@ export const DRIVER_SYMBOLS = {
   cuGetErrorString: call("i32", "buffer"),
   cuDeviceGet: call("buffer", "i32"), // &device, ordinal
   cuDeviceGetName: call("buffer", "i32", "i32"), // text, length, device
+  cuDeviceGetUuid_v2: call("buffer", "i32"), // &uuid, device
   cuDeviceGetAttribute: call("buffer", "i32", "i32"), // &value, attribute, device
   cuDevicePrimaryCtxRetain: call("buffer", "i32"),
   cuCtxGetCurrent: call("buffer"),
@@ -91,6 +98,9 @@ export const DRIVER_SYMBOLS = {
   cuMemMap: call("u64", "u64", "u64", "u64", "u64"), // address, bytes, offset, page, flags
   cuMemUnmap: call("u64", "u64"),
   cuMemSetAccess: call("u64", "u64", "buffer", "u64"), // address, bytes, descriptors, count
+  cuMemExportToShareableHandle: call("buffer", "u64", "i32", "u64"), // &descriptor, page, type, flags
+  cuMemImportFromShareableHandle: call("buffer", "u64", "i32"), // &page, descriptor, type
+  cuPointerGetAttribute: call("buffer", "i32", "u64"), // &value, attribute, address
 } as const;
 
 export type RuntimeSymbols = Deno.DynamicLibrary<typeof RUNTIME_SYMBOLS>["symbols"];

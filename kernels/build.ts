@@ -7,6 +7,7 @@ export const SOURCES: readonly URL[] = [
   "../tests/support/probe.cu",
   "../examples/scale.cu",
   "../examples/decoder/decoder.cu",
+  "../examples/data_parallel/model.cu",
 ].map((path) => new URL(path, import.meta.url));
 
 // An old architecture, so that the driver can compile the PTX for any GPU since Maxwell.

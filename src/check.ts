@@ -11,6 +11,19 @@ export function show(value: unknown): string {
   return typeof kind === "string" ? `${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind}` : "an object";
 }
 
+/** `Deno.PointerObject` has no class to test for. */
+export function isPointer(value: unknown): value is Deno.PointerObject {
+  return typeof value === "object" && value !== null && Object.getPrototypeOf(value) === null;
+}
+
+/** A buffer that went through `postMessage` arrives as `{}`, since all that it has is private. */
+export function explainIfPosted(value: unknown): string {
+  const empty = (value as object | null | undefined)?.constructor === Object &&
+    Object.keys(value as object).length === 0;
+  return !empty ? "" : ". A buffer that is posted to or from a Worker arrives as this empty object: allocate it with " +
+    "allocateShared(), post the token from its share(), and give that to device.openShared()";
+}
+
 export function checkInteger(what: string, value: unknown, least = 0, most = Number.MAX_SAFE_INTEGER): number {
   // The error is built apart, which keeps this small enough for V8 to inline.
   if (typeof value === "number" && value >= least && value <= most && Math.floor(value) === value) return value;
@@ -25,6 +38,11 @@ function notInteger(what: string, value: unknown, least: number, most: number): 
 
 export function checkString(what: string, value: unknown): string {
   if (typeof value !== "string") throw new TypeError(`${what} must be a string, not ${show(value)}`);
+  return value;
+}
+
+export function checkBoolean(what: string, value: unknown): boolean {
+  if (typeof value !== "boolean") throw new TypeError(`${what} must be true or false, not ${show(value)}`);
   return value;
 }
 

@@ -102,7 +102,7 @@ contractOnce(
         [() => pool.scope(() => {}), /Expected a Stream, not a function/],
         [() => device.createStream({ priority: 1 }), /no flags or priority/],
         [() => pool.snapshot("memory.json"), /no path.*"memory.json"/],
-        [() => stream.record({ enableTiming: true }), /no event or flags/],
+        [() => stream.record({ enableTiming: true }), /"enableTiming" for record\(\); it takes timing/],
         [() => x.read(Float32Array), /not the class Float32Array/],
         [() => host.view(Float32Array, 4), /only a class.*also given 4/],
         [() => host.view(new Float32Array(2)), /typed array class, not a Float32Array/],

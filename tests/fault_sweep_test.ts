@@ -185,9 +185,41 @@ function* servingScenario({ device }, options) {
   yield () => pool.close();
 }
 
-/** Views make no CUDA call, and the name is asked for before there is anything to lose. */
+/** The same for sharing, and for what a kernel's author uses. */
+function* sharingScenario({ device, second }, options) {
+  let pool, a, b, x, token, y, event, opened, wrapped, start, end;
+  yield () => pool = new MemoryPool(device, { limit: "8MiB", ...options });
+  yield () => a = device.createStream();
+  yield () => b = second.createStream();
+  yield () => x = pool.allocateShared(3 * MiB, a);
+  yield async () => token = await x.share();
+  yield async () => y = await second.openShared(token, { stream: b });
+  yield () => event = device.createSharedEvent();
+  yield () => opened = second.openSharedEvent(event.token);
+  yield () => start = a.record({ timing: true });
+  yield () => x.fill(4, HEAD);
+  yield () => event.record(a);
+  yield () => end = a.record({ timing: true });
+  yield () => b.wait(opened);
+  yield () => assertFilled(y, 4, HEAD);
+  yield () => end.elapsedSince(start);
+  for (const resource of [x, event]) yield () => resource[Symbol.dispose]();
+  yield () => pool.emptyCache();
+  yield () => wrapped = second.wrapMemory(y.address, 256);
+  yield () => assertFilled(wrapped, 4);
+  yield () => y[Symbol.dispose]();
+  yield () => second.synchronize();
+  yield () => assert.deepEqual([pool.stats().reservedBytes, device.context.driver.machine.gpus[0].used], [0, 0]);
+}
+
+/** These make no CUDA call or keep their failures to themselves, or come before there is anything to lose. */
 function fallible(driver) {
-  return [...driverMethods(driver).filter((name) => !/View$|^deviceName$/.test(name)), "launch"];
+  return [
+    ...driverMethods(driver).filter((name) =>
+      !/View$|^(deviceName|computeCapability|closeDescriptor|reclaim)$/.test(name)
+    ),
+    "launch",
+  ];
 }
 
 /** Returns the name of the call that failed, or undefined if the scenario has fewer calls. */
@@ -259,6 +291,12 @@ Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t)
         ) {
           swept.add(name);
           if (/alloc|create|map|grant|reserve/i.test(name)) await run(scenario, options, at, 2);
+        }
+      });
+      await t.step(`${backend}${debug ? ", debug" : ""}, sharing`, async () => {
+        for (let at = 1, name; (name = await run(sharingScenario, { backend, debug }, at, 999)); at++) {
+          swept.add(name);
+          if (/create|map|grant|reserve|import/i.test(name)) await run(sharingScenario, { backend, debug }, at, 2);
         }
       });
       await t.step(`${backend}${debug ? ", debug" : ""}, serving`, async () => {

@@ -14,7 +14,7 @@ import {
   testUnless,
 } from "./support/contract.ts";
 import { busyPool } from "./support/scenario.ts";
-import { findProgram } from "./support/toolkits.ts";
+import { hasTorch } from "./support/toolkits.ts";
 
 const actions = (pool) =>
   pool.snapshot().device_traces.at(-1).map(({ action }) => action).filter((a) => !/segment/.test(a));
@@ -105,11 +105,8 @@ for draw in viz.memory, viz.segments: print(len(draw(snapshot, lambda text: text
 for plot in viz.trace_plot, viz.segment_plot: print(len(plot(snapshot)))`;
 
 const python = (...args) => new Deno.Command("python3", { args }).outputSync();
-const noTorch =
-  (!findProgram("python3") || !python("-c", "import importlib.util as u; assert u.find_spec('torch')").success) &&
-  "no PyTorch";
 
-testUnless(noTorch, "PyTorch's torch.cuda._memory_viz opens every backend's snapshot", () => {
+testUnless(!hasTorch() && "no PyTorch", "PyTorch's torch.cuda._memory_viz opens every backend's snapshot", () => {
   using device = NO_GPU ? simulated() : openDevice(), dir = tempDir();
   for (const backend of DEVICE_BACKENDS) {
     using pool = busyPool(device, { backend, history: { stacks: true } });

@@ -104,7 +104,7 @@ Deno.test("Parameter sizes are read from PTX, and left open where it is unclear"
     .entry none {}
     .entry struct(.param .align 8 .b8 s[16]) {}
     .entry texture(.param .texref t) {}`);
-  assert.deepEqual([...kernels], [["plain", [8, 4]], ["none", []], ["struct", undefined], ["texture", undefined]]);
+  assert.deepEqual([...kernels], [["plain", [8, 4]], ["none", []], ["struct", [16]], ["texture", undefined]]);
   assert.equal(declared("\x7fELF".padEnd(64, "\0") + "\n.version 8.0\n"), undefined);
 });
 

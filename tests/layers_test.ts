@@ -5,8 +5,8 @@ import { ROOT } from "./support/contract.ts";
 const LAYERS = [
   "ffi/",
   "src/",
+  "src/sharing/",
   "src/device/",
-  "src/simulated/",
   "src/heap/",
   "src/backends/",
   "src/insight/",
@@ -23,6 +23,8 @@ const LAYERS = [
   "src/pool/inspect/",
   "src/pool/sleep/",
   "src/pool/",
+  "src/entry/",
+  "src/simulated/",
   "src/trace/",
   "kernels/",
   "src/cli/",

@@ -144,7 +144,7 @@ lending("A snapshot and its history show lent memory once, where its buffer is",
   assert.equal(analyze(recording).peakReservedBytes, 96 * MiB);
   const { ledger } = analyze(recording), { address, bytes } = ledger.segments;
   assert.deepEqual(
-    new Layout(ledger, ledger.lastMoment).segments.map((row) => [address[row], bytes[row]]),
+    Array.from(new Layout(ledger, ledger.lastMoment).segments, (row) => [address[row], bytes[row]]),
     snapshot.segments.map(({ address, total_size }) => [address, total_size]),
   );
 });

@@ -178,7 +178,10 @@ contract("In debug mode, the guard moves with the end", ({ newPool, raw }) => {
 contract("The error says when small resizable buffers have taken a page each", ({ newPool }) => {
   const pool = newPool({ limit: "16MiB" }), open = () => pool.allocateResizable(4096, { maxByteLength: MiB });
   for (let i = 0; i < 8; i++) open();
-  assert.match(failure(open).message, /takes 2.00 MiB more[^]*each resizable buffer takes whole pages, and 15.97 MiB/);
+  assert.match(
+    failure(open).message,
+    /takes 2.00 MiB more[^]*each resizable or shared buffer takes whole pages, and 15.97 MiB/,
+  );
 });
 
 Deno.test("A free asks about a bounded number of the buffers that are on their way back", () => {

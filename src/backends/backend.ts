@@ -40,6 +40,6 @@ export interface PageBackend extends Supplier {
   destroyPage(page: Handle): void;
   /** A page may be mapped at several addresses. None is usable before `grantAccess`. */
   map(address: number, bytes: number, page: Handle): void;
-  grantAccess(address: number, bytes: number): void;
+  grantAccess(address: number, bytes: number, readOnly?: boolean): void;
   unmap(address: number, bytes: number): void;
 }

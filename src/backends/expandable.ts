@@ -20,7 +20,8 @@ export function expandableBackend(context: Context, advice = 'use backend: "memp
     createPage: (bytes) => context.call((driver) => driver.createPage(ordinal, bytes)),
     destroyPage: (page) => context.call((driver) => driver.releasePage(page)),
     map: (address, bytes, page) => context.call((driver) => driver.mapPage(address, bytes, page)),
-    grantAccess: (address, bytes) => context.call((driver) => driver.grantAccess(address, bytes, ordinal)),
+    grantAccess: (address, bytes, readOnly) =>
+      context.call((driver) => driver.grantAccess(address, bytes, ordinal, readOnly)),
     unmap: (address, bytes) => context.call((driver) => driver.unmapPage(address, bytes)),
   };
 }

@@ -1,12 +1,12 @@
 import { CudaUnavailableError } from "../../ffi/errors.ts";
-import { GpuDevice } from "../device/device.ts";
-import { openDevice } from "../device/open.ts";
+import type { PublicDevice } from "../entry/device.ts";
+import { openDevice } from "../entry/open.ts";
 import { createSimulatedDevice, type SimulatedDeviceOptions } from "../simulated/device.ts";
 
 export const DEVICE_CHOICES = ["auto", "cuda", "simulated"] as const;
 
 export interface ChosenDevice {
-  readonly device: GpuDevice;
+  readonly device: PublicDevice;
   readonly kind: "cuda" | "simulated";
   /** Why it is simulated, if it is. */
   readonly simulatedBecause?: string;
@@ -18,12 +18,12 @@ export function chooseDevice(
 ): ChosenDevice {
   let simulatedBecause = "--device simulated was given.";
   try {
-    if (choice !== "simulated") return { device: GpuDevice.from(openDevice()), kind: "cuda" };
+    if (choice !== "simulated") return { device: openDevice() as PublicDevice, kind: "cuda" };
   } catch (error) {
     if (choice === "cuda" || !(error instanceof CudaUnavailableError)) throw error;
     simulatedBecause = error.message.split("\n")[0];
   }
-  return { device: GpuDevice.from(createSimulatedDevice(options)), kind: "simulated", simulatedBecause };
+  return { device: createSimulatedDevice(options) as PublicDevice, kind: "simulated", simulatedBecause };
 }
 
 export function describeDevice({ device, simulatedBecause }: ChosenDevice): string {

@@ -1,8 +1,9 @@
 import { CudaUnavailableError } from "../../ffi/errors.ts";
-import { formatVersion, loadCuda } from "../../ffi/load.ts";
+import { type Cuda, formatVersion, loadCuda } from "../../ffi/load.ts";
+import { loadNvrtc } from "../../ffi/nvrtc.ts";
 import { DEVICE_BACKENDS } from "../backends/open.ts";
-import type { Device } from "../device/api.ts";
-import { openDevice } from "../device/open.ts";
+import type { Device } from "../pool/types.ts";
+import { openDevice } from "../entry/open.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize } from "../size.ts";
@@ -52,14 +53,17 @@ function run(args: string[]): void {
   new Flags(args, {});
   print([`gpupool ${VERSION}, Deno ${Deno.version.deno} on ${Deno.build.target}`]);
   check("GPUPOOL_CONF", () => Deno.inspect(confFromEnvironment()).replace("{}", "none in force") + CONF_HINT);
-  let gpus = 0;
+  let cuda: Cuda | undefined;
   check("CUDA", () => {
-    const { driverPath, driverVersion, runtimePath, runtimeVersion, deviceCount } = loadCuda();
-    gpus = deviceCount;
+    const { driverPath, driverVersion, runtimePath, runtimeVersion } = cuda = loadCuda();
     return `found\n  driver: ${driverPath}, for CUDA up to ${formatVersion(driverVersion)}\n` +
       `  runtime: ${runtimePath}, CUDA ${formatVersion(runtimeVersion)}`;
   });
-  if (Array.from({ length: gpus }, (_, ordinal) => checkGpu(ordinal)).includes(true)) return;
+  check("NVRTC, which only device.compile() needs", () => {
+    const { path, version } = loadNvrtc(cuda);
+    return `${path}, CUDA ${formatVersion(version)}`;
+  });
+  if (Array.from({ length: cuda?.deviceCount ?? 0 }, (_, ordinal) => checkGpu(ordinal)).includes(true)) return;
   print(["", "No GPU can be used. The simulated device, churn, replay and report work without one."]);
   Deno.exitCode = 1;
 }

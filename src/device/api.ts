@@ -1,37 +1,9 @@
-/** One GPU, or a simulation of one. */
-export interface Device extends Disposable {
-  /** The model's name, such as "NVIDIA H100 80GB HBM3". */
-  readonly name: string;
-  /** CUDA's number for this GPU. */
-  readonly ordinal: number;
-  /** Whether this device came from `createSimulatedDevice`. */
-  readonly simulated: boolean;
-  /** CUDA's NULL stream. Closing it does nothing. */
-  readonly defaultStream: Stream;
-  /** Free and total bytes, as `cudaMemGetInfo` reports them. */
-  memoryInfo(): { free: number; total: number };
-  /** Makes a stream that runs independently of the default stream. */
-  createStream(): Stream;
-  /**
-   * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
-   * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
-   * the same `Stream` again.
-   */
-  wrapStream(pointer: Deno.PointerValue): Stream;
-  /** Loads PTX (as text or bytes), a cubin or a fatbin. */
-  loadModule(image: string | Uint8Array): Module;
-  /** Blocks until all work on the GPU has finished. */
-  synchronize(): void;
-  /** Waits for queued work, then closes this device's pools, graphs, modules and streams. */
-  close(): void;
-}
-
 /** A queue of GPU work that runs in order. */
 export interface Stream extends Disposable {
   /** The `cudaStream_t`, for other libraries; `null` for the default stream. */
   readonly pointer: Deno.PointerValue;
-  /** Marks the work queued so far. */
-  record(): Event;
+  /** Marks the work queued so far. With `timing`, the event can be used in `elapsedSince`. */
+  record(options?: { timing?: boolean }): Event;
   /** Makes later work on this stream wait for an event, without blocking the caller. */
   wait(event: Event): void;
   /** Blocks until the work queued so far has finished. */
@@ -52,7 +24,19 @@ export interface Event extends Disposable {
   synchronize(): void;
   /** Resolves when the work before this point has finished, and rejects if the GPU faults. */
   done(): Promise<void>;
-  /** Optional: the CUDA event underneath is recycled by itself once it has passed. */
+  /** The milliseconds on the GPU from `start` to this event, both recorded with `timing`. It blocks until both have passed. */
+  elapsedSince(start: Event): number;
+  /** Optional: the CUDA event underneath is recycled by itself. */
+  close(): void;
+}
+
+/** An event that can be recorded again and again, by any process that has it. It stands for its latest record. */
+export interface SharedEvent extends Event {
+  /** For `openSharedEvent`, until the event that was created is closed. */
+  readonly token: string;
+  /** Marks the work queued so far on a stream, by default the device's default stream. */
+  record(stream?: Stream): void;
+  /** Withdraws the token, if this is the event that was created. Those who have opened it keep it. */
   close(): void;
 }
 
@@ -84,7 +68,7 @@ export interface GraphMemory extends Disposable {
 /** Loaded GPU code. */
 export interface Module extends Disposable {
   /** Finds an `extern "C"` kernel. `parameters` lists its parameters' types, in order. */
-  kernel<const P extends readonly ParameterType[]>(name: string, parameters: P): Kernel<P>;
+  kernel<const P extends readonly KernelParameter[]>(name: string, parameters: P): Kernel<P>;
   /** Waits for queued work and unloads the code, or does so once the graphs that use it are closed. */
   close(): void;
 }
@@ -92,8 +76,19 @@ export interface Module extends Disposable {
 /** A kernel parameter's type. `"buffer"` is a pointer to a pool's buffer; give any other address as `"u64"`. */
 export type ParameterType = "buffer" | "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "u64" | "f32" | "f64";
 
+/** A kernel's parameter: a type, or the size of a struct that is passed by value, from a typed array or a `DataView`. */
+export type KernelParameter = ParameterType | { readonly bytes: number };
+
+/** Options for `compile`. */
+export interface CompileOptions {
+  /** The file name that the compiler's log uses. Default "kernel.cu". */
+  name?: string;
+  /** NVRTC's options, such as "-DTILE=32" or "--use_fast_math". The architecture is the GPU's unless one names it. */
+  options?: readonly string[];
+}
+
 /** A GPU function with typed parameters. */
-export interface Kernel<P extends readonly ParameterType[] = readonly ParameterType[]> {
+export interface Kernel<P extends readonly KernelParameter[] = readonly ParameterType[]> {
   /** Queues the kernel. A buffer from another stream is treated as by `recordStream`. */
   launch(
     options: LaunchOptions,
@@ -101,6 +96,7 @@ export interface Kernel<P extends readonly ParameterType[] = readonly ParameterT
       -readonly [I in keyof P]: P[I] extends "buffer"
         ? { readonly address: number; readonly stream: Stream; free(): void } | null
         : P[I] extends "i64" | "u64" ? number | bigint
+        : P[I] extends { readonly bytes: number } ? ArrayBufferView
         : number;
     }
   ): void;

@@ -1,7 +1,9 @@
 // Checks a kernel's arguments and writes them where the driver reads them.
-import { checkInteger, show } from "../check.ts";
-import type { ParameterType } from "./api.ts";
-import { SLOT_BYTES } from "./driver.ts";
+import { bytesOf } from "../bytes.ts";
+import { checkInteger, explainIfPosted, show } from "../check.ts";
+import type { KernelParameter, ParameterType } from "./api.ts";
+import { type DriverKernel, SLOT_BYTES } from "./driver.ts";
+import { sizeOf } from "./parameters.ts";
 import type { GpuStream } from "./stream.ts";
 
 export const USE_ON: unique symbol = Symbol("useOn");
@@ -15,33 +17,20 @@ export interface Operand {
   [USE_ON](stream: GpuStream): number;
 }
 
-export const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {
-  buffer: 8,
-  i8: 1,
-  u8: 1,
-  i16: 2,
-  u16: 2,
-  i32: 4,
-  u32: 4,
-  i64: 8,
-  u64: 8,
-  f32: 4,
-  f64: 8,
-};
-
 const useOn: typeof USE_ON = USE_ON;
-const BUFFER = -1, FLOAT = -2;
+const BUFFER = -1, OTHER = -2;
 
 interface Parameter {
-  readonly type: ParameterType;
+  readonly type: ParameterType | "struct";
   readonly what: string;
   /** The range of an integer given as a number. */
   readonly least: number;
   readonly most: number;
 }
 
-function describe(type: ParameterType, what: string): Parameter {
-  const signed = type[0] === "i", bits = 8 * PARAMETER_BYTES[type];
+function describe(type: KernelParameter, what: string): Parameter {
+  if (typeof type !== "string") return { type: "struct", what, least: 0, most: 0 };
+  const signed = type[0] === "i", bits = 8 * sizeOf(type);
   const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
   const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
   return { type, what, least, most };
@@ -52,18 +41,20 @@ export class Arguments {
   readonly #parameters: Parameter[];
   /** For an integer, the numbers from 0 to this are written as they are. The other kinds have negative marks. */
   readonly #mostPlain: Int32Array;
+  readonly #structs: DriverKernel["structs"];
   readonly #slots: DataView;
   /** The same bytes, two words to a slot. */
   readonly #words: Int32Array;
 
-  constructor(name: string, types: readonly ParameterType[], slots: DataView) {
+  constructor(name: string, types: readonly KernelParameter[], { slots, structs }: DriverKernel) {
     this.#name = name;
     this.#parameters = types.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
     this.#mostPlain = Int32Array.from(
       this.#parameters,
-      ({ type, most }) => type === "buffer" ? BUFFER : type[0] === "f" ? FLOAT : Math.min(most, 2 ** 31 - 1),
+      ({ type, most }) => type === "buffer" ? BUFFER : /^[iu]/.test(type) ? Math.min(most, 2 ** 31 - 1) : OTHER,
     );
     this.#slots = slots;
+    this.#structs = structs;
     this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
   }
 
@@ -110,8 +101,19 @@ export class Arguments {
   #setOther(i: number, value: unknown): void {
     const { type, what, least, most } = this.#parameters[i], slots = this.#slots, at = i * SLOT_BYTES;
     if (type === "buffer") {
-      if (value !== null) throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}`);
+      if (value !== null) {
+        throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}${explainIfPosted(value)}`);
+      }
       this.#setWhole(i, 0);
+    } else if (type === "struct") {
+      const struct = this.#structs[i]!;
+      if (!ArrayBuffer.isView(value)) {
+        throw new TypeError(`${what} must be a typed array or a DataView, not ${show(value)}`);
+      }
+      if (value.byteLength !== struct.length) {
+        throw new RangeError(`${what} is a struct of ${struct.length} bytes, but was given ${value.byteLength}`);
+      }
+      struct.set(bytesOf(value));
     } else if (type === "f32" || type === "f64") {
       if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
       if (type === "f32") slots.setFloat32(at, value, true);

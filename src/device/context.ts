@@ -94,6 +94,18 @@ export class Context {
     throw new CudaError(cause.code, message, { cause });
   }
 
+  /** For a token, which names its GPU by its UUID or the start of that. A simulated GPU reaches every other's memory. */
+  checkSameGpu(theirs: string): void {
+    const ours = this.call((driver) => driver.deviceUuid(this.ordinal));
+    if (ours.startsWith(theirs)) return;
+    throw new TypeError(
+      `The token is for GPU-${theirs.slice(0, 8)}…, but this device (GPU ${this.ordinal}) is GPU-${
+        ours.slice(0, 8)
+      }…. ` +
+        "See nvidia-smi -L and CUDA_VISIBLE_DEVICES.",
+    );
+  }
+
   checkNotCapturing(action: string): void {
     if (this.capture !== undefined) throw new TypeError(`Cannot ${action} while a graph is being captured`);
   }

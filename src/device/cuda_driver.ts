@@ -1,12 +1,38 @@
 import { C } from "../../ffi/constants.ts";
+import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
-import { pageProperties, poolProperties, readWriteAccess } from "../../ffi/structs.ts";
+import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
-import type { ParameterType } from "./api.ts";
+import { fromHex, toHex } from "../bytes.ts";
+import type { Exchange } from "../sharing/exchange.ts";
+import { SocketExchange } from "../sharing/socket_exchange.ts";
+import type { KernelParameter } from "./api.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
-import { type Driver, type DriverKernel, type DriverReserve, type Handle, NULL_STREAM } from "./driver.ts";
+import {
+  type Driver,
+  type DriverKernel,
+  type DriverReserve,
+  type EventKind,
+  type Feature,
+  type Handle,
+  NULL_STREAM,
+} from "./driver.ts";
 import type { ModuleImage } from "./image.ts";
+import { reclaim } from "./workers/reclaim.ts";
+
+const FEATURES: Record<Feature | "rdma", number> = {
+  pools: C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+  pages: C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+  sharing: C.CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+  rdma: C.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+};
+
+const EVENT_FLAGS: Record<EventKind, number> = {
+  plain: C.cudaEventDisableTiming,
+  timing: 0,
+  shared: C.cudaEventDisableTiming | C.cudaEventInterprocess,
+};
 
 // One out-parameter for all calls: a fresh array would cost more than most of them.
 const out = new ArrayBuffer(8);
@@ -24,10 +50,16 @@ function cString(bytes: Uint8Array): string {
 /** The driver over real CUDA. */
 export class CudaDriver implements Driver {
   readonly simulated = false;
+  readonly cuda: Cuda;
+  readonly exchange: Exchange;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
+  /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
+  readonly #exportedEvents = new Set<Handle>();
 
-  constructor(cuda: Cuda) {
+  constructor(cuda: Cuda, exchange: Exchange = new SocketExchange()) {
+    this.cuda = cuda;
+    this.exchange = exchange;
     this.#rt = cuda.runtime;
     this.#cu = cuda.driver;
   }
@@ -76,12 +108,24 @@ export class CudaDriver implements Driver {
     return cString(name);
   }
 
-  supports(ordinal: number, feature: "pools" | "pages"): boolean {
-    const attribute = feature === "pools"
-      ? C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
-      : C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+  deviceUuid(ordinal: number): string {
+    const uuid = new Uint8Array(LAYOUTS.CUuuid.size);
+    this.#checkCu("cuDeviceGetUuid_v2", this.#cu.cuDeviceGetUuid_v2(uuid, this.#device(ordinal)));
+    return toHex(uuid);
+  }
+
+  #attribute(ordinal: number, attribute: number): number {
     this.#checkCu("cuDeviceGetAttribute", this.#cu.cuDeviceGetAttribute(out, attribute, this.#device(ordinal)));
-    return out32[0] !== 0;
+    return out32[0];
+  }
+
+  computeCapability(ordinal: number): number {
+    const major = this.#attribute(ordinal, C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    return 10 * major + this.#attribute(ordinal, C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  }
+
+  supports(ordinal: number, feature: Feature): boolean {
+    return this.#attribute(ordinal, FEATURES[feature]) !== 0;
   }
 
   memoryInfo(): { free: number; total: number } {
@@ -91,7 +135,28 @@ export class CudaDriver implements Driver {
   }
 
   synchronize(): void {
-    this.#checkRt("cudaDeviceSynchronize", this.#rt.cudaDeviceSynchronize());
+    const status = this.#rt.cudaDeviceSynchronize();
+    if (status === 0) return;
+    const error = runtimeError(this.#rt, "cudaDeviceSynchronize", status);
+    if (status !== C.cudaErrorStreamCaptureUnsupported) throw error;
+    // The capture may be one that a Worker left open when it ended.
+    if (this.reclaim({ wait: true })) return this.synchronize();
+    error.message += ". Another Worker or library is capturing a graph; stream.synchronize() works meanwhile.";
+    throw error;
+  }
+
+  reclaim({ wait }: { wait: boolean }): boolean {
+    return reclaim(this, wait);
+  }
+
+  locate(address: number): number | "host" | undefined {
+    const ask = (attribute: number) => this.#cu.cuPointerGetAttribute(out, attribute, BigInt(address));
+    const status = ask(C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    if (status === C.cudaErrorInvalidValue) return undefined;
+    this.#checkCu("cuPointerGetAttribute", status);
+    if (out32[0] === C.CU_MEMORYTYPE_HOST) return "host";
+    this.#checkCu("cuPointerGetAttribute", ask(C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL));
+    return out32[0];
   }
 
   malloc(bytes: number): number {
@@ -189,9 +254,29 @@ export class CudaDriver implements Driver {
     this.#checkCu("cuMemAddressFree", this.#cu.cuMemAddressFree(BigInt(address), BigInt(bytes)));
   }
 
-  createPage(ordinal: number, bytes: number): Handle {
-    this.#checkCu("cuMemCreate", this.#cu.cuMemCreate(out, BigInt(bytes), pageProperties(ordinal), 0n));
+  createPage(ordinal: number, bytes: number, exportable = false): Handle {
+    const properties = pageProperties(ordinal, { exportable, rdma: this.#attribute(ordinal, FEATURES.rdma) !== 0 });
+    this.#checkCu("cuMemCreate", this.#cu.cuMemCreate(out, BigInt(bytes), properties, 0n));
     return out64[0];
+  }
+
+  exportPage(page: Handle): number {
+    const status = this.#cu.cuMemExportToShareableHandle(out, page, C.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0n);
+    this.#checkCu("cuMemExportToShareableHandle", status);
+    return out32[0];
+  }
+
+  importPage(descriptor: number): Handle {
+    const type = C.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    this.#checkCu(
+      "cuMemImportFromShareableHandle",
+      this.#cu.cuMemImportFromShareableHandle(out, BigInt(descriptor), type),
+    );
+    return out64[0];
+  }
+
+  closeDescriptor(descriptor: number): void {
+    libc().close(descriptor);
   }
 
   releasePage(page: Handle): void {
@@ -202,10 +287,10 @@ export class CudaDriver implements Driver {
     this.#checkCu("cuMemMap", this.#cu.cuMemMap(BigInt(address), BigInt(bytes), 0n, page, 0n));
   }
 
-  grantAccess(address: number, bytes: number, ordinal: number): void {
+  grantAccess(address: number, bytes: number, ordinal: number, readOnly = false): void {
     this.#checkCu(
       "cuMemSetAccess",
-      this.#cu.cuMemSetAccess(BigInt(address), BigInt(bytes), readWriteAccess(ordinal), 1n),
+      this.#cu.cuMemSetAccess(BigInt(address), BigInt(bytes), accessRights(ordinal, readOnly), 1n),
     );
   }
 
@@ -245,12 +330,30 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaStreamWaitEvent", this.#rt.cudaStreamWaitEvent(stream, event, 0));
   }
 
-  createEvent(): Handle {
-    this.#checkRt("cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, C.cudaEventDisableTiming));
+  createEvent(kind: EventKind = "plain"): Handle {
+    this.#checkRt("cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, EVENT_FLAGS[kind]));
+    return out64[0];
+  }
+
+  /** CUDA does not open a handle in the process that made it, so the event itself goes along too. */
+  exportEvent(event: Handle): string[] {
+    const handle = new Uint8Array(LAYOUTS.cudaIpcEventHandle_t.size);
+    this.#checkRt("cudaIpcGetEventHandle", this.#rt.cudaIpcGetEventHandle(handle, event));
+    this.#exportedEvents.add(event);
+    return [toHex(handle), event.toString(16)];
+  }
+
+  importEvent([handle, event]: readonly string[], sameProcess: boolean): Handle {
+    if (sameProcess) {
+      this.#exportedEvents.add(BigInt(`0x${event}`));
+      return BigInt(`0x${event}`);
+    }
+    this.#checkRt("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, fromHex(handle)));
     return out64[0];
   }
 
   destroyEvent(event: Handle): void {
+    if (this.#exportedEvents.has(event)) return;
     this.#checkRt("cudaEventDestroy", this.#rt.cudaEventDestroy(event));
   }
 
@@ -275,6 +378,11 @@ export class CudaDriver implements Driver {
 
   syncEvent(event: Handle): void {
     this.#checkRt("cudaEventSynchronize", this.#rt.cudaEventSynchronize(event));
+  }
+
+  elapsed(start: Handle, end: Handle): number {
+    this.#checkRt("cudaEventElapsedTime", this.#rt.cudaEventElapsedTime(out, start, end));
+    return new Float32Array(out)[0];
   }
 
   upload(to: number, from: Uint8Array, stream: Handle): void {
@@ -326,10 +434,10 @@ export class CudaDriver implements Driver {
     this.#checkCu("cuModuleUnload", this.#cu.cuModuleUnload(module));
   }
 
-  getKernel(module: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel {
+  getKernel(module: Handle, name: string, parameters: readonly KernelParameter[]): DriverKernel {
     const status = this.#cu.cuModuleGetFunction(out, module, new TextEncoder().encode(`${name}\0`));
     this.#checkCu("cuModuleGetFunction", status);
-    return cudaKernel(this.#cu, out64[0], parameters.length);
+    return cudaKernel(this.#cu, out64[0], parameters);
   }
 
   beginCapture(stream: Handle): void {

@@ -1,12 +1,14 @@
-import { checkNoMore, show } from "../check.ts";
-import type { Device, Module, Stream } from "./api.ts";
+import { checkNoMore, isPointer, show } from "../check.ts";
+import type { Module, Stream } from "./api.ts";
 import { Context } from "./context.ts";
 import type { Driver } from "./driver.ts";
+import { readImage } from "./image.ts";
 import { GpuModule } from "./module.ts";
 import type { GpuStream } from "./stream.ts";
 import { StreamTable } from "./stream_table.ts";
 
-export class GpuDevice implements Device {
+/** All of a `Device` that a pool rests on. */
+export class GpuDevice {
   readonly name: string;
   readonly ordinal: number;
   readonly simulated: boolean;
@@ -44,14 +46,14 @@ export class GpuDevice implements Device {
   wrapStream(pointer: Deno.PointerValue): Stream {
     this.context.checkOpen();
     if (pointer === null) return this.defaultStream;
-    if (typeof pointer !== "object" || Object.getPrototypeOf(pointer) !== null) {
+    if (!isPointer(pointer)) {
       throw new TypeError(`wrapStream() takes a Deno.PointerValue, not ${show(pointer)}`);
     }
     return this.streams.wrap(Deno.UnsafePointer.value(pointer));
   }
 
   loadModule(image: string | Uint8Array): Module {
-    return new GpuModule(this.streams, image);
+    return new GpuModule(this.streams, readImage(image));
   }
 
   synchronize(): void {

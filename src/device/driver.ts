@@ -1,4 +1,6 @@
-import type { ParameterType } from "./api.ts";
+import type { Cuda } from "../../ffi/load.ts";
+import type { Exchange } from "../sharing/exchange.ts";
+import type { KernelParameter } from "./api.ts";
 import type { ModuleImage } from "./image.ts";
 
 /** An opaque CUDA handle: a context, stream, event, pool, page, module or graph. */
@@ -12,11 +14,17 @@ export const SLOT_BYTES = 8;
 export interface DriverKernel {
   /** Where the arguments go before a launch, little-endian. */
   readonly slots: DataView;
+  /** Structs go here instead, at their parameters' indexes. */
+  readonly structs: readonly (Uint8Array | undefined)[];
   /** The parameters' sizes in bytes, where the driver can tell. compute-sanitizer reports this as a failed call. */
   askSizes?(): number[] | undefined;
   /** `shape` is the grid's x, y and z, the block's, then the shared memory in bytes. */
   launch(shape: Int32Array, stream: Handle): void;
 }
+
+export type Feature = "pools" | "pages" | "sharing";
+
+export type EventKind = "plain" | "timing" | "shared";
 
 export interface DriverReserve {
   reservedBytes: number;
@@ -29,6 +37,9 @@ export interface DriverReserve {
  */
 export interface Driver {
   readonly simulated: boolean;
+  /** The libraries under it, if it is real. */
+  readonly cuda?: Cuda;
+  readonly exchange: Exchange;
 
   openContext(ordinal: number): Handle;
   /** 0n when there is none. */
@@ -37,9 +48,17 @@ export interface Driver {
   isCurrent(context: Handle): boolean;
   setContext(context: Handle): void;
   deviceName(ordinal: number): string;
-  supports(ordinal: number, feature: "pools" | "pages"): boolean;
+  /** In hexadecimal. It is the same in every process, as an ordinal is not. */
+  deviceUuid(ordinal: number): string;
+  /** Such as 90 for 9.0. */
+  computeCapability(ordinal: number): number;
+  supports(ordinal: number, feature: Feature): boolean;
   memoryInfo(): { free: number; total: number };
   synchronize(): void;
+  /** Gives back what Workers that have ended left behind, and returns whether there was any. */
+  reclaim(options: { wait: boolean }): boolean;
+  /** The ordinal of the GPU that an address is on. Undefined if CUDA does not know it. */
+  locate(address: number): number | "host" | undefined;
 
   malloc(bytes: number): number;
   free(address: number): void;
@@ -63,11 +82,15 @@ export interface Driver {
   pageGranularity(ordinal: number): number;
   reserveRange(bytes: number): number;
   freeRange(address: number, bytes: number): void;
-  createPage(ordinal: number, bytes: number): Handle;
+  createPage(ordinal: number, bytes: number, exportable?: boolean): Handle;
+  /** A new file descriptor, which keeps the page's memory until it is closed. */
+  exportPage(page: Handle): number;
+  importPage(descriptor: number): Handle;
+  closeDescriptor(descriptor: number): void;
   releasePage(page: Handle): void;
   /** One page may be mapped at several addresses. None is usable before `grantAccess`. */
   mapPage(address: number, bytes: number, page: Handle): void;
-  grantAccess(address: number, bytes: number, ordinal: number): void;
+  grantAccess(address: number, bytes: number, ordinal: number, readOnly?: boolean): void;
   /** Does not wait for the work that uses the address. */
   unmapPage(address: number, bytes: number): void;
 
@@ -80,7 +103,10 @@ export interface Driver {
   streamIdle(stream: Handle): boolean;
   syncStream(stream: Handle): void;
   waitEvent(stream: Handle, event: Handle): void;
-  createEvent(): Handle;
+  createEvent(kind?: EventKind): Handle;
+  /** Words for a token, from which `importEvent` makes a handle of its own. */
+  exportEvent(event: Handle): string[];
+  importEvent(words: readonly string[], sameProcess: boolean): Handle;
   destroyEvent(event: Handle): void;
   recordEvent(event: Handle, stream: Handle): void;
   /** Records the end of all work on the GPU, or on an older driver waits for it. Breaks any capture under way. */
@@ -89,6 +115,8 @@ export interface Driver {
   /** The same, for a report. Asking does not hurry a simulated GPU on, as `eventDone` does. */
   peekEvent(event: Handle): boolean;
   syncEvent(event: Handle): void;
+  /** Milliseconds between two timing events that have passed. */
+  elapsed(start: Handle, end: Handle): number;
 
   /** Copies from JavaScript's memory, and waits for the stream. */
   upload(to: number, from: Uint8Array, stream: Handle): void;
@@ -101,7 +129,7 @@ export interface Driver {
 
   loadModule(image: ModuleImage): Handle;
   unloadModule(module: Handle): void;
-  getKernel(module: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel;
+  getKernel(module: Handle, name: string, parameters: readonly KernelParameter[]): DriverKernel;
 
   /** Captures in relaxed mode, which lets the pool grow and poll events meanwhile. */
   beginCapture(stream: Handle): void;

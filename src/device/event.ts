@@ -1,7 +1,8 @@
-import { checkNoMore } from "../check.ts";
+import { checkNoMore, show } from "../check.ts";
 import type { Event } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
+import { type Reading, Stopwatch } from "./stopwatch.ts";
 import type { Timeline } from "./timeline.ts";
 
 /** A node of the graph being captured. */
@@ -20,8 +21,11 @@ export class GpuEvent implements Event {
   /** The stream's clock when this was recorded. */
   readonly time: number;
   readonly position: Position;
+  /** If it was recorded with `timing`, until it is closed. */
+  #reading: Reading | undefined;
 
-  constructor(timeline: Timeline, time: number, position: Position) {
+  constructor(timeline: Timeline, time: number, position: Position, reading?: Reading) {
+    this.#reading = reading;
     this.timeline = timeline;
     this.time = time;
     this.position = position;
@@ -45,9 +49,29 @@ export class GpuEvent implements Event {
     await this.timeline.done(this.#ticket());
   }
 
-  close(): void {}
+  elapsedSince(start: Event): number {
+    if (!(start instanceof GpuEvent)) throw new TypeError(`elapsedSince() takes an Event, not ${show(start)}`);
+    const { context } = this.timeline, from = start.#timed("The start"), to = this.#timed("The end");
+    if (start.timeline.context !== context) throw new TypeError("The two events are of different Devices");
+    start.synchronize();
+    this.synchronize();
+    return context.call((driver) => driver.elapsed(from.event, to.event));
+  }
 
-  [Symbol.dispose](): void {}
+  #timed(which: string): Reading {
+    if (this.#reading !== undefined) return this.#reading;
+    throw new TypeError(`${which} has no time: it is closed, or was not recorded with { timing: true }`);
+  }
+
+  close(): void {
+    const { context } = this.timeline;
+    if (this.#reading !== undefined && !context.closed) Stopwatch.of(context).recycle(this.#reading);
+    this.#reading = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
 
   get [Symbol.toStringTag](): string {
     return "Event";

@@ -1,5 +1,5 @@
 import { checkInteger, checkOptions } from "../check.ts";
-import type { Kernel, LaunchOptions, ParameterType } from "./api.ts";
+import type { Kernel, KernelParameter, LaunchOptions } from "./api.ts";
 import { Arguments } from "./arguments.ts";
 import type { DriverKernel } from "./driver.ts";
 import type { GpuStream, Streams } from "./stream.ts";
@@ -65,10 +65,10 @@ export class GpuKernel implements Kernel {
   readonly #kernel: DriverKernel;
   readonly #arguments: Arguments;
 
-  constructor(module: KernelModule, name: string, parameters: readonly ParameterType[], kernel: DriverKernel) {
+  constructor(module: KernelModule, name: string, parameters: readonly KernelParameter[], kernel: DriverKernel) {
     this.#module = module;
     this.#kernel = kernel;
-    this.#arguments = new Arguments(name, parameters, kernel.slots);
+    this.#arguments = new Arguments(name, parameters, kernel);
   }
 
   launch(options: LaunchOptions, ...args: unknown[]): void {

@@ -1,21 +1,21 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError, hasCode } from "../../ffi/errors.ts";
-import { checkChoice, show } from "../check.ts";
-import type { Kernel, Module, ParameterType } from "./api.ts";
-import { PARAMETER_BYTES } from "./arguments.ts";
+import { show } from "../check.ts";
+import type { Kernel, KernelParameter, Module } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
-import { readImage } from "./image.ts";
+import type { ModuleImage } from "./image.ts";
 import { GpuKernel, type KernelModule } from "./kernel.ts";
+import { checkParameter, nameOf, sizeOf } from "./parameters.ts";
 import type { DeclaredKernels } from "./ptx.ts";
 import type { GpuStream, Streams } from "./stream.ts";
 
-function checkSizes(name: string, parameters: readonly ParameterType[], actual: number[] | undefined): void {
-  const sizes = parameters.map((type) => PARAMETER_BYTES[type]);
+function checkSizes(name: string, parameters: readonly KernelParameter[], actual: number[] | undefined): void {
+  const sizes = parameters.map(sizeOf);
   if (actual === undefined || `${actual}` === `${sizes}`) return;
   throw new TypeError(
     `Kernel "${name}" takes parameters of [${actual.join(", ")}] bytes, ` +
-      `but [${parameters.join(", ")}] are [${sizes.join(", ")}]`,
+      `but [${parameters.map(nameOf).join(", ")}] are [${sizes.join(", ")}]`,
   );
 }
 
@@ -27,26 +27,25 @@ export class GpuModule implements Module, KernelModule {
   readonly #graphs = new Set<GpuGraph>();
   #closed = false;
 
-  constructor(streams: Streams, source: string | Uint8Array) {
-    const image = readImage(source);
+  constructor(streams: Streams, image: ModuleImage) {
     this.#declared = image.kernels;
     this.streams = streams;
     this.#handle = streams.context.call((driver) => driver.loadModule(image));
     streams.context.resources.add(this);
   }
 
-  kernel<const P extends readonly ParameterType[]>(name: string, parameters: P): Kernel<P> {
+  kernel<const P extends readonly KernelParameter[]>(name: string, parameters: P): Kernel<P> {
     this.#checkOpen();
     if (typeof name !== "string") throw new TypeError(`A kernel's name must be a string, not ${show(name)}`);
     if (!Array.isArray(parameters)) {
       throw new TypeError(`Kernel "${name}" needs an array of parameter types, not ${show(parameters)}`);
     }
-    for (const type of parameters) checkChoice("A parameter's type", type, Object.keys(PARAMETER_BYTES));
+    const checked = Array.from(parameters, checkParameter);
     try {
       return this.streams.context.call((driver) => {
-        const kernel = driver.getKernel(this.#handle!, name, parameters);
-        checkSizes(name, parameters, this.#declared?.get(name) ?? kernel.askSizes?.());
-        return new GpuKernel(this, name, parameters, kernel);
+        const kernel = driver.getKernel(this.#handle!, name, checked);
+        checkSizes(name, checked, this.#declared?.get(name) ?? kernel.askSizes?.());
+        return new GpuKernel(this, name, checked, kernel);
       });
     } catch (cause) {
       if (!hasCode(cause, C.cudaErrorSymbolNotFound)) throw cause;

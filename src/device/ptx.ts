@@ -1,4 +1,4 @@
-/** Each kernel's parameters' sizes, or undefined for one that takes a struct. */
+/** Each kernel's parameters' sizes, or undefined for one that has a parameter of another kind. */
 export type DeclaredKernels = ReadonlyMap<string, number[] | undefined>;
 
 /** The kernels that PTX declares, or undefined if the text is not PTX. */
@@ -7,8 +7,10 @@ export function declaredKernels(source: string): DeclaredKernels | undefined {
   if (!/^\s*\.version\s/m.test(text)) return undefined;
   const kernels = new Map<string, number[] | undefined>();
   for (const [, name, list = ""] of text.matchAll(/\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?/g)) {
-    const sizes = [...list.matchAll(/\.param\s+\.[bsuf](\d+)/g)].map(([, bits]) => Number(bits) / 8);
-    kernels.set(name, list.includes("[") || sizes.length !== list.split(".param").length - 1 ? undefined : sizes);
+    // A struct is an array of bytes, such as `.param .align 8 .b8 name[24]`.
+    const sizes = [...list.matchAll(/\.param\s+(?:\.align\s+\d+\s+)?\.[bsuf](\d+)[^,[]*(?:\[(\d+)\])?/g)]
+      .map(([, bits, length = 1]) => Number(length) * Number(bits) / 8);
+    kernels.set(name, sizes.length === list.split(".param").length - 1 ? sizes : undefined);
   }
   return kernels;
 }

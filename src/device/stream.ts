@@ -1,9 +1,10 @@
-import { checkNoMore, checkOptions, show } from "../check.ts";
+import { checkBoolean, checkNoMore, checkOptions, show } from "../check.ts";
 import type { CaptureOptions, Event, Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { GpuEvent } from "./event.ts";
 import { ADMIT, type CaptureMemory, GpuGraph, type GraphStream } from "./graph.ts";
+import { Stopwatch } from "./stopwatch.ts";
 import { type Fence, Timeline } from "./timeline.ts";
 
 /** What is known of another library's stream. */
@@ -11,6 +12,14 @@ export interface Foreign {
   /** Whether it synchronizes with the default stream. */
   readonly blocking: boolean;
   readonly id: bigint | undefined;
+}
+
+export const ORDER: unique symbol = Symbol("order");
+
+/** An event that is on no timeline of this process. */
+export interface OutsideEvent {
+  /** Makes a stream wait for it. */
+  [ORDER](stream: GpuStream): void;
 }
 
 /** What a stream needs of its device's table of streams. */
@@ -21,6 +30,14 @@ export interface Streams {
   check(value: unknown): GpuStream;
   describe(handle: Handle): Foreign;
   remove(stream: GpuStream): void;
+}
+
+function wantsTiming(options: { timing?: boolean }): boolean {
+  if (typeof options !== "object" || options instanceof GpuEvent || ORDER in (options ?? {})) {
+    checkNoMore("record() takes no event or flags (it returns a new event), only { timing }", [options]);
+  }
+  checkOptions("record()", options, ["timing"]);
+  return checkBoolean("timing", options.timing ?? false);
 }
 
 export class GpuStream implements Stream, GraphStream {
@@ -77,21 +94,27 @@ export class GpuStream implements Stream, GraphStream {
     return this.handle === NULL_STREAM ? null : this.#pointer ??= Deno.UnsafePointer.create(this.handle);
   }
 
-  record(...extra: unknown[]): GpuEvent {
-    checkNoMore("record() takes no event or flags (it returns a new event)", extra);
-    this.checkOpen();
-    const { graph } = this;
+  record(options?: { timing?: boolean }): GpuEvent {
+    const timed = options !== undefined && wantsTiming(options);
+    if (timed) this.checkWaitable("time");
+    else this.checkOpen();
+    // The reading comes first, so that it has passed when the ticket has.
+    const { graph } = this, reading = timed ? Stopwatch.of(this.context).record(this.handle) : undefined;
     const position = graph === undefined
       ? this.timeline.mark()
       : { graph, event: graph.record(this), seen: new Map(this.#seenInCapture) };
     // The clock stays a small integer: past the top, streams merely wait more often than they must.
     if (this.clock < 2 ** 30) this.clock++;
-    return new GpuEvent(this.timeline, this.clock, position);
+    return new GpuEvent(this.timeline, this.clock, position, reading);
   }
 
   wait(event: Event): void {
     this.checkOpen();
-    if (!(event instanceof GpuEvent)) throw new TypeError(`Expected an Event, not ${show(event)}`);
+    if (!(event instanceof GpuEvent)) {
+      const outside = event as Partial<OutsideEvent> | undefined;
+      if (outside?.[ORDER] === undefined) throw new TypeError(`Expected an Event, not ${show(event)}`);
+      return outside[ORDER](this);
+    }
     const { timeline, position, time } = event;
     if (timeline.context.driver !== this.context.driver) {
       throw new TypeError("Cannot mix a simulated device's events or buffers with a real one's");

@@ -18,8 +18,9 @@ export class Layout {
   readonly bytes: Readonly<Record<Fill, number>>;
   readonly reservedBytes: number;
   readonly liveBuffers: number;
-  readonly largestHole: number;
   readonly #ledger: Ledger;
+  /** Each `visit` finds it on the way. */
+  #largestHole: number | undefined;
 
   constructor(ledger: Ledger, moment: number) {
     const { blocks, levels } = ledger, level = levelAt(levels, moment);
@@ -29,21 +30,22 @@ export class Layout {
     this.segments = rowsDuring(ledger.segments, moment);
     this.reservedBytes = levels.reserved[level];
 
-    let rounding = 0, liveBuffers = 0, largestHole = 0;
+    let rounding = 0, liveBuffers = 0;
     for (let i = 0; i < this.blocks.length; i++) {
       const row = this.blocks[i];
       rounding += blocks.rounding[row];
       if (blocks.use[row] === Use.live) liveBuffers++;
     }
-    this.visit((fill, _address, bytes) => {
-      if (fill === "hole" && bytes > largestHole) largestHole = bytes;
-    });
     const live = levels.live[level], pending = levels.pending[level], graphs = levels.graphs[level];
     // A sleeping pool has buffers, but no reserve.
     const hole = Math.max(0, this.reservedBytes - live - rounding - pending - graphs);
     this.bytes = { live, rounding, pending, graphs, hole };
     this.liveBuffers = liveBuffers;
-    this.largestHole = largestHole;
+  }
+
+  get largestHole(): number {
+    if (this.#largestHole === undefined) this.visit(() => {});
+    return this.#largestHole!;
   }
 
   /** Goes through every segment from end to end. */
@@ -51,6 +53,7 @@ export class Layout {
     const { segments, blocks: { address, bytes, rounding, use } } = this.#ledger, rows = this.blocks;
     const visitFree = this.#freeVisitor(visitor);
     let next = 0;
+    this.#largestHole = 0;
     for (const segment of this.segments) {
       let at = segments.address[segment];
       const end = at + segments.bytes[segment];
@@ -77,6 +80,7 @@ export class Layout {
         const from = next < rows.length ? address[rows[next]] : Infinity, inside = from <= at;
         const stop = Math.min(end, inside ? from + bytes[rows[next]] : from);
         visitor(inside ? "graphs" : "hole", at, stop - at, -1, segment);
+        if (!inside && stop - at > this.#largestHole!) this.#largestHole = stop - at;
         at = stop;
       }
     };

@@ -19,6 +19,7 @@ import { trim, trimToLimit } from "./allocator/trim.ts";
 import { Waiters } from "./allocator/waiters.ts";
 import { type MemoryKind, PoolBuffer } from "./buffer/buffer.ts";
 import type { OwningPool } from "./buffer/lifetime.ts";
+import type { SharedLifetime } from "./buffer/shared.ts";
 import { Cache } from "./cache/cache.ts";
 import type { Lane } from "./cache/lane.ts";
 import { poolRegionOf, Shelf } from "./cache/shelf.ts";
@@ -53,6 +54,10 @@ export interface PoolKind extends MemoryKind {
   close(): readonly number[];
 }
 
+interface Delivery extends Pick<Request, "placement"> {
+  readonly prepare?: () => void;
+}
+
 export class Assembly implements Resource, DeviceListener {
   readonly device: GpuDevice;
   readonly settings: Settings;
@@ -75,6 +80,8 @@ export class Assembly implements Resource, DeviceListener {
   readonly allocator: Allocator;
   readonly waiters: Waiters;
   readonly sleep: Sleep;
+  /** The live buffers from `allocateShared`. */
+  readonly shared = new Set<SharedLifetime>();
   /** The limit counts whole steps of this. */
   readonly #limitStep: number;
   /** Streams of other devices that have used its buffers, which closing has to wait for too. */
@@ -118,7 +125,11 @@ export class Assembly implements Resource, DeviceListener {
       ? new Segments(backend, { context, usage, reserve, budget, trading, idle })
       : new Pages(new Pager(backend, reserve, context), totalBytes, { usage, reserve, idle });
     const openPager = () =>
-      new Pager(expandableBackend(context, "resizable buffers and graph memory need it"), reserve, context);
+      new Pager(
+        expandableBackend(context, "resizable buffers, shared buffers and graph memory need it"),
+        reserve,
+        context,
+      );
     const arenas = this.arenas = new Arenas(reserve, growth instanceof Pages ? growth.pager : openPager);
 
     const cache = this.cache = new Cache({ owner: kind, usage, budget, trading, idle }, kind.ordered, (block) => {
@@ -233,10 +244,11 @@ export class Assembly implements Resource, DeviceListener {
     return block === undefined ? block : this.deliver(new this.kind.Buffer(lane, block, request.bytes), block, request);
   }
 
-  /** Finishes the buffer for a block that the allocator has just given. */
-  deliver<B extends PoolBuffer>(handle: B, block: Block, { placement }: Pick<Request, "placement"> = {}): B {
+  /** Finishes the buffer for a block that the allocator has just given. If `prepare` throws, it is freed. */
+  deliver<B extends PoolBuffer>(handle: B, block: Block, { placement, prepare }: Delivery = {}): B {
     const { stream } = handle, lifetime = () => PoolBuffer.lifetimeOf(handle);
     try {
+      prepare?.();
       if (stream.graph !== undefined) lifetime().allocatedIn(stream.graph);
       if (placement !== undefined) {
         lifetime().users!.confined = true;
@@ -299,6 +311,7 @@ export class Assembly implements Resource, DeviceListener {
     this.cache.setCaution("closed", true);
     context.listeners.delete(this);
     this.waiters.rejectAll(new TypeError("The pool was closed while allocateAsync() was waiting"));
+    for (const buffer of this.shared) buffer.withdraw();
     this.graphs.revokeAll();
     context.ignoringFault(() => context.drain());
     for (const timeline of this.#visitors) context.ignoringFault(() => timeline.finish());

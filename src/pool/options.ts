@@ -1,5 +1,5 @@
 import { type BackendName, DEVICE_BACKENDS } from "../backends/open.ts";
-import { checkChoice, checkInteger, checkOptions, show } from "../check.ts";
+import { checkBoolean, checkChoice, checkInteger, checkOptions, show } from "../check.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { formatCount } from "../insight/table.ts";
 import { formatSize, parseSize } from "../size.ts";
@@ -80,7 +80,7 @@ function historySettings(value: GivenOptions["history"]): Settings["history"] {
   const options = switchOrOptions("history", value, ["maxEvents", "stacks"]);
   if (options === undefined) return undefined;
   const { maxEvents = DEFAULT_EVENTS, stacks = false } = options;
-  if (typeof stacks !== "boolean") throw new TypeError(`history.stacks must be true or false, not ${show(stacks)}`);
+  checkBoolean("history.stacks", stacks);
   return { maxEvents: checkInteger("history.maxEvents", maxEvents, 1, MOST_EVENTS), stacks };
 }
 

@@ -1,16 +1,21 @@
 // The calls that rest on virtual memory: their checks, and the parts that each is given.
+import { C } from "../../ffi/constants.ts";
+import { CudaError } from "../../ffi/errors.ts";
 import { checkInteger, checkOptions, show } from "../check.ts";
-import type { GraphMemory } from "../device/api.ts";
+import type { GraphMemory, Stream } from "../device/api.ts";
 import { MAX_UNITS, UNIT } from "../heap/block.ts";
 import { roundDown } from "../size.ts";
 import { SharedGraphMemory } from "./allocator/graph_memory.ts";
 import { Layout } from "./allocator/layout.ts";
-import { allocateResizable, type ResizeParts } from "./allocator/resize.ts";
+import { allocateInArena, type ResizeParts } from "./allocator/resize.ts";
 import type { Assembly } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
 import { Lifetime } from "./buffer/lifetime.ts";
 import { ResizablePoolBuffer } from "./buffer/resizable.ts";
-import type { DeviceBuffer, ResizableBuffer, ResizableOptions } from "./types.ts";
+import { SharedLifetime, SharedPoolBuffer } from "./buffer/shared.ts";
+import { poolRegionOf } from "./cache/shelf.ts";
+import type { ArenaRegion } from "./growth/pages/arena.ts";
+import type { DeviceBuffer, ResizableBuffer, ResizableOptions, SharedBuffer } from "./types.ts";
 
 function checkOnGpu(parts: Assembly, method: string): void {
   parts.checkOpen();
@@ -39,9 +44,28 @@ export function newResizable(parts: Assembly, bytes: number, options: ResizableO
     defaultLane: () => parts.laneFor(undefined),
     wakeWaiters: () => waiters.wake(),
   };
-  const block = allocateResizable(resizeParts, lane, bytes, maxByteLength);
+  const block = allocateInArena(resizeParts, lane, bytes, maxByteLength);
   const extras = { pool: parts.owner, parts: resizeParts, maxByteLength };
   return parts.deliver(new ResizablePoolBuffer(lane, block, bytes, extras), block);
+}
+
+export function newShared(parts: Assembly, bytes: number, stream: Stream | undefined): SharedBuffer {
+  checkOnGpu(parts, "allocateShared()");
+  const { context } = parts.device, { ordinal } = context, lane = parts.laneFor(stream);
+  context.checkNotCapturing("allocate a shared buffer");
+  context.driver.exchange.checkAvailable();
+  if (!context.call((driver) => driver.supports(ordinal, "sharing"))) {
+    throw new CudaError(C.cudaErrorNotSupported, `GPU ${ordinal} or its driver cannot pass memory to another process`);
+  }
+  parts.possibleRequest(lane, bytes);
+  const create = (pageBytes: number) => context.call((driver) => driver.createPage(ordinal, pageBytes, true));
+  const block = allocateInArena(parts, lane, bytes, bytes, { create });
+  const buffer = new SharedPoolBuffer(lane, new SharedLifetime(parts.owner, lane, block, bytes, parts.shared));
+  // Whoever opens it can read the whole page, and the driver may have given it another buffer's bytes.
+  const { base, bytes: pageBytes } = (poolRegionOf(block) as ArenaRegion).arena;
+  return parts.deliver(buffer, block, {
+    prepare: () => context.call((driver) => driver.fill(base, 0, pageBytes, lane.stream.handle)),
+  });
 }
 
 export function newGraphMemory(parts: Assembly): GraphMemory {
@@ -73,6 +97,13 @@ export function checkSleep(parts: Assembly, discard: Iterable<DeviceBuffer>): Li
   const { backend } = parts.settings;
   if (backend !== "expandable") throw new TypeError(`sleep() needs backend: "expandable", not ${show(backend)}`);
   parts.device.context.checkNotCapturing("put a pool to sleep");
+  const [shared] = parts.shared;
+  if (shared !== undefined) {
+    throw new TypeError(
+      `Cannot sleep while ${shared.describe("a buffer")} from allocateShared() is live: others would keep its old ` +
+        "pages. Free it, or allocate it from another pool.",
+    );
+  }
   if (typeof discard !== "object" || discard?.[Symbol.iterator] === undefined) {
     throw new TypeError(`discard must be a list of buffers, not ${show(discard)}`);
   }

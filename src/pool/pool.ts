@@ -1,7 +1,7 @@
 // First, so that in a bundle the rest of the pool lies between this file and the mark at the end of this one.
 import { markEndOfOwnCode } from "./observe/stack.ts";
 import { checkNoMore, checkOptions, show } from "../check.ts";
-import type { Device, GraphMemory, Stream } from "../device/api.ts";
+import type { GraphMemory, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import * as blocks from "../heap/block.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
@@ -16,18 +16,20 @@ import { bytesByLabel, readStats, summarize } from "./inspect/stats.ts";
 import { deviceMemory, pinnedMemory } from "./kinds.ts";
 import { deviceSettings, parseLimit, pinnedSettings } from "./options.ts";
 import type { OutOfMemoryError } from "./out_of_memory.ts";
-import { checkSleep, newGraphMemory, newResizable } from "./paged.ts";
+import { checkSleep, newGraphMemory, newResizable, newShared } from "./paged.ts";
 import { BufferScope } from "./scope.ts";
 import type {
   AllocateAsyncOptions,
   Budget,
   BudgetOptions,
   DebugReport,
+  Device,
   DeviceBuffer,
   PinnedBuffer,
   ResizableBuffer,
   ResizableOptions,
   Scope,
+  SharedBuffer,
 } from "./types.ts";
 
 const { NONE } = blocks;
@@ -153,6 +155,11 @@ export class MemoryPool implements Disposable {
   /** Allocates a buffer that can grow to `maxByteLength`, and shrink, without moving. */
   allocateResizable(bytes: number, options: ResizableOptions): ResizableBuffer {
     return newResizable(this.#parts, bytes, options);
+  }
+
+  /** Allocates a buffer of zeros that can be shared with other processes and Workers. It takes whole pages of its own. */
+  allocateShared(bytes: number, stream?: Stream): SharedBuffer {
+    return newShared(this.#parts, bytes, stream);
   }
 
   /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */

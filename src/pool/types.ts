@@ -1,4 +1,58 @@
-import type { Stream } from "../device/api.ts";
+import type { CompileOptions, Module, SharedEvent, Stream } from "../device/api.ts";
+
+/** One GPU, or a simulation of one. */
+export interface Device extends Disposable {
+  /** The model's name, such as "NVIDIA H100 80GB HBM3". */
+  readonly name: string;
+  /** CUDA's number for this GPU. */
+  readonly ordinal: number;
+  /** Whether this device came from `createSimulatedDevice`. */
+  readonly simulated: boolean;
+  /** CUDA's NULL stream. Closing it does nothing. */
+  readonly defaultStream: Stream;
+  /** Free and total bytes, as `cudaMemGetInfo` reports them. */
+  memoryInfo(): { free: number; total: number };
+  /** Makes a stream that runs independently of the default stream. */
+  createStream(): Stream;
+  /**
+   * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
+   * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
+   * the same `Stream` again.
+   */
+  wrapStream(pointer: Deno.PointerValue): Stream;
+  /** Loads PTX (as text or bytes), a cubin or a fatbin. */
+  loadModule(image: string | Uint8Array): Module;
+  /**
+   * Compiles CUDA C++ with NVRTC, which is loaded only now, and loads the result. The event loop turns meanwhile.
+   *
+   * @throws {CudaError} With the compiler's log, if the source or an option is wrong.
+   */
+  compile(source: string, options?: CompileOptions): Promise<Module>;
+  /**
+   * Another library's memory on this GPU, as a buffer for copies and kernels. `free()` ends only the wrapper, and it is
+   * up to the caller that the memory outlasts the work queued on it.
+   */
+  wrapMemory(pointer: Deno.PointerValue | number | bigint, byteLength: number, options?: WrapOptions): DeviceBuffer;
+  /**
+   * The memory behind a token from `share()`, in any process or Worker of the same user. It stays valid until this
+   * buffer is freed, even if its owner exits.
+   */
+  openShared(token: string, options?: WrapOptions): Promise<DeviceBuffer>;
+  /** Makes an event that streams in other processes and Workers can wait for. */
+  createSharedEvent(): SharedEvent;
+  /** The event behind a shared event's `token`. */
+  openSharedEvent(token: string): SharedEvent;
+  /** Blocks until all work on the GPU has finished. */
+  synchronize(): void;
+  /** Waits for queued work, then closes this device's pools, graphs, modules and streams. */
+  close(): void;
+}
+
+/** Options for `wrapMemory` and `openShared`. */
+export interface WrapOptions {
+  /** The buffer's stream. Default: the device's default stream. */
+  stream?: Stream;
+}
 
 /** Where in a buffer a transfer starts, and on which stream it runs. */
 export interface TransferOptions {
@@ -74,6 +128,18 @@ export interface ResizableBuffer extends DeviceBuffer {
    * @throws {OutOfMemoryError} If there is no room. The buffer is then as it was.
    */
   resize(bytes: number): void;
+}
+
+/** A buffer with pages of its own, which begins as zeros, and which other processes and Workers can open. */
+export interface SharedBuffer extends DeviceBuffer {
+  /** Waits for the work queued on it, and gives a token for `device.openShared()`. Freeing the buffer withdraws that. */
+  share(options?: ShareOptions): Promise<string>;
+}
+
+/** Options for `share()`. */
+export interface ShareOptions {
+  /** Makes writes through the token fail. It stops mistakes, but not a reader that means harm. Default false. */
+  readOnly?: boolean;
 }
 
 /** Options for `allocateResizable`. */

@@ -1,6 +1,6 @@
 import { checkInteger, checkOptions, show } from "../check.ts";
-import type { Device } from "../device/api.ts";
-import { GpuDevice } from "../device/device.ts";
+import { PublicDevice } from "../entry/device.ts";
+import type { Device } from "../pool/types.ts";
 import { parseSize } from "../size.ts";
 import { SimulatedDriver } from "./driver.ts";
 import type { SimulatedKernel } from "./kernel.ts";
@@ -26,12 +26,12 @@ export function createSimulatedDevice(options: SimulatedDeviceOptions = {}): Dev
   return plugIn(shared ??= new SimulatedDriver(), options);
 }
 
-export function plugIn(driver: SimulatedDriver, options: SimulatedDeviceOptions): GpuDevice {
+export function plugIn(driver: SimulatedDriver, options: SimulatedDeviceOptions): PublicDevice {
   checkOptions("createSimulatedDevice()", options, ["memory", "seed", "kernels"]);
   const { memory = "16GiB", seed = 0, kernels = {} } = options;
   if (typeof kernels !== "object" || kernels === null || Object.values(kernels).some((k) => typeof k !== "function")) {
     throw new TypeError(`kernels must be an object of functions by name, not ${show(kernels)}`);
   }
   checkInteger("seed", seed, Number.MIN_SAFE_INTEGER);
-  return new GpuDevice(driver, driver.machine.addGpu({ memory: parseSize("memory", memory), seed, kernels }));
+  return new PublicDevice(driver, driver.machine.addGpu({ memory: parseSize("memory", memory), seed, kernels }));
 }

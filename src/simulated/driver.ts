@@ -1,34 +1,34 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import { checkSynchronous } from "../check.ts";
-import type { ParameterType } from "../device/api.ts";
-import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "../device/driver.ts";
+import type { KernelParameter } from "../device/api.ts";
+import {
+  type Driver,
+  type DriverKernel,
+  type EventKind,
+  type Feature,
+  type Handle,
+  SLOT_BYTES,
+} from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
+import { structSlots } from "../device/parameters.ts";
 import { Allocator } from "./allocator.ts";
-import { Capture, type CapturedPoint, captureOf } from "./capture.ts";
-import { type Gpu, passed, type Point, Queue } from "./gpu.ts";
+import { Capture, captureOf } from "./capture.ts";
+import { Events } from "./events.ts";
+import { SimulatedExchange } from "./exchange.ts";
+import { passed, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
-
-interface SimulatedEvent {
-  readonly gpu: Gpu;
-  at?: Point | CapturedPoint;
-  /** Queries left until the work before it runs. Without this, a loop that only polls would never end. */
-  patience: number;
-  peeks: number;
-}
-
-/** A program that reads its statistics this often is waiting for them to change. */
-const MOST_PEEKS = 1000;
 
 /** A driver that needs no GPU. Work runs as late as CUDA's ordering allows, and CUDA's rules are enforced. */
 export class SimulatedDriver implements Driver {
   readonly simulated = true;
   readonly machine = new Machine();
+  readonly exchange = new SimulatedExchange();
   readonly #allocator = new Allocator(this.machine);
   readonly #pager = new Pager(this.machine);
-  readonly #events = new Handles<SimulatedEvent>("event");
+  readonly #events = new Events(this.machine);
   readonly #modules = new Handles<{ kernels: ModuleImage["kernels"]; loaded: boolean }>("module");
   readonly #graphs = new Handles<Capture>("graph");
   #streamIds = 0n;
@@ -40,7 +40,8 @@ export class SimulatedDriver implements Driver {
       streams: this.machine.streams.size,
       pools: this.#allocator.pools.size,
       ...this.#pager.census(),
-      events: this.#events.size,
+      events: this.#events.handles.size,
+      tokens: this.exchange.published.size,
       modules: this.#modules.size,
       graphs: this.#graphs.size,
     };
@@ -66,7 +67,17 @@ export class SimulatedDriver implements Driver {
     return "Simulated GPU";
   }
 
-  supports(_ordinal: number, _feature: "pools" | "pages"): boolean {
+  /** One for all, so that memory can be shared between simulated devices as between processes on one GPU. */
+  deviceUuid(_ordinal: number): string {
+    return "0".repeat(32);
+  }
+
+  /** An architecture that every supported NVRTC compiles for. */
+  computeCapability(_ordinal: number): number {
+    return 80;
+  }
+
+  supports(_ordinal: number, _feature: Feature): boolean {
     return true;
   }
 
@@ -77,6 +88,16 @@ export class SimulatedDriver implements Driver {
 
   synchronize(): void {
     this.machine.synchronize("Synchronizing the device");
+  }
+
+  /** Each thread has a simulated machine of its own, which goes with it. */
+  reclaim(): boolean {
+    return false;
+  }
+
+  locate(address: number): number | "host" | undefined {
+    const mapping = this.machine.space.find(address);
+    return mapping && (mapping.ordinal ?? "host");
   }
 
   malloc(bytes: number): number {
@@ -145,8 +166,20 @@ export class SimulatedDriver implements Driver {
     this.#pager.freeRange(address, bytes);
   }
 
-  createPage(ordinal: number, bytes: number): Handle {
-    return this.#pager.createPage(ordinal, bytes);
+  createPage(ordinal: number, bytes: number, exportable = false): Handle {
+    return this.#pager.createPage(ordinal, bytes, exportable);
+  }
+
+  exportPage(page: Handle): number {
+    return this.#pager.exportPage(page);
+  }
+
+  importPage(descriptor: number): Handle {
+    return this.#pager.importPage(descriptor);
+  }
+
+  closeDescriptor(descriptor: number): void {
+    this.#pager.closeDescriptor(descriptor);
   }
 
   releasePage(page: Handle): void {
@@ -157,8 +190,8 @@ export class SimulatedDriver implements Driver {
     this.#pager.map(address, bytes, page);
   }
 
-  grantAccess(address: number, bytes: number, ordinal: number): void {
-    this.#pager.grantAccess(address, bytes, ordinal);
+  grantAccess(address: number, bytes: number, ordinal: number, readOnly = false): void {
+    this.#pager.grantAccess(address, bytes, ordinal, readOnly);
   }
 
   unmapPage(address: number, bytes: number): void {
@@ -196,65 +229,47 @@ export class SimulatedDriver implements Driver {
   }
 
   waitEvent(stream: Handle, event: Handle): void {
-    const queue = this.machine.queue(stream), { at } = this.#events.get(event);
-    if (at === undefined) return;
-    if ("capture" in at) return at.capture.add(queue, at);
-    const capture = captureOf(queue);
-    if (capture) throw capture.violate(C.cudaErrorStreamCaptureIsolation, "Waiting for outside work");
-    this.machine.push(queue, { after: [at], instant: true });
+    this.#events.order(stream, event);
   }
 
-  createEvent(): Handle {
-    return this.#events.add({ gpu: this.machine.gpu(), patience: 0, peeks: 0 });
+  createEvent(kind: EventKind = "plain"): Handle {
+    return this.#events.create(kind);
   }
 
-  #event(handle: Handle): SimulatedEvent {
-    const event = this.#events.get(handle);
-    this.machine.checkCurrent(event.gpu, "event");
-    return event;
+  exportEvent(event: Handle): string[] {
+    return this.#events.export(event);
+  }
+
+  importEvent(words: readonly string[]): Handle {
+    return this.#events.import(words);
   }
 
   destroyEvent(event: Handle): void {
-    this.#event(event);
-    this.#events.remove(event);
+    this.#events.destroy(event);
   }
 
-  recordEvent(handle: Handle, stream: Handle): void {
-    const queue = this.machine.queue(stream), event = this.#event(handle), capture = captureOf(queue);
-    if (!capture) this.machine.push(queue, { instant: true });
-    event.at = capture?.point(queue) ?? queue.end;
-    event.peeks = 0;
-    event.patience = 4 + queue.gpu.random(8);
+  recordEvent(event: Handle, stream: Handle): void {
+    this.#events.record(event, stream);
   }
 
-  recordAll(handle: Handle): void {
-    const event = this.#event(handle), all = new Queue(event.gpu);
-    all.push({ after: this.machine.everything("Recording the whole context"), instant: true });
-    event.at = all.end;
-    event.peeks = 0;
-    event.patience = 4 + event.gpu.random(8);
-  }
-
-  #points(event: Handle): Point[] {
-    const { at } = this.#event(event);
-    if (at !== undefined && "capture" in at) throw at.capture.violate(C.cudaErrorCapturedEvent, "Querying the event");
-    return at === undefined ? [] : [at];
+  recordAll(event: Handle): void {
+    this.#events.recordAll(event);
   }
 
   eventDone(event: Handle): boolean {
-    const points = this.#points(event);
-    if (--this.#event(event).patience < 0) this.machine.waitFor(points);
-    return points.every(passed);
+    return this.#events.done(event);
   }
 
   peekEvent(event: Handle): boolean {
-    const points = this.#points(event);
-    if (++this.#event(event).peeks > MOST_PEEKS) this.machine.waitFor(points);
-    return points.every(passed);
+    return this.#events.peek(event);
   }
 
   syncEvent(event: Handle): void {
-    this.machine.waitFor(this.#points(event));
+    this.#events.wait(event);
+  }
+
+  elapsed(start: Handle, end: Handle): number {
+    return this.#events.elapsed(start, end);
   }
 
   upload(to: number, from: Uint8Array, stream: Handle): void {
@@ -278,10 +293,7 @@ export class SimulatedDriver implements Driver {
 
   fill(address: number, byte: number, bytes: number, stream: Handle): void {
     const { ordinal } = this.machine.gpu(), { space } = this.machine;
-    this.machine.submit(
-      stream,
-      () => space.each(ordinal, address, bytes, (store, at, _, n) => store.fill(at, n, byte)),
-    );
+    this.machine.submit(stream, () => space.fill(ordinal, address, bytes, byte));
   }
 
   loadModule({ binary, kernels }: ModuleImage): Handle {
@@ -297,16 +309,16 @@ export class SimulatedDriver implements Driver {
     this.#modules.remove(module).loaded = false;
   }
 
-  getKernel(handle: Handle, name: string, parameters: readonly ParameterType[]): DriverKernel {
+  getKernel(handle: Handle, name: string, parameters: readonly KernelParameter[]): DriverKernel {
     const gpu = this.machine.gpu(), module = this.#modules.get(handle), { space } = this.machine;
     if (module.kernels?.has(name) === false) throw new CudaError(C.cudaErrorSymbolNotFound, `No kernel "${name}"`);
     if (!Object.hasOwn(gpu.kernels, name)) {
       const advice = `pass its CPU twin as createSimulatedDevice({ kernels: { ${name} } })`;
       throw new TypeError(`A simulated device cannot run GPU code; to launch "${name}", ${advice}`);
     }
-    const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES));
+    const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES)), structs = structSlots(parameters);
     const launch = ([gx, gy, gz, bx, by, bz]: Int32Array, stream: Handle): void => {
-      const args = readArguments(slots, parameters);
+      const args = readArguments({ slots, structs }, parameters);
       const view: SimulatedLaunch = {
         grid: [gx, gy, gz],
         block: [bx, by, bz],
@@ -320,7 +332,7 @@ export class SimulatedDriver implements Driver {
         checkSynchronous(`The twin of "${name}"`, gpu.kernels[name](view, ...args));
       });
     };
-    return { slots, launch };
+    return { slots, structs, launch };
   }
 
   beginCapture(stream: Handle): void {

@@ -1,7 +1,7 @@
 import { bytesOf } from "../bytes.ts";
 import { checkInteger, show } from "../check.ts";
-import type { ParameterType } from "../device/api.ts";
-import { SLOT_BYTES } from "../device/driver.ts";
+import type { KernelParameter, ParameterType } from "../device/api.ts";
+import { type DriverKernel, SLOT_BYTES } from "../device/driver.ts";
 
 /** What a kernel's CPU twin sees of its launch. Touching memory that is not allocated faults the device. */
 export interface SimulatedLaunch {
@@ -17,7 +17,7 @@ export interface SimulatedLaunch {
 
 /**
  * A kernel's CPU twin: synchronous, and called once for the whole grid. It gets a bigint for each `"i64"` or `"u64"`
- * argument, and a number for any other; for a buffer, that is its address.
+ * argument, a `Uint8Array` of its own for a struct, and a number for any other; for a buffer, that is its address.
  */
 // deno-lint-ignore no-explicit-any -- each twin declares its own mixture
 export type SimulatedKernel = (launch: SimulatedLaunch, ...args: any[]) => void;
@@ -36,8 +36,13 @@ const READERS: Record<ParameterType, (slots: DataView, at: number) => number | b
   f64: (slots, at) => slots.getFloat64(at, true),
 };
 
-export function readArguments(slots: DataView, parameters: readonly ParameterType[]): (number | bigint)[] {
-  return parameters.map((type, i) => READERS[type](slots, i * SLOT_BYTES));
+export function readArguments(
+  { slots, structs }: Pick<DriverKernel, "slots" | "structs">,
+  parameters: readonly KernelParameter[],
+): unknown[] {
+  return parameters.map((type, i) =>
+    typeof type === "string" ? READERS[type](slots, i * SLOT_BYTES) : structs[i]!.slice()
+  );
 }
 
 /** Checks a twin's arguments to `read` or `write`, and returns the bytes. */

@@ -1,5 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
+import { partitionPoint } from "../search.ts";
 import { MiB, roundUp } from "../size.ts";
 import type { Store } from "./store.ts";
 
@@ -11,6 +12,7 @@ export interface Mapping {
   readonly ordinal: number | undefined;
   /** False until the stream reaches an asynchronous allocation, or access to a page is granted. */
   accessible: boolean;
+  readOnly?: boolean;
   /** The address space's clock when it was added. */
   since?: number;
   /** Whether other memory was mapped here before. */
@@ -42,13 +44,7 @@ export class AddressSpace {
 
   /** The index of the first mapping that ends after `address`. */
   #index(address: number): number {
-    let low = 0, high = this.#mappings.length;
-    while (low < high) {
-      const middle = (low + high) >>> 1, { base, bytes } = this.#mappings[middle];
-      if (base + bytes <= address) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+    return partitionPoint(this.#mappings, ({ base, bytes }) => base + bytes <= address);
   }
 
   /** Makes work fault on an address that was unmapped and mapped again while the work was queued. */
@@ -80,7 +76,8 @@ export class AddressSpace {
   }
 
   /** Visits a range mapping by mapping, and faults unless GPU `ordinal` may touch all of it. */
-  each(
+  #each(
+    access: "read" | "write",
     ordinal: number,
     address: number,
     bytes: number,
@@ -91,6 +88,9 @@ export class AddressSpace {
       if (!mapping?.accessible || (mapping.ordinal ?? ordinal) !== ordinal) {
         const message = `Illegal address: 0x${at.toString(16)} is not allocated on simulated GPU ${ordinal}`;
         throw new CudaError(C.cudaErrorIllegalAddress, message);
+      }
+      if (access === "write" && mapping.readOnly) {
+        throw new CudaError(C.cudaErrorIllegalAddress, `Illegal address: 0x${at.toString(16)} is read-only`);
       }
       if (mapping.replaces && mapping.since! > this.#workQueuedAt) {
         throw new CudaError(
@@ -105,16 +105,38 @@ export class AddressSpace {
   }
 
   read(ordinal: number, address: number, into: Uint8Array): void {
-    this.each(ordinal, address, into.length, (store, at, done, n) => store.read(at, into.subarray(done, done + n)));
+    this.#each(
+      "read",
+      ordinal,
+      address,
+      into.length,
+      (store, at, done, n) => store.read(at, into.subarray(done, done + n)),
+    );
   }
 
   write(ordinal: number, address: number, data: Uint8Array): void {
-    this.each(ordinal, address, data.length, (store, at, done, n) => store.write(at, data.subarray(done, done + n)));
+    this.#each(
+      "write",
+      ordinal,
+      address,
+      data.length,
+      (store, at, done, n) => store.write(at, data.subarray(done, done + n)),
+    );
+  }
+
+  fill(ordinal: number, address: number, bytes: number, byte: number): void {
+    this.#each("write", ordinal, address, bytes, (store, at, _, n) => store.fill(at, n, byte));
   }
 
   copy(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number): void {
-    this.each(fromOrdinal, from, bytes, (source, start, copied, length) => {
-      this.each(toOrdinal, to + copied, length, (target, at, done, n) => source.copyTo(target, at, start + done, n));
+    this.#each("read", fromOrdinal, from, bytes, (source, start, copied, length) => {
+      this.#each(
+        "write",
+        toOrdinal,
+        to + copied,
+        length,
+        (target, at, done, n) => source.copyTo(target, at, start + done, n),
+      );
     });
   }
 }

@@ -13,7 +13,8 @@ interface Page {
   readonly gpu: Gpu;
   readonly bytes: number;
   readonly store: Store;
-  /** Its handle and each of its mappings. The memory goes with the last of them. */
+  readonly exportable: boolean;
+  /** Its handles, descriptors and mappings. The memory goes with the last of them. */
   references: number;
 }
 
@@ -24,7 +25,9 @@ function check(condition: unknown, complaint: string): asserts condition {
 /** The simulated virtual memory calls. Like CUDA's, they wait for nothing. */
 export class Pager {
   readonly #machine: Machine;
-  readonly #pages = new Handles<Page>("page");
+  /** An imported page is reached from the GPU that imported it. */
+  readonly #pages = new Handles<{ page: Page; ordinal: number }>("page");
+  readonly #descriptors = new Handles<Page>("descriptor");
   /** `used` holds the addresses that have ever been mapped. */
   readonly #ranges = new Map<number, { bytes: number; used: Set<number> }>();
   readonly #mapped = new Map<number, { page: Page; mapping: Mapping }>();
@@ -35,7 +38,12 @@ export class Pager {
   }
 
   census(): Record<string, number> {
-    return { pages: this.#pages.size, ranges: this.#ranges.size, addresses: this.#addresses };
+    return {
+      pages: this.#pages.size,
+      descriptors: this.#descriptors.size,
+      ranges: this.#ranges.size,
+      addresses: this.#addresses,
+    };
   }
 
   #checkGranular(...values: number[]): void {
@@ -65,12 +73,29 @@ export class Pager {
     this.#addresses -= bytes;
   }
 
-  createPage(ordinal: number, bytes: number): Handle {
+  createPage(ordinal: number, bytes: number, exportable: boolean): Handle {
     const gpu = this.#machine.gpus[ordinal];
     this.#checkGranular(bytes);
     this.#machine.checkCurrent(gpu, "page");
     gpu.charge(bytes);
-    return this.#pages.add({ gpu, bytes, store: new Store(), references: 1 });
+    return this.#pages.add({ page: { gpu, bytes, store: new Store(), exportable, references: 1 }, ordinal });
+  }
+
+  exportPage(handle: Handle): number {
+    const { page } = this.#pages.get(handle);
+    check(page.exportable, "The page was not made for exporting");
+    page.references++;
+    return Number(this.#descriptors.add(page));
+  }
+
+  importPage(descriptor: number): Handle {
+    const page = this.#descriptors.get(BigInt(descriptor)), { ordinal } = this.#machine.gpu();
+    page.references++;
+    return this.#pages.add({ page, ordinal });
+  }
+
+  closeDescriptor(descriptor: number): void {
+    this.#drop(this.#descriptors.remove(BigInt(descriptor)));
   }
 
   #drop(page: Page): void {
@@ -79,11 +104,11 @@ export class Pager {
 
   releasePage(handle: Handle): void {
     this.#machine.gpu();
-    this.#drop(this.#pages.remove(handle));
+    this.#drop(this.#pages.remove(handle).page);
   }
 
   map(base: number, bytes: number, handle: Handle): void {
-    const page = this.#pages.get(handle), { space } = this.#machine;
+    const { page, ordinal } = this.#pages.get(handle), { space } = this.#machine;
     const [, range] =
       [...this.#ranges].find(([start, range]) => start <= base && base + bytes <= start + range.bytes) ?? [];
     this.#checkGranular(base, bytes);
@@ -93,7 +118,7 @@ export class Pager {
       base,
       bytes,
       store: page.store,
-      ordinal: page.gpu.ordinal,
+      ordinal,
       accessible: false,
       replaces: range.used.has(base),
     };
@@ -110,9 +135,10 @@ export class Pager {
     return found;
   }
 
-  grantAccess(address: number, bytes: number, ordinal: number): void {
+  grantAccess(address: number, bytes: number, ordinal: number, readOnly: boolean): void {
     const { mapping } = this.#whole(address, bytes);
     mapping.accessible = mapping.ordinal === ordinal;
+    mapping.readOnly = readOnly;
   }
 
   unmap(address: number, bytes: number): void {

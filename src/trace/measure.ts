@@ -1,4 +1,4 @@
-import type { Device } from "../device/api.ts";
+import type { Device } from "../pool/types.ts";
 import type { PoolStats } from "../insight/stats.ts";
 import { MemoryPool, type MemoryPoolOptions } from "../pool/pool.ts";
 import { KiB, MiB, roundUp } from "../size.ts";

@@ -1,5 +1,5 @@
-import type { Device, Stream } from "../device/api.ts";
-import type { DeviceBuffer } from "../pool/types.ts";
+import type { Stream } from "../device/api.ts";
+import type { Device, DeviceBuffer } from "../pool/types.ts";
 import { OutOfMemoryError } from "../pool/out_of_memory.ts";
 import type { MemoryPool } from "../pool/pool.ts";
 import { Action, type Recording } from "../insight/recording.ts";

@@ -22,6 +22,9 @@ function whyNoGpu() {
 
 export const NO_GPU = whyNoGpu();
 
+/** For what the stand-in libraries cannot show, since they run all work at once. */
+export const NO_REAL_GPU = NO_GPU ?? (Deno.env.has("STAND_IN_MEMORY") && "the GPU is a stand-in");
+
 /** A test that is reported as skipped, with the reason, if there is one. */
 export function testUnless(reason, name, fn) {
   Deno.test({ name: reason ? `${name} (skipped: ${reason})` : name, ignore: Boolean(reason), fn });

@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { delimiter } from "node:path";
 import { runtimeCandidates } from "../../ffi/search.ts";
 
@@ -8,20 +8,43 @@ export const TOOLKITS = [
   ...Deno.env.get("GPUPOOL_TEST_TOOLKITS")?.split(delimiter) ?? [],
 ].filter((root) => existsSync(root));
 
+/** The toolkits' folders that have a header. */
+export function headerFolders(header) {
+  const folders = TOOLKITS.flatMap((root) => [`${root}/include`, `${root}/targets/x86_64-linux/include`]);
+  return [...new Set(folders.filter((dir) => existsSync(`${dir}/${header}`)).map((dir) => realpathSync(dir)))];
+}
+
 export function findProgram(name) {
   return (Deno.env.get("PATH") ?? "").split(delimiter).map((dir) => `${dir}/${name}`).find((path) => existsSync(path));
 }
 
+function loads(path) {
+  try {
+    return Deno.dlopen(path, {});
+  } catch {
+    return false;
+  }
+}
+
+const runtimePaths = () =>
+  runtimeCandidates({ windows: false, variable: (name) => Deno.env.get(name) }, 13).flatMap(({ paths }) => paths);
+
 /** cuBLAS lives wherever libcudart may, but for its folder in older wheels. */
 export function findCublas() {
-  const host = { windows: false, variable: (name) => Deno.env.get(name) };
-  return runtimeCandidates(host, 13).flatMap(({ paths }) => paths)
-    .map((path) => path.replace("libcudart", "libcublas").replace("cuda_runtime", "cublas"))
-    .find((path) => {
-      try {
-        return Deno.dlopen(path, {});
-      } catch {
-        return false;
-      }
-    });
+  return runtimePaths().map((path) => path.replace("libcudart", "libcublas").replace("cuda_runtime", "cublas")).find(
+    loads,
+  );
+}
+
+/** So does NCCL, which has a folder of its own in every wheel. */
+export function findNccl() {
+  const paths = runtimePaths().map((path) =>
+    path.replace(/libcudart.*/, "libnccl.so.2").replace(/cuda_runtime|cu13/, "nccl")
+  );
+  return ["libnccl.so.2", ...new Set(paths)].find(loads);
+}
+
+export function hasTorch() {
+  const args = ["-c", "import importlib.util as u; assert u.find_spec('torch')"];
+  return findProgram("python3") !== undefined && new Deno.Command("python3", { args }).outputSync().success;
 }

@@ -1,5 +1,13 @@
 // What api.txt cannot show: parameters with defaults, and methods' type parameters. Only ever add to this file.
-import { CudaUnavailableError, MemoryPool, openDevice, type PinnedBuffer, PinnedPool } from "@gpupool/cuda";
+import {
+  CudaUnavailableError,
+  type Kernel,
+  MemoryPool,
+  openDevice,
+  type ParameterType,
+  type PinnedBuffer,
+  PinnedPool,
+} from "@gpupool/cuda";
 import { createReport } from "@gpupool/cuda/report";
 import { createSimulatedDevice, type SimulatedLaunch } from "@gpupool/cuda/testing";
 
@@ -31,6 +39,26 @@ export async function calls(): Promise<void> {
   kernel.launch({ grid: 1, block: 1 }, null, 1);
   // @ts-expect-error: the arguments follow the parameter types.
   kernel.launch({ grid: 1, block: 1 }, 1, x);
+  kernel satisfies Kernel<readonly ["buffer", "u64"]>;
+  const sizes: Record<ParameterType, number> = {
+    buffer: 8,
+    i8: 1,
+    u8: 1,
+    i16: 2,
+    u16: 2,
+    i32: 4,
+    u32: 4,
+    i64: 8,
+    u64: 8,
+    f32: 4,
+    f64: 8,
+  };
+  device.loadModule("").kernel("any", Object.keys(sizes) as ParameterType[]) satisfies Kernel;
+  (await device.compile("")).kernel("struct", [{ bytes: 8 }]).launch({ grid: 1, block: 1 }, new Float32Array(2));
+  device.defaultStream.wait(device.openSharedEvent(device.createSharedEvent().token));
+  device.defaultStream.record().elapsedSince(device.defaultStream.record({ timing: true })) satisfies number;
+  await device.openShared(await pool.allocateShared(4).share());
+  device.wrapMemory(x.pointer, 4);
   await createReport(pool.snapshot());
   throw new CudaUnavailableError("gpu", "none");
 }

@@ -1,5 +1,5 @@
 import { PTX } from "../../../kernels/churn.ptx.ts";
-import type { GpuDevice } from "../../device/device.ts";
+import type { PublicDevice } from "../../entry/device.ts";
 import type { PoolStats } from "../../insight/stats.ts";
 import { MemoryPool } from "../../pool/pool.ts";
 import { MiB, roundUp } from "../../size.ts";
@@ -22,7 +22,7 @@ export interface Comparison {
 }
 
 /** Trains the same network on each allocator in turn. */
-export function compare(device: GpuDevice, options: ComparisonOptions): Comparison {
+export function compare(device: PublicDevice, options: ComparisonOptions): Comparison {
   using module = device.loadModule(PTX);
   using stream = device.createStream();
   using progress = new Progress();

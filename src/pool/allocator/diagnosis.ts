@@ -99,7 +99,9 @@ function fragmentation(f: Figures, room: number, advice: string): Cause | undefi
   const limitBinds = f.reservedBytes + f.roundedBytes > f.limit && free > 0 && f.limit - f.reservedBytes <= room;
   if (!limitBinds && (trapped === 0 || trapped + room < f.roundedBytes)) return undefined;
   if (2 * f.slackBytes > trapped) {
-    const slack = `each resizable buffer takes whole pages, and ${formatSize(f.slackBytes)} of those is unused.`;
+    const slack = `each resizable or shared buffer takes whole pages, and ${
+      formatSize(f.slackBytes)
+    } of those is unused.`;
     return ["fragmentation", `fragmentation: ${slack} Use fewer and larger ones, or allocate() for small ones.`];
   }
   return [
@@ -147,7 +149,7 @@ export function diagnose(f: Figures): OutOfMemoryError {
   const limit = f.limit === Infinity ? "" : ` of a ${formatSize(f.limit)} limit`;
   const gpu = ` The ${f.simulated ? "simulated " : ""}GPU has ${formatSize(f.deviceFreeBytes)} free of ` +
     `${formatSize(f.deviceTotalBytes)}.`;
-  const ownPages = "resizable buffers and graph memory have pages of their own";
+  const ownPages = "resizable buffers, shared buffers and graph memory have pages of their own";
   const fit = f.inArena
     ? `the request takes ${formatSize(f.roundedBytes)} more, since ${ownPages}`
     : `its largest free block is ${formatSize(f.largestFreeBlock)}`;

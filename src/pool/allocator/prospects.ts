@@ -7,7 +7,7 @@ import { poolRegionOf } from "../cache/shelf.ts";
 import { type FreeRun, Survey } from "../cache/survey.ts";
 import type { Usage } from "../cache/usage.ts";
 import type { Growth } from "../growth/growth.ts";
-import { type Arenas, ResizableRegion } from "../growth/pages/arena.ts";
+import { ArenaRegion, type Arenas } from "../growth/pages/arena.ts";
 import type { Reserve } from "../growth/reserve.ts";
 import type { Graphs } from "./graphs.ts";
 import type { Request } from "./request.ts";
@@ -120,7 +120,7 @@ export class Prospects {
 
   #spareBytes(runs: readonly FreeRun[]): number {
     const spare = (run: FreeRun) =>
-      run.region instanceof ResizableRegion
+      run.region instanceof ArenaRegion
         ? run.region.arena.bytes - run.region.arena.spareBytes
         : this.#parts.growth.spareBytes(run);
     return runs.reduce((bytes, run) => bytes + spare(run), 0);

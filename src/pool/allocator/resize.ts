@@ -1,10 +1,11 @@
-// A resizable buffer is the one block of an arena of its own, and changes size where it is.
+// A resizable or a shared buffer is the one block of an arena of its own. The first changes size where it is.
 import type { Fence } from "../../device/timeline.ts";
 import { allocatedAt, type Block, paddingOf, stamp, UNIT, unitsFor, unitsOf } from "../../heap/block.ts";
 import type { Lane } from "../cache/lane.ts";
 import { poolRegionOf } from "../cache/shelf.ts";
 import type { Usage } from "../cache/usage.ts";
-import { type Arenas, ResizableRegion } from "../growth/pages/arena.ts";
+import { ArenaRegion, type Arenas } from "../growth/pages/arena.ts";
+import type { PageSource } from "../growth/pages/mapping.ts";
 import type { Observers } from "../observe/observers.ts";
 import type { Allocator } from "./allocate.ts";
 import type { Freeable } from "./free.ts";
@@ -30,18 +31,26 @@ export interface ResizeParts {
 }
 
 /** A block that is counted as live, in a new arena with addresses for `mostBytes`. */
-export function allocateResizable(parts: ResizeParts, lane: Lane, bytes: number, mostBytes: number): Block {
+export function allocateInArena(
+  parts: Pick<ResizeParts, "arenas" | "allocator" | "shortage" | "guardBytes">,
+  lane: Lane,
+  bytes: number,
+  mostBytes: number,
+  source?: PageSource,
+): Block {
   const { arenas, allocator, shortage, guardBytes } = parts, units = unitsFor(bytes + 2 * guardBytes);
   const request: Request = { lane, bytes, units, size: "large" };
-  const arena = arenas.open(mostBytes + 2 * guardBytes, "buffer");
+  const arena = arenas.open(mostBytes + 2 * guardBytes, "buffer", source);
   if (arena === undefined) throw shortage.describe(request);
   const take = (): Block => {
-    const { first } = new ResizableRegion(arena, units);
+    const { first } = new ArenaRegion(arena, units);
     arena.blocksInUse = () => [first];
     return first;
   };
+  // Even an empty shared buffer needs a page to pass on.
+  const end = () => Math.max(units * UNIT, source === undefined ? 0 : 1);
   try {
-    return allocator.allocate({ ...request, placement: { arena, end: () => units * UNIT, take } });
+    return allocator.allocate({ ...request, placement: { arena, end, take } });
   } catch (error) {
     arena.close();
     arenas.collect();
@@ -53,7 +62,7 @@ export function allocateResizable(parts: ResizeParts, lane: Lane, bytes: number,
 export function resize(parts: ResizeParts, buffer: Resizable, handle: WeakKey, bytes: number): void {
   const { usage, arenas, observers, allocator, guardBytes } = parts, { block } = buffer;
   const own = buffer.lane.stream, lane = own.closed ? parts.defaultLane() : buffer.lane;
-  const region = poolRegionOf(block) as ResizableRegion, { arena } = region;
+  const region = poolRegionOf(block) as ArenaRegion, { arena } = region;
   const units = unitsFor(bytes + 2 * guardBytes), padding = units * UNIT - bytes, shrinks = bytes < buffer.bytes;
 
   // The driver calls come first, so that if one fails the buffer is as it was.

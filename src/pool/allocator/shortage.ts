@@ -37,6 +37,8 @@ export interface ShortageParts {
 
 /** The sizes in one bin differ by 3% at most, and this many of the top one stand for all. */
 const MOST_COMPARED = 64;
+/** Looking for ended Workers goes through all the process's descriptors, and may take this share of the time. */
+const SEARCH_SHARE = 0.05;
 
 /** The end of a request that nothing could serve: the program's handlers, the figures, and the error. */
 export class Shortage {
@@ -45,19 +47,33 @@ export class Shortage {
   readonly #parts: ShortageParts;
   /** A handler is not called for the requests that it makes itself. */
   readonly #running = new Set<keyof Handlers>();
+  #nextSearch = 0;
 
   constructor(parts: ShortageParts) {
     this.#parts = parts;
   }
 
-  /** Asks `onPressure` to evict, unless no eviction could be enough. Returns whether it has made some room. */
+  /**
+   * Takes back what ended Workers have left, or else asks `onPressure` to evict, unless neither could be enough. Returns
+   * whether that has made some room.
+   */
   relieve(request: Request): boolean {
-    const { prospects, handlers: { onPressure } } = this.#parts;
-    if (onPressure === undefined || !prospects.possible(request)) return false;
+    const { reserve, prospects, handlers: { onPressure } } = this.#parts;
+    if (!prospects.possible(request)) return false;
+    if (reserve.ceiling < reserve.limit && prospects.withinLimit(request) && this.#reclaim()) return true;
+    if (onPressure === undefined) return false;
     return this.#makesRoom("onPressure", () => {
       onPressure(prospects.shortfall(request));
       return true;
     });
+  }
+
+  #reclaim(): boolean {
+    const { context } = this.#parts.device, began = performance.now();
+    if (context.capture !== undefined || began < this.#nextSearch) return false;
+    if (context.driver.reclaim({ wait: true })) return true;
+    this.#nextSearch = began + (performance.now() - began) / SEARCH_SHARE;
+    return false;
   }
 
   /** Throws `OutOfMemoryError`, unless `onOutOfMemory` asks for another try and has made some room for one. */

@@ -1,5 +1,5 @@
 import * as pointers from "../../../ffi/pointer.ts";
-import { checkNoMore, show } from "../../check.ts";
+import { checkNoMore, explainIfPosted, show } from "../../check.ts";
 import type { Stream } from "../../device/api.ts";
 import { type Operand, USE_ON } from "../../device/arguments.ts";
 import type { GpuStream } from "../../device/stream.ts";
@@ -142,9 +142,18 @@ export class PoolBuffer implements DeviceBuffer, Operand {
 
   copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
     if (!(source instanceof PoolBuffer)) {
-      throw new TypeError(`copyFrom() takes a pool's buffer, not ${show(source)}; write() takes typed arrays`);
+      const hint = explainIfPosted(source) || "; write() takes typed arrays";
+      throw new TypeError(`copyFrom() takes a pool's buffer, not ${show(source)}${hint}`);
     }
     copy(PoolBuffer.extentOf(this), PoolBuffer.extentOf(source), options);
+  }
+
+  /** Only a `SharedBuffer` has this in its type, but a program without types should learn why. */
+  share(): Promise<string> {
+    const what = PoolBuffer.lifetimeOf(this).describe();
+    return Promise.reject(
+      new TypeError(`Cannot share ${what}: only a whole buffer from allocateShared() has pages of its own`),
+    );
   }
 
   get [Symbol.toStringTag](): string {

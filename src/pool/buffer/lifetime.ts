@@ -61,13 +61,14 @@ export class Lifetime implements Extent, Freeable, Confined {
   readonly #address: number;
   #label = "";
 
-  constructor(pool: OwningPool, lane: Lane, block: Block, bytes: number) {
+  /** `address` is for memory that is not where the pool would have put it. */
+  constructor(pool: OwningPool, lane: Lane, block: Block, bytes: number, address?: number) {
     this.pool = pool;
     this.lane = lane;
     this.bytes = bytes;
     this.block = block;
     this.freed = block === NONE && bytes > 0;
-    this.#address = block === NONE || pool.state.closed ? 0 : addressOf(block) + pool.guardBytes;
+    this.#address = address ?? (block === NONE || pool.state.closed ? 0 : addressOf(block) + pool.guardBytes);
   }
 
   get whole(): this {
@@ -222,6 +223,9 @@ export class Lifetime implements Extent, Freeable, Confined {
       throw new TypeError(`The pool of ${this.describe()} is asleep; await pool.wake() first`);
     }
   }
+
+  /** Throws if it is read-only. */
+  checkWritable(): void {}
 
   describe(unlabelled = "this buffer"): string {
     return `${this.#label === "" ? unlabelled : `the buffer ${show(this.#label)}`} of ${this.bytes} bytes`;

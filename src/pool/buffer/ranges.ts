@@ -1,13 +1,15 @@
 // Bounds and argument checks for a buffer's transfers.
 import { bytesOf } from "../../bytes.ts";
-import { checkInteger, show } from "../../check.ts";
+import { checkInteger, explainIfPosted, show } from "../../check.ts";
 
 export type HostData = ArrayBufferView | ArrayBufferLike;
 
 export function hostBytes(what: string, data: unknown): Uint8Array {
   const isBuffer = data instanceof ArrayBuffer || data instanceof SharedArrayBuffer;
   if (!isBuffer && !ArrayBuffer.isView(data)) {
-    throw new TypeError(`${what} must be a typed array, a DataView or an ArrayBuffer, not ${show(data)}`);
+    throw new TypeError(
+      `${what} must be a typed array, a DataView or an ArrayBuffer, not ${show(data)}${explainIfPosted(data)}`,
+    );
   }
   if (((isBuffer ? data : data.buffer) as ArrayBuffer).detached) {
     throw new TypeError(`${what} is detached: it was transferred, or is a view of a freed pinned buffer`);

@@ -39,6 +39,7 @@ function begin(method: string, extent: Extent, options: TransferOptions, keys: r
 
 export function write(mover: Mover, extent: Extent, data: HostData, options: TransferOptions): void {
   const to = begin("write()", extent, options, TRANSFER_OPTIONS), bytes = hostBytes("The data to write", data);
+  to.buffer.checkWritable();
   if (checkRange("write", extent.bytes, options.offset ?? 0, bytes.length) > 0) mover.upload(to, bytes);
 }
 
@@ -65,6 +66,7 @@ export async function readAsync(
 
 export function fill(mover: Mover, extent: Extent, byte: number, options: RangeOptions): void {
   const to = begin("fill()", extent, options, RANGE_OPTIONS);
+  to.buffer.checkWritable();
   checkInteger("The byte to fill with", byte, 0, 255);
   const bytes = checkRange("fill", extent.bytes, options.offset ?? 0, options.byteLength);
   if (bytes > 0) mover.fill(to, bytes, byte);
@@ -74,6 +76,7 @@ export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
   into.checkLive();
   checkOptions("copyFrom()", options, COPY_OPTIONS);
   outOf.checkLive();
+  into.whole.checkWritable();
   const { offset = 0, sourceOffset = 0, stream: given } = options, target = into.whole, source = outOf.whole;
   const bytes = checkRange("copy", outOf.bytes, sourceOffset, options.byteLength, "sourceOffset");
   checkRange("copy", into.bytes, offset, bytes);

@@ -23,6 +23,7 @@ export class Users implements FreedUsers {
   temporaryOf: GpuGraph | undefined;
   /** Whether it is a temporary in shared memory, which nothing outside its capture may touch. */
   confined = false;
+  shared = false;
   /** Whether its address was read in a capture, so that it may be used without the pool's knowing. */
   exposed = false;
   /** For a temporary, each side stream's clock when that last used it. */

@@ -102,6 +102,7 @@ export class Guards implements Observer {
       for (const { timeline, ticket } of users?.fences() ?? []) timeline.waitUntilOver(ticket);
       this.#evict(QUARANTINE_BYTES - bytesOf(block), QUARANTINE_BLOCKS - 1);
       this.#checkGuards(block, record);
+      if (users?.shared) return;
       this.#spoilt.add(record);
       this.#poison(block, record);
       this.#stream.synchronize();

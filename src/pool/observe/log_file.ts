@@ -1,6 +1,8 @@
+import { IN_WORKER } from "../../thread.ts";
 import type { BufferRecord, Observer } from "./observer.ts";
 
-const FLUSH_AT = 64 * 1024;
+/** A Worker gets no event before it is terminated, so there no line waits. */
+const FLUSH_AT = IN_WORKER ? 0 : 64 * 1024;
 /** A signal ends the program with no event at all, so lines wait no longer than this while the event loop turns. */
 const FLUSH_AFTER_MS = 100;
 /** An uncaught error ends the program without an unload event. */

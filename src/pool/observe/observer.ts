@@ -30,6 +30,8 @@ export interface NewBuffer {
 /** The other streams and the graphs that have used a buffer. */
 export interface BufferUsers {
   readonly graphs: Iterable<GpuGraph>;
+  /** Whether other processes may go on using it after it is freed. */
+  readonly shared: boolean;
   /** Marks the end of the work that they have queued. */
   fences(): Fence[];
 }

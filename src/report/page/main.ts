@@ -13,10 +13,10 @@ async function open(): Promise<void> {
   document.querySelector("main")!.hidden = false;
   byId("history").hidden = !hasHistory;
   showSummary(view);
+  const canvases = [new MemoryMap(view), ...hasHistory ? [new Chart(view)] : []];
   showMoment(view);
   new Table(view);
   if (hasHistory) addMomentControls(view);
-  const canvases = [new MemoryMap(view), ...hasHistory ? [new Chart(view)] : []];
 
   const redraw = () => canvases.forEach((canvas) => canvas.redraw());
   let width = document.body.clientWidth;

@@ -1,4 +1,4 @@
-// Memory that has addresses of its own, outside the cache: a resizable buffer's, or that of graphs which share it.
+// Memory that has addresses of its own, outside the cache: a resizable or a shared buffer's, or that of graphs.
 import type { Fence, Timeline } from "../../../device/timeline.ts";
 import { type Block, listOf, totalBytes } from "../../../heap/block.ts";
 import { remove } from "../../../heap/free_list.ts";
@@ -8,7 +8,7 @@ import { PATIENCE, visitInTurn } from "../../cache/rotation.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
 import { Loans } from "./loans.ts";
-import { Mapping, type Pager, pageSize } from "./mapping.ts";
+import { Mapping, type Pager, pageSize, type PageSource } from "./mapping.ts";
 
 /** A page is at most this share of what lies before it, which bounds what shrinking can leave mapped. */
 const SHARE_OF_OFFSET = 1 / 64;
@@ -26,6 +26,8 @@ export class Arena {
   /** The latest capture's, if graphs share it. */
   loans: Loans | undefined;
   readonly #arenas: Arenas;
+  /** Only for a shared buffer, which is one page, so that one descriptor passes it on. */
+  readonly #source: PageSource | undefined;
   /** The pages past this go once the work that may use them has finished. */
   #wanted = 0;
   #closed = false;
@@ -36,7 +38,8 @@ export class Arena {
   readonly #openLoans = new Set<Loans>();
   #endedLoans: Loans[] = [];
 
-  constructor(mapping: Mapping, arenas: Arenas, graphsId: number) {
+  constructor(mapping: Mapping, arenas: Arenas, graphsId: number, source?: PageSource) {
+    this.#source = source;
     this.base = mapping.base;
     this.graphsId = graphsId;
     this.mapping = mapping;
@@ -59,18 +62,25 @@ export class Arena {
 
   /** Makes sure of pages up to `end`. Returns false, and changes nothing, if the limit or the GPU has no room. */
   grow(end: number): boolean {
-    const { pager, reserve } = this.#arenas, missing = this.missingBytes(end), sizes: number[] = [];
-    if (missing > 0 && (missing > reserve.room || missing > pager.availableBytes())) return false;
-    for (let at = this.bytes, left = missing; left > 0; at += sizes.at(-1)!, left -= sizes.at(-1)!) {
-      sizes.push(pageSize(at, Math.min(left, at * SHARE_OF_OFFSET), pager.granularity));
-    }
+    const { pager, reserve } = this.#arenas, missing = this.missingBytes(end), source = this.#source;
     if (missing > 0) {
-      if (!this.mapping.map(this.base + this.bytes, sizes)) return false;
+      if (!source?.imported && (missing > reserve.room || missing > pager.availableBytes())) return false;
+      if (!this.mapping.map(this.base + this.bytes, source ? [missing] : this.#pageSizes(missing), source)) {
+        return false;
+      }
       reserve.onChange?.("segment_map", this.base + this.bytes, missing);
       this.#setBytes(this.bytes + missing);
     }
     this.#wanted = Math.max(this.#wanted, end);
     return true;
+  }
+
+  #pageSizes(missing: number): number[] {
+    const sizes: number[] = [];
+    for (let at = this.bytes, left = missing; left > 0; at += sizes.at(-1)!, left -= sizes.at(-1)!) {
+      sizes.push(pageSize(at, Math.min(left, at * SHARE_OF_OFFSET), this.#arenas.pager.granularity));
+    }
+    return sizes;
   }
 
   #setBytes(bytes: number): void {
@@ -152,8 +162,8 @@ export class Arena {
   }
 }
 
-/** The one block of a resizable buffer. */
-export class ResizableRegion extends PoolRegion {
+/** The one block of a resizable or a shared buffer. */
+export class ArenaRegion extends PoolRegion {
   override readonly reusable = false;
   readonly arena: Arena;
 
@@ -200,10 +210,10 @@ export class Arenas {
   }
 
   /** Reserves addresses. Undefined if the driver has none. */
-  open(mostBytes: number, use: "buffer" | "graphs"): Arena | undefined {
+  open(mostBytes: number, use: "buffer" | "graphs", source?: PageSource): Arena | undefined {
     const { pager } = this, mapping = Mapping.reserve(pager, roundUp(Math.max(mostBytes, 1), pager.granularity));
     if (mapping === undefined) return undefined;
-    const arena = new Arena(mapping, this, use === "graphs" ? ++this.#graphsIds : 0);
+    const arena = new Arena(mapping, this, use === "graphs" ? ++this.#graphsIds : 0, source);
     this.all.add(arena);
     return arena;
   }
@@ -229,7 +239,7 @@ export class Arenas {
     for (const arena of this.shrinking) arena.assumeIdle();
   }
 
-  /** The bytes of resizable buffers' pages that lie past their ends. It looks at every one. */
+  /** The bytes of resizable and shared buffers' pages that lie past their ends. It looks at every one. */
   slackBytes(): number {
     const buffers = [...this.all].filter(({ graphsId }) => graphsId === 0);
     return buffers.reduce((sum, arena) => sum + arena.bytes - totalBytes(arena.blocksInUse()), 0);

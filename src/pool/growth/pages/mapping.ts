@@ -5,11 +5,20 @@ import type { Handle } from "../../../device/driver.ts";
 import { Rollbacks } from "../../../device/rollbacks.ts";
 import type { Reserve } from "../reserve.ts";
 
+/** Where a page comes from that is shared with other processes, in place of the backend. */
+export interface PageSource {
+  create(bytes: number): Handle;
+  /** Whether its memory is there already, and needs no room. */
+  readonly imported?: boolean;
+  readonly readOnly?: boolean;
+}
+
 /** Physical memory. It counts against the limit once, however often it is mapped. */
 export interface Page {
   /** Undefined while it has no memory, as when its pool sleeps. */
   handle: Handle | undefined;
   readonly bytes: number;
+  readonly source?: PageSource;
 }
 
 /** A page's place in a mapping. */
@@ -84,7 +93,7 @@ export class Pager {
 
   #create(page: Page): void {
     this.#reserve.backendCalls++;
-    page.handle = this.#backend.createPage(page.bytes);
+    page.handle = page.source?.create(page.bytes) ?? this.#backend.createPage(page.bytes);
     this.#reserve.add(page.bytes);
   }
 
@@ -93,7 +102,7 @@ export class Pager {
     this.#reserve.backendCalls++;
     this.#backend.map(address, page.bytes, page.handle!);
     slot.mapped = true;
-    this.#backend.grantAccess(address, page.bytes);
+    this.#backend.grantAccess(address, page.bytes, page.source?.readOnly);
   }
 
   /** Undoes `map`. No work may be using the slots. */
@@ -154,9 +163,9 @@ export class Mapping {
   }
 
   /** Maps pages one after another, all or none. A number stands for a new page of that many bytes. */
-  map(address: number, pages: readonly (Page | number)[]): boolean {
+  map(address: number, pages: readonly (Page | number)[], source?: PageSource): boolean {
     const slots = pages.map((wanted): Slot => {
-      const owner = typeof wanted === "number", page = owner ? { handle: undefined, bytes: wanted } : wanted;
+      const owner = typeof wanted === "number", page = owner ? { handle: undefined, bytes: wanted, source } : wanted;
       address += page.bytes;
       return { address: address - page.bytes, page, owner, mapped: false };
     });

@@ -1,10 +1,13 @@
 import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
 import { type Cuda, loadCuda } from "../../ffi/load.ts";
 import { checkInteger, checkOptions, show } from "../check.ts";
-import type { Device } from "./api.ts";
-import { CudaDriver } from "./cuda_driver.ts";
-import { GpuDevice } from "./device.ts";
+import { CudaDriver } from "../device/cuda_driver.ts";
+import { WorkerDriver } from "../device/workers/worker_driver.ts";
+import type { Device } from "../pool/types.ts";
+import { IN_WORKER } from "../thread.ts";
+import { PublicDevice } from "./device.ts";
 
+const KEEPS_JOURNAL = IN_WORKER && Deno.build.os === "linux";
 const drivers = new Map<Cuda, CudaDriver>();
 
 /**
@@ -26,9 +29,11 @@ export function openDevice(ordinal: number = 0, options: { library?: string } = 
     const seen = cuda.deviceCount === 1 ? "only GPU 0" : `GPUs 0 to ${cuda.deviceCount - 1}`;
     throw new CudaUnavailableError("gpu", `Cannot open GPU ${ordinal}: CUDA sees ${seen}. Check CUDA_VISIBLE_DEVICES.`);
   }
-  if (!drivers.has(cuda)) drivers.set(cuda, new CudaDriver(cuda));
+  if (!drivers.has(cuda)) drivers.set(cuda, KEEPS_JOURNAL ? new WorkerDriver(cuda) : new CudaDriver(cuda));
   try {
-    return new GpuDevice(drivers.get(cuda)!, ordinal);
+    const driver = drivers.get(cuda)!;
+    driver.reclaim({ wait: false });
+    return new PublicDevice(driver, ordinal);
   } catch (error) {
     if (!(error instanceof CudaError)) throw error;
     const advice = "It may be full, or held exclusively by another process: check nvidia-smi.";

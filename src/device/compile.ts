@@ -1,0 +1,83 @@
+// From CUDA C++ to a loaded module.
+import { C } from "../../ffi/constants.ts";
+import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
+import { formatVersion } from "../../ffi/load.ts";
+import { loadNvrtc, type Nvrtc } from "../../ffi/nvrtc.ts";
+import { folderOf } from "../../ffi/search.ts";
+import { checkOptions, checkString, show } from "../check.ts";
+import type { CompileOptions, Module } from "./api.ts";
+import type { Context } from "./context.ts";
+import { type ModuleImage, readImage } from "./image.ts";
+import { GpuModule } from "./module.ts";
+import type { Streams } from "./stream.ts";
+
+/** What a simulated device loads if it has no compiler. As with a cubin, any kernel that has a twin is taken to be there. */
+const UNCHECKED: ModuleImage = { bytes: new Uint8Array(), binary: true, kernels: undefined };
+
+function checkText(what: string, value: unknown): string {
+  const text = checkString(what, value), at = text.indexOf("\0");
+  if (at >= 0) {
+    throw new RangeError(`${what} has a NUL character at index ${at}, where the compiler would stop reading`);
+  }
+  return text;
+}
+
+/** Machine code where NVRTC knows the GPU, since a driver refuses PTX that is newer than itself. Otherwise PTX. */
+export function architectureOption(
+  { architectures, version }: Pick<Nvrtc, "architectures" | "version">,
+  gpu: number,
+): string {
+  if (architectures.includes(gpu)) return `--gpu-architecture=sm_${gpu}`;
+  const older = architectures.findLast((architecture) => architecture < gpu);
+  if (older !== undefined) return `--gpu-architecture=compute_${older}`;
+  const message = `NVRTC ${
+    formatVersion(version)
+  } cannot compile for this GPU (sm_${gpu}). Give an older one in GPUPOOL_NVRTC.`;
+  throw new CudaUnavailableError("library", message);
+}
+
+/** Headers such as cuda_fp16.h lie beside the library's folder. */
+function includeFolder({ path }: Nvrtc): string {
+  return `${folderOf(path) || "/usr/local/cuda/lib64/"}../include`;
+}
+
+/** Undefined for a simulated device that cannot load it, which must work with no CUDA and no permission. */
+function compilerFor({ driver }: Context): Nvrtc | undefined {
+  try {
+    return loadNvrtc(driver.cuda);
+  } catch (error) {
+    if (driver.simulated && error instanceof CudaUnavailableError) return undefined;
+    throw error;
+  }
+}
+
+async function build(context: Context, source: string, name: string, given: readonly string[]): Promise<ModuleImage> {
+  const nvrtc = compilerFor(context);
+  if (nvrtc === undefined) return UNCHECKED;
+  const options = [...given, `--include-path=${includeFolder(nvrtc)}`];
+  if (!given.some((option) => /^(-arch|--gpu-architecture)\b/.test(option))) {
+    options.push(architectureOption(nvrtc, context.call((driver) => driver.computeCapability(context.ordinal))));
+  }
+  const { failure, log, ptx, cubin } = await nvrtc.compile(source, name, options);
+  if (failure !== undefined) {
+    throw new CudaError(C.cudaErrorInvalidSource, `Cannot compile ${name} (${failure}):\n${log}`);
+  }
+  if (ptx.length + cubin.length === 0) {
+    throw new RangeError(`With the options ${show(given)}, NVRTC gives neither PTX nor a cubin of ${name}`);
+  }
+  // Only the PTX tells each kernel's parameters.
+  const text = readImage(ptx);
+  return cubin.length === 0 ? text : { ...readImage(cubin), kernels: text.kernels };
+}
+
+export async function compile(streams: Streams, source: string, settings: CompileOptions): Promise<Module> {
+  checkOptions("compile()", settings, ["name", "options"]);
+  const { name = "kernel.cu", options = [] } = settings;
+  if (!Array.isArray(options)) throw new TypeError(`options must be a list such as ["-DN=4"], not ${show(options)}`);
+  const flags = options.map((option) => checkText("A compiler option", option));
+  streams.context.checkHealthy();
+  return new GpuModule(
+    streams,
+    await build(streams.context, checkText("The source", source), checkText("name", name), flags),
+  );
+}

@@ -1,0 +1,76 @@
+// Gives back what Workers that have ended left on the GPU. Pinned memory stays, since a view of it may have been
+// transferred to a thread that is still running.
+import { CudaError } from "../../../ffi/errors.ts";
+import { libc } from "../../../ffi/libc.ts";
+import { type Driver, NULL_STREAM } from "../driver.ts";
+import { type Entry, type Kind, KINDS, settleOrphans } from "./journal.ts";
+
+const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry) => void>> = {
+  graph: (driver, { handle }) => driver.destroyGraph(handle),
+  module: (driver, { handle }) => driver.unloadModule(handle),
+  mapping: (driver, { handle, bytes }) => driver.unmapPage(Number(handle), bytes),
+  page: (driver, { handle }) => driver.releasePage(handle),
+  range: (driver, { handle, bytes }) => driver.freeRange(Number(handle), bytes),
+  poolMemory: (driver, { handle }) => driver.freeAsync(Number(handle), NULL_STREAM),
+  pool(driver, { handle }): void {
+    driver.syncStream(NULL_STREAM);
+    driver.trimPool(handle);
+    driver.destroyPool(handle);
+  },
+  memory: (driver, { handle }) => driver.free(Number(handle)),
+  stream: (driver, { handle }) => driver.destroyStream(handle),
+  event: (driver, { handle }) => driver.destroyEvent(handle),
+  socket: (_driver, { handle }) => libc().close(Number(handle)),
+};
+
+/** Runs a step on an entry's GPU. Returns false if it does, or if CUDA fails it. */
+function attempt(driver: Driver, context: bigint, step: () => unknown): boolean {
+  try {
+    if (context !== 0n) driver.setContext(context);
+    return step() !== false;
+  } catch (error) {
+    if (!(error instanceof CudaError)) throw error;
+    return false;
+  }
+}
+
+/** Whether all the work that the Worker queued has finished, or with `wait` has been waited for. */
+function finished(driver: Driver, entries: readonly Entry[], wait: boolean): boolean {
+  const over = (stream: bigint) => wait ? driver.syncStream(stream) : driver.streamIdle(stream);
+  const contexts = new Set(entries.flatMap(({ context }) => context === 0n ? [] : context));
+  return [...contexts].every((context) => attempt(driver, context, () => over(NULL_STREAM))) &&
+    entries.every(({ kind, context, handle }) => {
+      if (kind === "stream") return attempt(driver, context, () => over(handle));
+      if (kind === "foreignWork") return wait && attempt(driver, context, () => driver.synchronize());
+      if (kind !== "event") return true;
+      // A stream that was closed has left an event behind its work. One that CUDA will not query was in a capture.
+      let passed = true;
+      attempt(driver, context, () => wait ? driver.syncEvent(handle) : passed = driver.eventDone(handle));
+      return passed;
+    });
+}
+
+function settle(driver: Driver, entries: readonly Entry[], wait: boolean): boolean {
+  // Captures are relaxed, so any thread may end them.
+  for (const { context, handle } of entries.filter(({ kind }) => kind === "capture")) {
+    attempt(driver, context, () => driver.destroyGraph(driver.endCapture(handle)));
+  }
+  if (!finished(driver, entries, wait)) return false;
+  for (const entry of entries.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind))) {
+    attempt(driver, entry.context, () => RELEASES[entry.kind]?.(driver, entry));
+  }
+  return true;
+}
+
+/** Returns whether there was anything. Without `wait`, a Worker whose work is still running is left for later. */
+export function reclaim(driver: Driver, wait: boolean): boolean {
+  if (Deno.build.os !== "linux") return false;
+  return settleOrphans((entries) => {
+    const previous = driver.currentContext();
+    try {
+      return settle(driver, entries, wait);
+    } finally {
+      driver.setContext(previous);
+    }
+  });
+}

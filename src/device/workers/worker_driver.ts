@@ -1,0 +1,132 @@
+// The driver of a Worker. It enters each thing in the journal after making it, and strikes it out before giving it
+// back, so that whenever the Worker ends, nothing is given back twice.
+import type { Cuda } from "../../../ffi/load.ts";
+import { SocketExchange } from "../../sharing/socket_exchange.ts";
+import { CudaDriver } from "../cuda_driver.ts";
+import type { EventKind, Handle } from "../driver.ts";
+import type { ModuleImage } from "../image.ts";
+import { Journal, type Kind } from "./journal.ts";
+
+export class WorkerDriver extends CudaDriver {
+  readonly #journal: Journal;
+
+  constructor(cuda: Cuda) {
+    const journal = new Journal();
+    super(
+      cuda,
+      new SocketExchange({
+        opened: (socket) => journal.add({ kind: "socket", context: 0n, handle: BigInt(socket), bytes: 0 }),
+        closing: (socket) => journal.remove("socket", BigInt(socket)),
+      }),
+    );
+    this.#journal = journal;
+  }
+
+  #made<T extends Handle | number>(kind: Kind, handle: T, bytes = 0): T {
+    this.#journal.add({ kind, context: this.currentContext(), handle: BigInt(handle), bytes });
+    return handle;
+  }
+
+  #going<T extends Handle | number>(kind: Kind, handle: T): T {
+    this.#journal.remove(kind, BigInt(handle));
+    return handle;
+  }
+
+  override malloc(bytes: number): number {
+    return this.#made("memory", super.malloc(bytes));
+  }
+
+  override free(address: number): void {
+    super.free(this.#going("memory", address));
+  }
+
+  override createPool(ordinal: number): Handle {
+    return this.#made("pool", super.createPool(ordinal));
+  }
+
+  override destroyPool(pool: Handle): void {
+    super.destroyPool(this.#going("pool", pool));
+  }
+
+  override mallocAsync(pool: Handle, bytes: number, stream: Handle): number {
+    return this.#made("poolMemory", super.mallocAsync(pool, bytes, stream));
+  }
+
+  override freeAsync(address: number, stream: Handle): void {
+    super.freeAsync(this.#going("poolMemory", address), stream);
+  }
+
+  override reserveRange(bytes: number): number {
+    return this.#made("range", super.reserveRange(bytes), bytes);
+  }
+
+  override freeRange(address: number, bytes: number): void {
+    super.freeRange(this.#going("range", address), bytes);
+  }
+
+  override createPage(ordinal: number, bytes: number, exportable?: boolean): Handle {
+    return this.#made("page", super.createPage(ordinal, bytes, exportable));
+  }
+
+  override importPage(descriptor: number): Handle {
+    return this.#made("page", super.importPage(descriptor));
+  }
+
+  override releasePage(page: Handle): void {
+    super.releasePage(this.#going("page", page));
+  }
+
+  override mapPage(address: number, bytes: number, page: Handle): void {
+    super.mapPage(address, bytes, page);
+    this.#made("mapping", address, bytes);
+  }
+
+  override unmapPage(address: number, bytes: number): void {
+    super.unmapPage(this.#going("mapping", address), bytes);
+  }
+
+  override createStream(): Handle {
+    return this.#made("stream", super.createStream());
+  }
+
+  override destroyStream(stream: Handle): void {
+    super.destroyStream(this.#going("stream", stream));
+  }
+
+  /** Another library's stream may be gone by the time that anyone would ask it. */
+  override describeStream(stream: Handle): { context: Handle; blocking: boolean } {
+    this.#made("foreignWork", this.currentContext());
+    return super.describeStream(stream);
+  }
+
+  /** Other threads and processes may be using a shared one. */
+  override createEvent(kind?: EventKind): Handle {
+    const event = super.createEvent(kind);
+    return kind === "shared" ? event : this.#made("event", event);
+  }
+
+  override destroyEvent(event: Handle): void {
+    super.destroyEvent(this.#going("event", event));
+  }
+
+  override loadModule(image: ModuleImage): Handle {
+    return this.#made("module", super.loadModule(image));
+  }
+
+  override unloadModule(module: Handle): void {
+    super.unloadModule(this.#going("module", module));
+  }
+
+  override beginCapture(stream: Handle): void {
+    super.beginCapture(stream);
+    this.#made("capture", stream);
+  }
+
+  override endCapture(stream: Handle): Handle {
+    return this.#made("graph", super.endCapture(this.#going("capture", stream)));
+  }
+
+  override destroyGraph(graph: Handle): void {
+    super.destroyGraph(this.#going("graph", graph));
+  }
+}

@@ -1,0 +1,49 @@
+// The Device that programs get. It adds to the one that pools rest on the calls that rest on pools.
+// This comes first so that a bundle has the pool's code in one piece, which is how call stacks leave it out.
+import "../pool/pool.ts";
+import { checkNoMore } from "../check.ts";
+import type { CompileOptions, Module, SharedEvent } from "../device/api.ts";
+import { compile } from "../device/compile.ts";
+import { GpuDevice } from "../device/device.ts";
+import { GpuSharedEvent } from "../device/shared_event.ts";
+import { ForeignMemory } from "../pool/foreign.ts";
+import type { Device, DeviceBuffer, WrapOptions } from "../pool/types.ts";
+
+export class PublicDevice extends GpuDevice implements Device {
+  #foreign: ForeignMemory | undefined;
+
+  get #foreignMemory(): ForeignMemory {
+    this.context.checkOpen();
+    return this.#foreign ??= new ForeignMemory(this);
+  }
+
+  wrapMemory(
+    pointer: Deno.PointerValue | number | bigint,
+    byteLength: number,
+    options: WrapOptions = {},
+  ): DeviceBuffer {
+    return this.#foreignMemory.wrap(pointer, byteLength, options);
+  }
+
+  async openShared(token: string, options: WrapOptions = {}): Promise<DeviceBuffer> {
+    return await this.#foreignMemory.open(token, options);
+  }
+
+  createSharedEvent(...extra: unknown[]): SharedEvent {
+    checkNoMore("createSharedEvent() takes no flags", extra);
+    return GpuSharedEvent.create(this.streams);
+  }
+
+  openSharedEvent(token: string): SharedEvent {
+    return GpuSharedEvent.open(this.streams, token);
+  }
+
+  compile(source: string, options: CompileOptions = {}): Promise<Module> {
+    return compile(this.streams, source, options);
+  }
+
+  override synchronize(): void {
+    super.synchronize();
+    this.#foreign?.collect();
+  }
+}

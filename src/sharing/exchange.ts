@@ -1,0 +1,42 @@
+// How a token gets from its owner to whoever opens it. A real GPU's go through sockets, and a simulated one's do not.
+import type { Token } from "./token.ts";
+
+/** What an opener has to know of shared memory. */
+export interface Terms {
+  /** The GPU's UUID. */
+  readonly gpu: string;
+  /** The size of the one page that holds the buffer, and where in that it lies. */
+  readonly pageBytes: number;
+  readonly offset: number;
+  readonly byteLength: number;
+  readonly readOnly: boolean;
+}
+
+export interface Offer {
+  readonly terms: Terms;
+  /** A new descriptor of the page. One that stayed open would be inherited by every child process. */
+  describe(): number;
+}
+
+/** The descriptor is the receiver's to close. */
+export interface Claim {
+  readonly terms: Terms;
+  readonly descriptor: number;
+}
+
+export interface Exchange {
+  /** For this exchange's tokens. */
+  readonly owner: string;
+  /** Throws where sharing cannot work. */
+  checkAvailable(): void;
+  /** Vouches for a token, and answers it with the offer if there is one. Returns the call that withdraws it. */
+  publish(token: Token, offer?: Offer): () => void;
+  /** Throws unless a token is still published, by this user. It needs nothing of the owner's event loop. */
+  verify(token: Token): { readonly sameProcess: boolean };
+  claim(token: Token): Promise<Claim>;
+}
+
+export function withdrawn({ kind }: Token): Error {
+  const how = kind === "memory" ? "freed the buffer or closed its pool" : "closed the event";
+  return new Deno.errors.NotFound(`The token was withdrawn, or never given out: its owner has ${how}`);
+}

@@ -1,0 +1,115 @@
+// The sockets that pass a descriptor on. Any file stands in for the GPU's memory, so none of this needs CUDA.
+import assert from "node:assert/strict";
+import { cString, libc, LINUX } from "../ffi/libc.ts";
+import { readLink } from "../ffi/proc.ts";
+import { UnixSocket } from "../ffi/unix_socket.ts";
+import { MOST_SILENT } from "../src/sharing/server.ts";
+import { SocketExchange } from "../src/sharing/socket_exchange.ts";
+import { newToken, socketName } from "../src/sharing/token.ts";
+import { runProgram, testUnless } from "./support/contract.ts";
+import { eventually, NOT_LINUX, openSockets } from "./support/processes.ts";
+
+const TERMS = { gpu: "ab", pageBytes: 8, offset: 1, byteLength: 2, readOnly: true };
+const openNull = () => libc().open(cString("/dev/null"), LINUX.O_RDWR);
+const descriptorCount = () => [...Deno.readDirSync("/proc/self/fd")].length;
+
+function handshakeTest(name, body, reason = NOT_LINUX) {
+  testUnless(reason, name, async () => {
+    const exchange = new SocketExchange(),
+      publish = (describe = openNull) => {
+        const token = newToken("memory", exchange.owner);
+        return { token, [Symbol.dispose]: exchange.publish(token, { terms: TERMS, describe }) };
+      };
+    // Deno opens descriptors of its own for its first signal.
+    publish()[Symbol.dispose]();
+    const before = descriptorCount();
+    await body(exchange, publish);
+    assert.equal(descriptorCount(), before, "Nothing is left open");
+  });
+}
+
+async function assertClaims(exchange, token) {
+  const { terms, descriptor } = await exchange.claim(token);
+  assert.deepEqual([terms, readLink(`/proc/self/fd/${descriptor}`)], [{ version: 1, ...TERMS }, "/dev/null"]);
+  libc().close(descriptor);
+}
+
+async function replyTo(token, message) {
+  using socket = UnixSocket.connect(socketName(token));
+  let reply;
+  socket.send(message);
+  await eventually(() => reply = socket.receive({ expected: true }));
+  return reply;
+}
+
+handshakeTest("Many at once get the descriptor and the terms", async (exchange, publish) => {
+  using first = publish(), second = publish();
+  await Promise.all(Array.from({ length: 100 }, (_, i) => assertClaims(exchange, (i % 2 ? first : second).token)));
+});
+
+handshakeTest("The socket's name, which anyone can list, opens nothing", async (_exchange, publish) => {
+  using offer = publish(), other = publish();
+  const { token } = offer, name = socketName(token), listed = Deno.readTextFileSync("/proc/net/unix");
+  assert.deepEqual([listed.includes(`@${name}`), listed.includes(token.text.slice(-16))], [true, false]);
+  for (const text of [name, other.token.text, token.text.slice(0, -1), `${token.text}0`, "x".repeat(1024)]) {
+    assert.deepEqual(await replyTo(token, { text }), { text: "", descriptor: undefined });
+  }
+  const unwanted = openNull();
+  assert.equal((await replyTo(token, { text: "Have this", descriptor: unwanted })).text, "");
+  libc().close(unwanted);
+});
+
+handshakeTest("Peers that connect and say nothing hold up no one, and are not kept", async (exchange, publish) => {
+  using offer = publish();
+  const before = openSockets().length;
+  const silent = Array.from({ length: 3 * MOST_SILENT }, () => UnixSocket.connect(socketName(offer.token)));
+  await assertClaims(exchange, offer.token);
+  assert.equal(openSockets().length, before + silent.length + MOST_SILENT);
+  for (const socket of silent) socket.close();
+});
+
+handshakeTest("A peer that goes before its answer harms no one", async (exchange, publish) => {
+  using offer = publish();
+  {
+    using hasty = UnixSocket.connect(socketName(offer.token));
+    hasty.send({ text: offer.token.text });
+  }
+  await assertClaims(exchange, offer.token);
+});
+
+handshakeTest("A failure of the owner's driver reaches the opener", async (exchange, publish) => {
+  using offer = publish(() => assert.fail("The GPU has faulted"));
+  await assert.rejects(exchange.claim(offer.token), /could not pass the memory on: The GPU has faulted/);
+});
+
+handshakeTest("An owner that does not answer is given up on, with the likely cause", async () => {
+  const token = newToken("memory", "1");
+  using _deaf = UnixSocket.listen(socketName(token));
+  await assert.rejects(new SocketExchange(undefined, 20).claim(token), { name: "TimedOut", message: /event loop/ });
+});
+
+handshakeTest("Another user is refused by both sides", async (_exchange, publish) => {
+  using offer = publish();
+  const { stdout, stderr } = await runProgram(`
+    import { UnixSocket } from "ROOT/ffi/unix_socket.ts";
+    import { SocketExchange } from "ROOT/src/sharing/socket_exchange.ts";
+    const token = ${JSON.stringify(offer.token)};
+    Deno.dlopen("libc.so.6", { seteuid: { parameters: ["u32"], result: "i32" } }).symbols.seteuid(65534);
+    console.log(await new SocketExchange().claim(token).catch(String));
+    const socket = UnixSocket.connect("${socketName(offer.token)}");
+    socket.send({ text: token.text });
+    await socket.wait(10_000);
+    console.log(JSON.stringify(socket.receive({ expected: true })));`);
+  assert.equal(
+    stdout,
+    `PermissionDenied: The token is user 0's, and this process runs as user 65534\n{"text":""}\n`,
+    stderr,
+  );
+}, NOT_LINUX || (Deno.uid() !== 0 && "only root can become another user"));
+
+Deno.test("Elsewhere than on Linux, the error says so", () => {
+  assert.throws(() => new SocketExchange().checkAvailable("windows"), {
+    name: "NotSupported",
+    message: /Linux, not windows/,
+  });
+});
