@@ -116,12 +116,43 @@ Deno.test("A segment is a graph's only from when it is reserved for one", () => 
   assert.deepEqual([...torch.analyze().ledger.levels.graphs], [0, 0, 0, 0, 0, 2 * MiB, MiB]);
 });
 
-Deno.test("A failure that is followed by allocations is not fatal, though frees alone say nothing", () => {
+Deno.test("A failure is not fatal once the program has been given as much again", () => {
   const torch = new FakeTorch(), cache = torch.allocate(GiB);
   torch.fail(GiB).release(cache);
+  torch.allocate(GiB / 2);
   assert.equal(torch.analyze().failure.recovered, false);
-  torch.allocate(GiB);
-  assert.match(torch.analyze().failure.text, /^It failed when .* but it recovered and made 1 more allocation\./);
+  torch.allocate(GiB / 2);
+  assert.match(torch.analyze().failure.text, /^It failed when .* but it recovered/);
+});
+
+Deno.test("No shortfall is given for a request that the GPU seemed to have room for", () => {
+  assert.match(new FakeTorch().fail(100 * MiB, 150 * MiB).analyze().failure.text, /too much live data\.$/);
+});
+
+Deno.test("The least memory counts whole pages, knows what it cannot replay, and says if the advice falls short", () => {
+  using device = simulated();
+  const fit = (options, program) => {
+    using pool = new MemoryPool(device, { history: true, ...options });
+    failure(() => program(pool));
+    const recording = readSnapshot(pool.snapshot());
+    return fitOnExpandable(recording, analyze(recording));
+  };
+  const resizables = (pool) => Array.from({ length: 9 }, () => pool.allocateResizable(KiB, { maxByteLength: MiB }));
+  assert.equal(fit({ limit: "16MiB" }, resizables).bytes, 18 * MiB);
+  const { bytes, text } = fit({ limit: "16MiB" }, (pool) => {
+    const stream = device.createStream();
+    stream.capture(() => pool.allocate(16 * MiB, stream).free());
+    pool.allocate(8 * MiB);
+  });
+  assert.deepEqual([bytes, /no graphs/.test(text)], [undefined, true]);
+  const smallHoles = (pool) => {
+    Array.from({ length: 32 }, () => pool.allocate(MiB / 2)).forEach((buffer, i) => i % 2 && buffer.free());
+    pool.allocate(4 * MiB);
+  };
+  assert.match(
+    fit({ limit: "16MiB", initialSize: "16MiB" }, smallHoles).text,
+    /It had 16.00 MiB, so being expandable would not have been enough/,
+  );
 });
 
 Deno.test("gpupool's failures are explained in gpupool's terms", () => {
@@ -139,12 +170,23 @@ Deno.test("gpupool's failures are explained in gpupool's terms", () => {
     /^rounding limit: .*took 1.99 MiB more.*subarray/,
   );
   assert.match(
-    diagnosis({ limit: "16MiB", initialSize: "16MiB" }, (pool) => {
+    diagnosis({ limit: "18MiB", initialSize: "16MiB" }, (pool) => {
+      pool.allocateResizable(2 * MiB, { maxByteLength: GiB });
       const buffers = [0, 1, 2, 3].map(() => pool.allocate(4 * MiB));
       for (const i of [1, 3]) buffers[i].free();
       pool.allocate(8 * MiB);
     }),
     /^fragmentation fragmentation: .*8.00 MiB .* largest hole was 4.00 MiB.*backend: "expandable"/,
+  );
+  const budget = (pool) =>
+    [0, 1].map(((tenant) => () => tenant.allocate(3 * MiB))(pool.budget({ limit: "4MiB", name: "a" })));
+  assert.match(
+    diagnosis({}, budget),
+    /^budget limit: .*1.00 MiB more available. The cause was the budget "a"\. Raise that/,
+  );
+  assert.match(
+    diagnosis({ limit: "4MiB" }, (pool) => [0, 1, 2].map(() => pool.allocateResizable(1, { maxByteLength: 1 }))),
+    /^rounding fragmentation: .*took 4.00 MiB more.*whole pages/,
   );
   const refused = { action: "oom", size: MiB, device_free: GiB, reason: "limit" };
   const { text } = analyze(readSnapshot({ gpupool: {}, segments: [], device_traces: [[refused]] })).failure;
@@ -282,8 +324,8 @@ Deno.test("The least memory on expandable is a limit that works, and counts only
   const torch = new FakeTorch();
   torch.allocate(100 * MiB);
   assert.match(fit(readSnapshot(torch.fail(50 * MiB).snapshot())).text, /150 MiB to get past the failed request/);
-  torch.allocate(10 * MiB);
-  assert.match(fit(readSnapshot(torch.snapshot())).text, /110 MiB to complete/);
+  torch.allocate(60 * MiB);
+  assert.match(fit(readSnapshot(torch.snapshot())).text, /160 MiB to complete without/);
   assert.equal(fit(readSnapshot({ segments: torch.segments })), undefined);
 });
 

@@ -162,7 +162,7 @@ Deno.test("A log may start mid-run, fail, repeat itself and be cut off", async (
   assert.equal(recording.time[2] - recording.time[1], 1);
   assert.match(
     recording.notes.join(),
-    /line \(9\) is cut off.*"prefetch".*mid-run.*1 \(100 B\).*still live.*already free/,
+    /line \(9\) is cut off.*"prefetch".*mid-run.*1 buffer \(100 B\).*still live.*already free/,
   );
   assert.match(analyze(recording).failure.text, /asking for 999 B.*cause is unknown/);
 });

@@ -74,7 +74,7 @@ pageTest(
       await text("#verdict"),
       /^Out of memory: a limit .* cap on the process.*set_per_process_memory_fraction/,
     );
-    assert.match(await text("#figures"), /Peak live 900.00 MiB .* Fits in \(simulated\) 1.07 GiB/);
+    assert.match(await text("#figures"), /Peak live 900.00 MiB .* Fits in \(simulated\) 1,100 MiB/);
     assert.match(await text("#failure-here"), /next_batch/);
     assert.deepEqual(await rows(), ["leaky_cache tools/record_samples.py:20 600.00 MiB 100.0% 10"]);
     assert.deepEqual(await page.locator(".mark span").allInnerTexts(), ["Peak", "Out of memory"]);
@@ -158,8 +158,8 @@ pageTest("Comparing two moments puts what grew first", leakingJob, async (page, 
     "load model.py:3 0 64.00 MiB 64.00 MiB 0",
   ]);
   await press("Start");
-  assert.equal((await rows()).at(-1), "load model.py:3 −64.00 MiB 64.00 MiB 0 B −1");
-  await press("Compare from here");
+  assert.equal((await rows())[0], "load model.py:3 +64.00 MiB 0 B 64.00 MiB +1", "The order of choosing is no matter");
+  await press("Stop comparing");
   assert.deepEqual(await rows("thead tr"), ["Call site Live Share Buffers"]);
 });
 
@@ -192,6 +192,8 @@ pageTest("No row or frame is left out without a word", () => {
   assert.match((await rows(".stack"))[0], /^9 native frames f0 .* f59 \(deep.py:59\)/);
   await page.getByText("9 native frames").click();
   assert.match((await rows(".stack"))[0], /frames (c10::malloc ){9}f0/);
+  await press("Previous event");
+  assert.match((await rows(".stack"))[0], /frames c10::malloc/, "It stays unfolded");
 });
 
 for (const colorScheme of ["light", "dark"]) {
@@ -249,6 +251,13 @@ pageTest("A narrow screen has room for names, and nothing sticks out", leakingJo
   await page.getByLabel("Exact bytes").check();
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 380);
   assert.ok((await page.locator(".holder td").first().boundingBox()).width > 330);
+  const tooNarrow = (cells) => cells.filter((cell) => cell.scrollWidth > cell.clientWidth).length;
+  assert.equal(await page.locator(".number").evaluateAll(tooNarrow), 0);
+  await page.locator("#map").scrollIntoViewIfNeeded();
+  const { x, y } = await page.locator("#map").boundingBox();
+  await page.touchscreen.tap(x + 9, y + 9);
+  await page.locator(".chosen", { hasText: "load" }).waitFor();
+  assert.ok(Math.abs((await page.locator("#map").boundingBox()).y - y) < 2, "The map stays under the finger");
 }, PHONE);
 
 pageTest("A finger picks a spike and pans", spikyLog, async (page, { moment, point }) => {
@@ -270,7 +279,7 @@ pageTest("Each failure has a mark and a cause, and one that was survived is not 
   torch.fail(GiB / 2);
   pending.complete();
   torch.allocate(MiB);
-  torch.fail(4 * GiB).allocate(MiB);
+  torch.fail(4 * GiB).allocate(4 * GiB);
   return torch.snapshot();
 }, async (page, { text, press }) => {
   assert.match(
@@ -305,6 +314,8 @@ pageTest("The chart marks the part that the table and the map leave out", () => 
   const hatched = await page.locator(".mark.left-out").boundingBox();
   assert.equal(Math.round(101 * hatched.width / (await chartBox()).width), 60);
   await page.mouse.click(...await point(0.1));
+  assert.equal(await moment(), 100);
+  await page.getByRole("button", { name: "Earliest" }).click();
   assert.deepEqual([await moment(), await text("#moment")], [60, "At event 60: 30.00 MiB live in 30 buffers"]);
 });
 

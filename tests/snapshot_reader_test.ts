@@ -41,7 +41,7 @@ Deno.test("What was live and reserved before the history began is counted", asyn
   });
   const { peakLiveBytes, peakReservedBytes, ledger: { levels: { live: lives, reserved } } } = analyze(recording);
   assert.deepEqual([peakLiveBytes, peakReservedBytes, lives.at(-1), reserved.at(-1)], [530, 680, 130, 180]);
-  assert.match(recording.notes.join(), /"teleport".*mid-run.*2 \(500 B\)/);
+  assert.match(recording.notes.join(), /"teleport".*mid-run.*2 buffers \(500 B\)/);
 });
 
 Deno.test("Older layouts are read: a bare list of segments, with a history in each block", async () => {

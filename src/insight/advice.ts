@@ -4,6 +4,7 @@ import type { Ledger } from "./ledger.ts";
 export type Cause =
   | "live-data"
   | "limit"
+  | "budget"
   | "fragmentation"
   | "pending"
   | "graphs"
@@ -16,7 +17,7 @@ const FIND_OTHER = "Find the other process with `nvidia-smi`, and stop it or mov
 const RECORD_PYTORCH = "For the cause, call `torch.cuda.memory._record_memory_history()` at the start, and " +
   "`torch.cuda.memory._dump_snapshot()` after the failure.";
 
-const PYTORCH: Record<Cause, string[]> = {
+const PYTORCH: Partial<Record<Cause, string[]>> = {
   "live-data": [USE_LESS, "Look for tensors that are kept by mistake, such as a loss stored without `.detach()`."],
   "limit": ["Raise or remove the cap, which `torch.cuda.set_per_process_memory_fraction()` sets.", USE_LESS],
   "fragmentation": ["Set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."],
@@ -33,9 +34,13 @@ const GPUPOOL: Record<Cause, string[]> = {
   "live-data": [USE_LESS, "Look for buffers that are never freed: `debug: true` lists them."],
   "limit": ["Raise the `limit`, evict from caches in `onPressure`, or wait for room with `allocateAsync`.", USE_LESS],
   "fragmentation": ['Use `backend: "expandable"`, which maps free pages where they are needed.'],
+  "budget": ["Raise that budget's `limit`, or wait for room in it with its `allocateAsync`."],
   "pending": ["Wait for the other streams, as `allocateAsync` does."],
-  "graphs": ["Close the graphs that are done with, or capture them into one `pool.graphMemory()`."],
-  "rounding": ["Allocate one buffer, and cut it up with `subarray()`. `debug` adds guards to each buffer too."],
+  "graphs": [
+    "Close the graphs and graph memory that are done with.",
+    "Graphs that share one `pool.graphMemory()` hold only as much as the largest.",
+  ],
+  "rounding": ["Allocate one buffer, and cut it up with `subarray()`. A resizable or a shared one takes whole pages."],
   "other-process": [FIND_OTHER, "Call `emptyCache()` on this program's other pools."],
   "unknown": ["For the cause, save `pool.snapshot()` in `onOutOfMemory`, with `history: true`."],
 };
@@ -49,8 +54,10 @@ const LOG = [
 /** For holes in a reserve that is already made of pages. */
 const PAGED = "The reserve is already expandable, so only more room or less live data helps.";
 
-export function adviceFor(causes: readonly Cause[], { origin, expandable }: Ledger): string[] {
+/** Whatever the cause, a request that was `capped` would also have been served under a higher limit. */
+export function adviceFor(cause: Cause, capped: boolean, { origin, expandable }: Ledger): string[] {
   if (origin === "log") return LOG;
   const advice = origin === "gpupool" ? GPUPOOL : PYTORCH;
-  return [...new Set(causes.flatMap((cause) => cause === "fragmentation" && expandable ? PAGED : advice[cause]))];
+  const own = cause === "fragmentation" && expandable ? [PAGED] : advice[cause] ?? [];
+  return capped && cause !== "limit" && cause !== "budget" ? [...own, advice.limit![0]] : own;
 }

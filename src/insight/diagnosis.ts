@@ -1,16 +1,16 @@
 // Says why a recorded request failed. The running pool has its own diagnosis, since it can ask the GPU.
+import { show } from "../check.ts";
 import { formatSize, MiB } from "../size.ts";
 import { adviceFor, type Cause } from "./advice.ts";
 import type { Layout } from "./layout.ts";
-import type { FailedRequest, Ledger } from "./ledger.ts";
-import { counted } from "./table.ts";
+import { type FailedRequest, type Ledger, wasSurvived } from "./ledger.ts";
 
 export interface Diagnosis {
   readonly cause: Cause;
   /** The same in the terms of `OutOfMemoryError`, which scripts know. */
   readonly reason: "limit" | "other-process" | "fragmentation" | "live-data" | "unknown";
   readonly requestedBytes: number;
-  /** Whether the program went on allocating. */
+  /** Whether the program got past it. */
   readonly recovered: boolean;
   /** What happened, and why. */
   readonly text: string;
@@ -28,6 +28,8 @@ interface Facts {
   readonly layout: Layout;
   /** The reserve's bytes that are not live. */
   readonly waste: Readonly<Record<Waste, number>>;
+  /** Whether the allocator gave its own reason, as gpupool does and PyTorch does not. */
+  readonly explained: boolean;
   /** Whether a limit, and not the GPU, kept the reserve from growing. */
   readonly capped: boolean;
   /** How much of the request the reserve could not grow by. */
@@ -44,10 +46,11 @@ function gather(ledger: Ledger, failure: FailedRequest, layout: Layout): Facts {
     graphs: bytes.graphs + unmarked,
     rounding: bytes.rounding,
   };
-  const capped = reason === undefined ? availableBytes >= request + DRIVER_SLACK : reason === "limit";
+  const explained = reason !== undefined,
+    capped = explained ? reason === "limit" : availableBytes >= request + DRIVER_SLACK;
   // What was refused although it seemed to be there was not there.
   const missingBytes = availableBytes < request ? request - availableBytes : request;
-  return { ledger, failure, layout, waste, capped, missingBytes };
+  return { ledger, failure, layout, waste, explained, capped, missingBytes };
 }
 
 function total(waste: Facts["waste"]): number {
@@ -58,17 +61,19 @@ function largest(waste: Facts["waste"], kinds: Waste[]): Waste {
   return kinds.reduce((a, b) => waste[b] > waste[a] ? b : a);
 }
 
-function findCause({ ledger, failure, layout, waste, capped, missingBytes }: Facts): Cause {
+function findCause({ ledger, failure, layout, waste, explained, capped, missingBytes }: Facts): Cause {
   const { reason, availableBytes } = failure;
+  if (failure.budget !== undefined) return "budget";
+  if (reason === "fragmentation" && waste.rounding > waste.fragmentation) return "rounding";
   if (reason === "fragmentation" || reason === "other-process") return reason;
   if (ledger.reserve === "estimate") return "unknown";
   if (total(waste) >= missingBytes) {
-    if (reason === undefined) return largest(waste, ["fragmentation", "pending", "graphs", "rounding"]);
+    if (!explained) return largest(waste, ["fragmentation", "pending", "graphs", "rounding"]);
     // gpupool has already ruled out its holes, and would have waited for its streams.
     if (waste.fragmentation + waste.pending < missingBytes) return largest(waste, ["graphs", "rounding"]);
   }
   if (capped) return "limit";
-  if (reason !== undefined) return "live-data";
+  if (explained) return "live-data";
   if (availableBytes === undefined) return ledger.origin === "profiler" ? "unknown" : "live-data";
   return failure.peakReservedBytes >= layout.reservedBytes + failure.bytes ? "other-process" : "live-data";
 }
@@ -81,8 +86,8 @@ function explainHoles({ ledger, failure, layout, waste }: Facts): string {
     : `${free}, but its largest hole, of ${hole}, was kept for another stream or for other sizes.`;
 }
 
-function explainLimit({ failure, layout, waste, missingBytes }: Facts): string {
-  if (failure.reason === undefined) {
+function explainLimit({ failure, layout, waste, explained, missingBytes }: Facts): string {
+  if (!explained) {
     const refused = layout.reservedBytes + failure.bytes;
     const allowed = failure.peakReservedBytes < refused ? failure.peakReservedBytes : layout.reservedBytes;
     const [low, high] = [allowed, refused].map(formatSize);
@@ -101,24 +106,30 @@ function explainUnknown({ ledger, failure, layout }: Facts): string {
 }
 
 function explain(cause: Cause, facts: Facts): string {
-  const { failure, waste, missingBytes } = facts;
+  const { failure, layout, waste, explained } = facts;
   switch (cause) {
     case "fragmentation":
       return `The cause was fragmentation: ${explainHoles(facts)}`;
     case "pending":
       return `The cause was pending frees: ${formatSize(waste.pending)} was freed, but still in use on other streams.`;
-    case "graphs":
-      return `The cause was open graphs, which held ${formatSize(waste.graphs)} of freed memory.`;
+    case "graphs": {
+      const gone = waste.graphs > layout.bytes.graphs
+        ? " The map shows that as free, since the snapshot is later than those graphs."
+        : "";
+      return `The cause was open graphs, which held ${formatSize(waste.graphs)} of freed memory.${gone}`;
+    }
+    case "budget":
+      return `The cause was ${failure.budget === "" ? "a budget" : `the budget ${show(failure.budget)}`}.`;
     case "rounding":
       return `The cause was rounding: live buffers took ${formatSize(waste.rounding)} more than they asked for.`;
     case "limit":
       return explainLimit(facts);
     case "other-process": {
       const before = `: the program had been given ${formatSize(failure.peakReservedBytes)} before`;
-      return `The cause was another process, pool or library on the GPU${failure.reason === undefined ? before : ""}.`;
+      return `The cause was another process, pool or library on the GPU${explained ? "" : before}.`;
     }
     case "live-data": {
-      const short = missingBytes - total(waste);
+      const short = failure.bytes - (failure.availableBytes ?? 0) - total(waste);
       const even = short > 0 ? `: even with nothing wasted it would be ${formatSize(short)} short` : "";
       return `The cause was too much live data${even}.`;
     }
@@ -127,20 +138,21 @@ function explain(cause: Cause, facts: Facts): string {
   }
 }
 
-function describe({ ledger, failure, layout }: Facts): string {
-  const { bytes, availableBytes, reason } = failure, figures = [`${formatSize(layout.bytes.live)} live`];
+function describe({ ledger, failure, layout, explained }: Facts): string {
+  const { bytes, availableBytes } = failure, figures = [`${formatSize(layout.bytes.live)} live`];
   if (ledger.reserve !== "estimate") figures.push(`${formatSize(layout.reservedBytes)} reserved`);
   if (availableBytes !== undefined) {
-    figures.push(`${formatSize(availableBytes)} ${reason === undefined ? "free on the GPU" : "more available"}`);
+    figures.push(`${formatSize(availableBytes)} ${explained ? "more available" : "free on the GPU"}`);
   }
   const list = new Intl.ListFormat("en-GB").format(figures);
-  return failure.laterAllocations > 0
-    ? `It failed when asking for ${formatSize(bytes)}, with ${list}, but it recovered and made ` +
-      `${counted(failure.laterAllocations, "more allocation")}.`
+  return wasSurvived(failure)
+    ? `It failed when asking for ${formatSize(bytes)}, with ${list}, but it recovered and went on allocating.`
     : `It ran out of memory asking for ${formatSize(bytes)}, with ${list}.`;
 }
 
-function reasonFor(cause: Cause, { capped }: Facts): Diagnosis["reason"] {
+function reasonFor(cause: Cause, { failure, capped }: Facts): Diagnosis["reason"] {
+  if (cause === "budget") return "limit";
+  if (failure.reason === "fragmentation") return "fragmentation";
   if (cause !== "pending" && cause !== "graphs" && cause !== "rounding") return cause;
   return capped ? "limit" : "live-data";
 }
@@ -148,14 +160,14 @@ function reasonFor(cause: Cause, { capped }: Facts): Diagnosis["reason"] {
 /** `layout` is that of the failure's moment. */
 export function diagnose(ledger: Ledger, failure: FailedRequest, layout: Layout): Diagnosis {
   const facts = gather(ledger, failure, layout), cause = findCause(facts);
-  const alsoCapped = facts.capped && failure.reason === undefined && cause !== "limit";
+  const alsoCapped = facts.capped && !facts.explained && cause !== "limit";
   const cap = alsoCapped ? " A cap on the process kept the reserve from growing." : "";
   return {
     cause,
     reason: reasonFor(cause, facts),
     requestedBytes: failure.bytes,
-    recovered: failure.laterAllocations > 0,
+    recovered: wasSurvived(failure),
     text: `${describe(facts)} ${explain(cause, facts)}${cap}`,
-    advice: adviceFor(facts.capped && cause !== "limit" ? [cause, "limit"] : [cause], ledger),
+    advice: adviceFor(cause, facts.capped, ledger),
   };
 }

@@ -44,15 +44,19 @@ export interface FailedRequest extends RecordedFailure {
   /** The peaks up to then. */
   readonly peakLiveBytes: number;
   readonly peakReservedBytes: number;
-  /** How many allocations the recording has after it. */
-  laterAllocations: number;
+  /** The sum of all the allocations after it. */
+  laterBytes: number;
+}
+
+/** A program that has been given as much again has got past the failure. An error handler's few bytes say nothing. */
+export function wasSurvived({ laterBytes, bytes }: FailedRequest): boolean {
+  return laterBytes >= bytes;
 }
 
 export interface Ledger {
   readonly origin: Origin;
   /** Without segments in the file, the addresses used so far stand in for them; and for the total, if it has none. */
   readonly reserve: "segments" | "total" | "estimate";
-  /** Whether the reserve is made of mapped pages. */
   readonly expandable: boolean;
   readonly lastMoment: number;
   readonly blocks: Blocks;

@@ -83,7 +83,7 @@ class Playback {
   #reserveTotal = 0;
   #moment = 0;
   #rows = 0;
-  #allocations = 0;
+  #allocatedBytes = 0;
   #peakLiveBytes = 0;
   #peakReservedBytes = 0;
 
@@ -94,7 +94,10 @@ class Playback {
       counts[action[i]]++;
       if (position[i] !== (i === 0 ? 0 : position[i - 1])) moments++;
     }
-    const hasSegments = recording.origin === "gpupool" || counts[Action.reserve] + counts[Action.map] > 0;
+    // A snapshot has none if the program's first request failed.
+    const isSnapshot = recording.origin === "gpupool" ||
+      (recording.origin === "pytorch" && counts[Action.allocate] === 0);
+    const hasSegments = isSnapshot || counts[Action.reserve] + counts[Action.map] > 0;
     this.#recording = recording;
     this.#reserve = hasSegments ? "segments" : counts[Action.reserveTotal] > 0 ? "total" : "estimate";
     this.#blocks = newBlocks(counts[Action.allocate] + counts[Action.holdForStream] + counts[Action.holdForGraph]);
@@ -103,7 +106,7 @@ class Playback {
   }
 
   run(): Ledger {
-    const { origin, position, time, length, sites, streams } = this.#recording;
+    const { origin, expandable, position, time, length, sites, streams } = this.#recording;
     const firstTime = time.find((seconds) => !Number.isNaN(seconds)) ?? NaN;
     for (let i = 0, at = 0; i < length; at = position[i++]) {
       if (position[i] !== at) {
@@ -113,11 +116,11 @@ class Playback {
       this.#apply(i);
     }
     this.#noteLevels();
-    for (const failure of this.#failures) failure.laterAllocations += this.#allocations;
+    for (const failure of this.#failures) failure.laterBytes += this.#allocatedBytes;
     return {
       origin,
       reserve: this.#reserve,
-      expandable: this.#counts[Action.map] > 0,
+      expandable,
       lastMoment: this.#moment,
       blocks: this.#blocks,
       segments: this.#segments.ranges(),
@@ -144,7 +147,7 @@ class Playback {
     const address = recording.address[event], bytes = recording.bytes[event];
     switch (action) {
       case Action.allocate:
-        this.#allocations++;
+        this.#allocatedBytes += bytes;
         this.#live[recording.slot[event]] = this.#open(event, Use.live);
         if (this.#reserve !== "segments") this.#estimate(address, bytes);
         return;
@@ -220,8 +223,8 @@ class Playback {
       site: site[event],
       peakLiveBytes: this.#peakLiveBytes,
       peakReservedBytes: this.#peakReservedBytes,
-      // All the recording's allocations are added once they are known.
-      laterAllocations: -this.#allocations,
+      // The recording's total is added once it is known.
+      laterBytes: -this.#allocatedBytes,
     });
   }
 }

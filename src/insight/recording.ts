@@ -64,6 +64,8 @@ export interface RecordedFailure {
   /** From gpupool's error. */
   readonly reason?: string;
   readonly graphBytes?: number;
+  /** The name of the budget that refused it, if one did. */
+  readonly budget?: string;
 }
 
 /** A snapshot of gpupool's or of PyTorch's, a trace from PyTorch's profiler, or a log of RMM's or gpupool's. */
@@ -75,6 +77,8 @@ export type Columns = { [Field in keyof RecordedEvent]-?: Float64Array | Int32Ar
 /** Every free has its allocation. */
 export interface Recording extends Columns {
   readonly origin: Origin;
+  /** Whether the allocator was using expandable segments. */
+  readonly expandable: boolean;
   readonly length: number;
   /** For an allocation or a free, a number that no other buffer has while that one lives. */
   readonly slot: Int32Array;

@@ -50,6 +50,8 @@ export interface SnapshotSegment {
   segment_pool_id: [number, number];
   /** Whether it is a run of mapped pages. */
   is_expandable: boolean;
+  /** True if it is a resizable or a shared buffer's, and no other can have what is free of it. */
+  is_dedicated?: boolean;
   /** Every block, in address order. */
   blocks: SnapshotBlock[];
 }
@@ -84,6 +86,8 @@ export interface SnapshotEvent {
   device_free?: number;
   /** For "oom", the error's `reason`. */
   reason?: string;
+  /** For "oom", the name of the budget that refused the request, if one did. */
+  budget?: string;
   /** For "oom", the bytes that open graphs held, if any did. */
   graph_bytes?: number;
 }

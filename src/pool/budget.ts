@@ -13,7 +13,16 @@ import type { AllocateAsyncOptions, Budget, BudgetOptions, BudgetStats, DeviceBu
 
 type BudgetParts = Pick<
   Assembly,
-  "laneFor" | "request" | "possibleRequest" | "tryAllocate" | "waiters" | "shortage" | "kind" | "closed"
+  | "device"
+  | "observers"
+  | "laneFor"
+  | "request"
+  | "possibleRequest"
+  | "tryAllocate"
+  | "waiters"
+  | "shortage"
+  | "kind"
+  | "closed"
 >;
 
 interface Pool<B> {
@@ -119,7 +128,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   }
 
   #overLimit(bytes: number): OutOfMemoryError {
-    const { shortage } = this.#parts, liveBytes = this.#counts.allocatedBytes, limit = this.#limit;
+    const { device, observers, shortage } = this.#parts, liveBytes = this.#counts.allocatedBytes, limit = this.#limit;
     const figures = shortage.describe({ bytes, units: roundUp(bytes, UNIT) / UNIT, size: "large" });
     const advice = roundUp(bytes, UNIT) > limit
       ? "The request alone is more than that."
@@ -128,7 +137,9 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
       `The cause is the budget${this.#quotedName}, which has ${formatSize(liveBytes)} live of a ${formatSize(limit)} ` +
       `limit. ${advice}`;
     shortage.failures++;
-    return new OutOfMemoryError(message, { ...figures, reason: "limit", liveBytes, limit, largestFreeBlock: 0 });
+    const error = new OutOfMemoryError(message, { ...figures, reason: "limit", liveBytes, limit, largestFreeBlock: 0 });
+    observers.failed(error, device.defaultStream, this.#name);
+    return error;
   }
 
   stats(): BudgetStats {

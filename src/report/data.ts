@@ -8,6 +8,10 @@ export interface PageData extends Peaks {
   readonly notes: readonly string[];
   /** Its blocks are in address order, and only those of the `detailed` moments. Outside those its levels are sparse. */
   readonly ledger: Ledger;
+  /** The last failure, or else the peak. */
+  readonly openingMoment: number;
+  /** The ledger may have only the last of them. */
+  readonly failureCount: number;
   readonly detailed: readonly [first: number, last: number];
   /** What a replay on `expandable` found, or how to run one. */
   readonly fit?: { readonly bytes?: number; readonly text: string };

@@ -14,7 +14,9 @@ const MOST_FAILURES = 10_000;
 
 const RESERVE_NOTES: Record<Ledger["reserve"], string[]> = {
   segments: [],
-  total: ["A trace records no segments. The map shows the addresses that its events used."],
+  total: [
+    "A trace records no segments. The map shows the addresses that its events used, and not what was there before.",
+  ],
   estimate: ["This file records no segments. The reserve shown is an estimate: the addresses used so far."],
 };
 
@@ -52,7 +54,8 @@ function pack({ ledger: { blocks, segments, graphMemory, levels, sites, ...ledge
 /** One page that loads nothing. Everything from the recording is in one JSON block, and is only ever shown as text. */
 export function renderReport(analysis: Analysis, { title, notes, fit, detailedEvents }: RenderOptions): string {
   const { ledger: whole, peakLiveBytes, peakMoment, peakReservedBytes } = analysis, { failures } = whole;
-  const { ledger, detailed } = excerpt(whole, failures.at(-1)?.moment ?? peakMoment, detailedEvents);
+  const openingMoment = failures.at(-1)?.moment ?? peakMoment;
+  const { ledger, detailed } = excerpt(whole, openingMoment, detailedEvents);
   const dropped = `Of ${formatCount(failures.length)} failures, the last ${formatCount(MOST_FAILURES)} are marked.`;
   const data: PageData = {
     title,
@@ -62,6 +65,8 @@ export function renderReport(analysis: Analysis, { title, notes, fit, detailedEv
     peakMoment,
     peakReservedBytes,
     ledger: { ...ledger, failures: failures.slice(-MOST_FAILURES) },
+    openingMoment,
+    failureCount: failures.length,
     detailed,
   };
   return BEFORE_DATA + JSON.stringify(pack(data)).replaceAll("<", "\\u003c") + AFTER_DATA;

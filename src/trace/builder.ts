@@ -1,4 +1,4 @@
-import { formatCount } from "../insight/table.ts";
+import { counted, formatCount } from "../insight/table.ts";
 import { formatSize } from "../size.ts";
 import {
   Action,
@@ -60,6 +60,7 @@ const NO_DETAILS: RecordedFailure = {};
 export class RecordingBuilder {
   readonly notes: string[] = [];
   readonly sites = new Sites();
+  expandable = false;
   readonly #origin: Origin;
   /** What was there before the first event. It is found late, and goes first. */
   readonly #before = new Events();
@@ -155,13 +156,16 @@ export class RecordingBuilder {
     const notes = [
       ...this.notes,
       existing && events.length &&
-      `It starts mid-run. Counted as live from the start: ${formatCount(existing)} (${formatSize(existingBytes)}).`,
+      `It starts mid-run. Counted as live from the start: ${counted(existing, "buffer")} (${
+        formatSize(existingBytes)
+      }).`,
       this.#missingFrees && `Allocations at an address that was still live, taken to free it: ${this.#missingFrees}.`,
       this.#repeatedFrees && `Frees of an address that was already free, left out: ${this.#repeatedFrees}.`,
     ].filter((note) => typeof note === "string");
     return {
       ...all,
       origin: this.#origin,
+      expandable: this.expandable,
       length,
       slot,
       slots,

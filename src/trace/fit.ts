@@ -4,7 +4,7 @@ import { Action, type Recording } from "../insight/recording.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import type { PageData } from "../report/data.ts";
 import { createSimulatedDevice } from "../simulated/mod.ts";
-import { GiB, MiB, roundDown } from "../size.ts";
+import { formatSize, GiB, MiB, roundDown } from "../size.ts";
 import { completes, leastRoom } from "./measure.ts";
 import { Replay } from "./replay.ts";
 
@@ -35,17 +35,35 @@ function search(recording: Recording, retried: ReadonlySet<number>): number | un
   return late || found === undefined ? undefined : roundDown(found, PAGE);
 }
 
+/** gpupool's own blocks, with their guards and whole pages, are what it would need again. PyTorch's are not. */
+function asReplayed(recording: Recording): Recording {
+  if (recording.origin !== "gpupool") return recording;
+  const { action, slot, rounding } = recording, sizes = new Float64Array(recording.slots);
+  const bytes = recording.bytes.map((asked, i) => {
+    if (action[i] === Action.allocate) return sizes[slot[i]] = asked + rounding[i];
+    return action[i] === Action.free ? sizes[slot[i]] : asked;
+  });
+  return { ...recording, bytes };
+}
+
 export function fitOnExpandable(recording: Recording, { ledger, failure, peakLiveBytes }: Analysis): PageData["fit"] {
-  const fatal = failure !== undefined && !failure.recovered;
+  const last = ledger.failures.at(-1), fatal = failure?.recovered === false && failure.cause !== "budget";
   if (ledger.lastMoment === 0 || (peakLiveBytes === 0 && !fatal)) return undefined;
+  if (last?.graphBytes || ledger.levels.graphs.some((held) => held > 0)) {
+    return { text: "A replay has no graphs, so it cannot say how little memory this would fit in." };
+  }
   const retried = new Set(fatal ? [recording.action.lastIndexOf(Action.outOfMemory)] : []);
-  const bytes = recording.length <= MOST_EVENTS ? search(recording, retried) : undefined;
+  const bytes = recording.length <= MOST_EVENTS ? search(asReplayed(recording), retried) : undefined;
   if (bytes === undefined) {
     return { text: `For the least memory in which gpupool's expandable backend would complete this, run ${COMMAND}.` };
   }
-  const what = fatal ? "get past the failed request" : "complete";
-  const graphs = ledger.levels.graphs.some((held) => held > 0) ? " That leaves out what graphs hold." : "";
-  const text = `Replayed once on a simulated GPU with gpupool's expandable backend, this needs ${bytes / MiB} MiB ` +
-    `to ${what}.${graphs} For a limit that lasts through a loop, run ${COMMAND}.`;
-  return { bytes, text };
+  const had = last ? ledger.levels.reserved[last.moment] + (last.availableBytes ?? Infinity) : Infinity;
+  const sentences = [
+    `Replayed once on a simulated GPU with gpupool's expandable backend, this needs ${bytes / MiB} MiB to ` +
+    (fatal ? "get past the failed request." : failure ? "complete without the failed request." : "complete."),
+    fatal && failure.cause === "fragmentation" && bytes > had &&
+    `It had ${formatSize(had)}, so being expandable would not have been enough.`,
+    `For a limit that lasts through a loop, run ${COMMAND}.`,
+  ];
+  return { bytes, text: sentences.filter(Boolean).join(" ") };
 }

@@ -86,7 +86,12 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
     }
     freeUpTo(base + bytes);
     return [...stretches, ...away.map(({ first }) => [describe(first)])].filter(({ length }) => length > 0)
-      .map((blocks) => ({ ...segmentOf(blocks), segment_pool_id: [0, graphsId], is_expandable: true }));
+      .map((blocks) => ({
+        ...segmentOf(blocks),
+        segment_pool_id: [0, graphsId],
+        is_expandable: true,
+        ...graphsId === 0 && { is_dedicated: true },
+      }));
   }
 
   function segmentOf(blocks: SnapshotBlock[]): SnapshotSegment {

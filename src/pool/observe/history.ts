@@ -36,8 +36,9 @@ export class History implements Observer {
     this.#add(change, memory);
   }
 
-  failed(request: BufferRecord, error: OutOfMemoryError): void {
-    const { deviceFreeBytes, limit, reservedBytes, pendingBytes, reason } = error;
+  failed(request: BufferRecord, error: OutOfMemoryError, budget: string | undefined): void {
+    const { deviceFreeBytes, limit, liveBytes, reservedBytes, pendingBytes, reason } = error;
+    if (budget !== undefined) return this.#add("oom", request, { device_free: limit - liveBytes, reason, budget });
     const graphs = pendingBytes > 0 && { graph_bytes: pendingBytes };
     this.#add("oom", request, { device_free: Math.min(deviceFreeBytes, limit - reservedBytes), reason, ...graphs });
   }

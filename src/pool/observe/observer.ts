@@ -48,7 +48,7 @@ export interface Observer {
   /** The work that used a freed buffer has finished, or has been ordered before its next owner's. */
   reusable?(record: BufferRecord): void;
   reserveChanged?(change: ReserveChange, memory: BufferRecord): void;
-  failed?(request: BufferRecord, error: OutOfMemoryError): void;
+  failed?(request: BufferRecord, error: OutOfMemoryError, budget: string | undefined): void;
   /** Freed blocks that it keeps from reuse. */
   readonly withheld?: ReadonlySet<Block>;
   /** Gives up `withheld`, and if `thorough` checks all that it can. May reach the driver. */

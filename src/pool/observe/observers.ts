@@ -103,9 +103,9 @@ export class Observers {
     for (const observer of this.#all) observer.discarded?.(blocks);
   }
 
-  failed(error: OutOfMemoryError, stream: GpuStream): void {
+  failed(error: OutOfMemoryError, stream: GpuStream, budget?: string): void {
     const request = this.#newRecord(0, error.requestedBytes, stream);
-    for (const observer of this.#all) observer.failed?.(request, error);
+    for (const observer of this.#all) observer.failed?.(request, error, budget);
   }
 
   withheld(): Block[] {

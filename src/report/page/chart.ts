@@ -190,7 +190,8 @@ export class Chart implements Viewport {
   }
 
   pick(position: number, reach: number): void {
-    this.#view.choose({ moment: this.#momentNear(position, reach) });
+    const moment = this.#momentNear(position, reach), [first, last] = this.#view.data.detailed;
+    if (moment >= first && moment <= last) this.#view.choose({ moment });
   }
 
   hover(position: number | undefined, reach: number): void {

@@ -144,7 +144,11 @@ export class MemoryMap {
   /** Chooses the row of the block under the cursor. A search could be hiding that row, so it ends. */
   #choose(): void {
     const view = this.#view, block = this.#pieceAt(this.#cursor)?.block ?? -1;
+    const top = () => this.#canvas.getBoundingClientRect().top, before = top();
     view.choose(block < 0 ? { group: undefined } : { group: view.groups.of[block], search: "" });
+    // Beside the table the map stays in view by itself. Below it, it must not move away from under a finger.
+    if (getComputedStyle(byId("places-in-memory")).position !== "sticky") scrollBy(0, top() - before);
+    else document.querySelector(".holder.chosen")?.scrollIntoView({ block: "nearest" });
   }
 
   /** Returns whether the key means anything here. */
@@ -169,16 +173,17 @@ export class MemoryMap {
 
   #describe(piece: Piece | undefined): void {
     const view = this.#view, { blocks, segments, sites } = view.ledger, line = byId("block");
+    const run = view.ledger.reserve === "segments" ? "a segment" : "a range of addresses";
     line.classList.toggle("dim", piece === undefined);
     if (piece === undefined) {
-      line.textContent = "Each run is a segment, and live buffers have the colours of their rows. Choose a block to " +
+      line.textContent = `Each run is ${run}, and live buffers have the colours of their rows. Choose a block to ` +
         "find its row, or a row to light its blocks.";
       return;
     }
     const { fill, address, bytes, block, segment } = piece;
     const lines = [
       `${FILL_NAMES[fill]}: ${view.size(bytes)} (${formatCount(bytes)} bytes) at 0x${address.toString(16)}, ` +
-      `in a segment of ${view.size(segments.bytes[segment])}`,
+      `in ${run} of ${view.size(segments.bytes[segment])}`,
     ];
     if (block >= 0) {
       const { name, detail } = view.groups.all[view.groups.of[block]], { label } = sites[blocks.site[block]];

@@ -1,4 +1,5 @@
 // What lies over the chart: the peak, the failures, the chosen moments, and the part that the map leaves out.
+import { wasSurvived } from "../../insight/ledger.ts";
 import { element } from "./dom.ts";
 import { clamp, type View } from "./view.ts";
 
@@ -24,8 +25,8 @@ export function marksOf({ data, ledger, choices }: View, from: number, to: numbe
   }
   mark("peak", shareAt(data.peakMoment + 0.5), "Peak");
   let marked = Infinity;
-  for (const { moment, laterAllocations } of ledger.failures.toReversed()) {
-    const share = shareAt(moment + 0.5), recovered = laterAllocations > 0;
+  for (const failure of ledger.failures.toReversed()) {
+    const share = shareAt(failure.moment + 0.5), recovered = wasSurvived(failure);
     if (share < 0 || share > 1 || marked - share < CLOSEST) continue;
     const label = recovered ? "Failed, recovered" : "Out of memory";
     mark(recovered ? "failure recovered" : "failure", share, marked === Infinity ? label : undefined);

@@ -56,7 +56,7 @@ export function addMomentControls(view: View): void {
   view.follow(() => {
     slider.valueAsNumber = view.choices.moment;
     slider.ariaValueText = nameMoment(view.ledger, view.choices.moment);
-    compare.ariaPressed = String(view.choices.baseline !== undefined);
+    compare.textContent = view.choices.baseline === undefined ? "Compare from here" : "Stop comparing";
   });
 }
 

@@ -2,10 +2,10 @@
 import type { Cause } from "../../insight/advice.ts";
 import { diagnose } from "../../insight/diagnosis.ts";
 import { Layout } from "../../insight/layout.ts";
-import type { Ledger } from "../../insight/ledger.ts";
 import type { Origin } from "../../insight/recording.ts";
 import { counted, formatCount } from "../../insight/table.ts";
-import { formatSize } from "../../size.ts";
+import { MiB } from "../../size.ts";
+import type { PageData } from "../data.ts";
 import { byId, element, fill, prose } from "./dom.ts";
 import type { View } from "./view.ts";
 
@@ -19,6 +19,7 @@ const ORIGINS: Record<Origin, string> = {
 const CAUSES: Record<Cause, string> = {
   "live-data": "too much live data",
   "limit": "a limit was reached",
+  "budget": "a budget was used up",
   "fragmentation": "fragmentation",
   "pending": "pending frees",
   "graphs": "memory that graphs hold",
@@ -27,11 +28,11 @@ const CAUSES: Record<Cause, string> = {
   "unknown": "cause not recorded",
 };
 
-function showVerdict(ledger: Ledger): void {
+function showVerdict({ ledger, failureCount }: PageData): void {
   const last = ledger.failures.at(-1), verdict = byId("verdict");
   if (last === undefined) return;
   const { cause, recovered, text, advice } = diagnose(ledger, last, new Layout(ledger, last.moment));
-  const earlier = ledger.failures.length - 1;
+  const earlier = failureCount - 1;
   verdict.hidden = false;
   verdict.classList.toggle("recovered", recovered);
   fill(
@@ -46,13 +47,13 @@ function showFigures(view: View): void {
   const { peakLiveBytes, peakReservedBytes, fit, ledger } = view.data;
   const [live, reserved] = ledger.lastMoment > 0 ? ["Peak live", "Peak reserved"] : ["Live", "Reserved"];
   const figure = (name: string, value: string) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  const size = (bytes: number) => view.choices.exact ? formatCount(bytes) : formatSize(bytes);
+  document.body.classList.toggle("exact", view.choices.exact);
   fill(
     byId("figures"),
-    figure(live, size(peakLiveBytes)),
-    figure(ledger.reserve === "estimate" ? `${reserved} (estimate)` : reserved, size(peakReservedBytes)),
+    figure(live, view.size(peakLiveBytes)),
+    figure(ledger.reserve === "estimate" ? `${reserved} (estimate)` : reserved, view.size(peakReservedBytes)),
     peakLiveBytes > 0 && figure("Reserved over live", `${(peakReservedBytes / peakLiveBytes).toFixed(2)}×`),
-    fit?.bytes !== undefined && figure("Fits in (simulated)", size(fit.bytes)),
+    fit?.bytes !== undefined && figure("Fits in (simulated)", `${formatCount(fit.bytes / MiB)} MiB`),
   );
 }
 
@@ -71,6 +72,6 @@ export function showSummary(view: View): void {
     ...notes.map((note) => element("p", {}, note)),
     last - first < lastMoment && element("p", {}, part),
   );
-  showVerdict(ledger);
+  showVerdict(view.data);
   view.follow(() => showFigures(view));
 }

@@ -37,6 +37,7 @@ function merge(lines: readonly Line[]): Line {
 export class Table {
   readonly #view: View;
   readonly #shown = { rows: SHOWN.rows, stacks: SHOWN.stacks };
+  readonly #unfolded = new Set<string>();
   #lastGroup: number | undefined;
 
   constructor(view: View) {
@@ -66,7 +67,9 @@ export class Table {
     const view = this.#view, { layout, baseline, groups, ledger, choices: { group, grouping, search } } = view;
     if (group !== this.#lastGroup) this.#shown.stacks = SHOWN.stacks;
     this.#lastGroup = group;
-    const now = view.found(layout), then = baseline ? view.found(baseline) : new Int32Array();
+    // A comparison runs forwards in time, whichever moment was chosen first.
+    const [earlier, later] = baseline && baseline.moment > layout.moment ? [layout, baseline] : [baseline, layout];
+    const now = view.found(later), then = earlier ? view.found(earlier) : new Int32Array();
     const lines = this.#lines(now, then, groups.of), rows: Child[] = [], rest: Line[] = [];
     lines.forEach((line, rank) => {
       if (rank >= this.#shown.rows && line.key !== group) return rest.push(line);
@@ -76,7 +79,7 @@ export class Table {
       rows.push(...this.#stacks(this.#lines(itsNow, itsThen, ledger.blocks.site)));
     });
 
-    const headings = baseline ? ["Change", "Then", "Now", "Buffers"] : ["Live", "Share", "Buffers"];
+    const headings = baseline ? ["Change", "Earlier", "Later", "Buffers"] : ["Live", "Share", "Buffers"];
     const nothing = search.trim() === "" ? "Nothing is live" : "Nothing at this moment has that text";
     const focused = document.activeElement?.id;
     fill(
@@ -95,7 +98,9 @@ export class Table {
       element("tfoot", {}, this.#row("dim", merge(lines), lines.length === 0 ? nothing : "Total")),
     );
     // The keyboard stays where it was, although that button has been made anew.
-    if (focused) byId(focused)?.focus({ preventScroll: true });
+    if (focused) {
+      (byId(focused) ?? [...byId("table").querySelectorAll("button")].at(-1))?.focus({ preventScroll: true });
+    }
     this.#showComparison();
   }
 
@@ -103,8 +108,10 @@ export class Table {
     const { ledger, choices: { baseline, moment } } = this.#view, line = byId("comparing");
     line.hidden = baseline === undefined;
     if (baseline === undefined) return;
-    line.textContent = `Compared with ${nameMoment(ledger, baseline)}. ` +
-      (baseline === moment ? "Now choose another moment." : "What grew most comes first.");
+    const [from, to] = [Math.min(baseline, moment), Math.max(baseline, moment)].map((at) => nameMoment(ledger, at));
+    line.textContent = baseline === moment
+      ? "Now choose another moment."
+      : `From ${from} to ${to}. What grew most comes first.`;
   }
 
   #holder(line: Line): HTMLElement {
@@ -127,7 +134,9 @@ export class Table {
 
   #stacks(lines: readonly Line[]): Child[] {
     const { sites } = this.#view.ledger, count = this.#shown.stacks;
-    const rows = lines.slice(0, count).map((line) => this.#row("stack", line, ...showStack(sites[line.key])));
+    const rows = lines.slice(0, count).map((line) =>
+      this.#row("stack", line, ...showStack(sites[line.key], this.#unfolded))
+    );
     return [...rows, this.#more("stacks", lines.slice(count))];
   }
 

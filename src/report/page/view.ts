@@ -35,7 +35,6 @@ export class View {
   readonly data: PageData;
   readonly ledger: Ledger;
   #choices: Choices;
-  readonly #openingMoment: number;
   readonly #listeners: (() => void)[] = [];
   readonly #layoutAt = remembering((moment: number) => new Layout(this.ledger, moment));
   readonly #baselineAt = remembering((moment: number) => new Layout(this.ledger, moment));
@@ -48,8 +47,7 @@ export class View {
   constructor(data: PageData) {
     this.data = data;
     this.ledger = data.ledger;
-    const moment = this.#openingMoment = data.ledger.failures.at(-1)?.moment ?? data.peakMoment;
-    const grouping = bestGrouping(data.ledger);
+    const moment = data.openingMoment, grouping = bestGrouping(data.ledger);
     this.#choices = { moment, grouping, baseline: undefined, group: undefined, search: "", exact: false };
   }
 
@@ -88,7 +86,7 @@ export class View {
 
   /** The groups that are largest when the page opens get different colours. */
   #dealColours(groups: Groups): string[] {
-    const opening = this.#openingMoment;
+    const opening = this.data.openingMoment;
     const layout = opening === this.#choices.moment ? this.layout : new Layout(this.ledger, opening);
     const holdings = addUp(this.ledger, layout.blocks, groups.of);
     const ranked = [...holdings].sort(([, a], [, b]) => b.liveBytes - a.liveBytes).map(([group]) => group);

@@ -21,8 +21,10 @@ const ACTIONS = new Map<unknown, RecordedEvent["action"]>([
 export interface TakenBlock {
   readonly address: number;
   readonly size: number;
-  readonly block: unknown;
-  readonly segment: unknown;
+  /** The block itself, or for a hold that has ended, the event that ended it. */
+  readonly record: unknown;
+  /** Only for a block of the final state. */
+  readonly segment?: unknown;
 }
 
 function isPrivatePool(id: unknown): boolean {
@@ -82,8 +84,9 @@ export class Hindsight {
         // A pickle can share one list of blocks among all its segments.
         if (++blocks > MAX_EVENTS) throw new RecordingError("It repeats its lists too often to be a real snapshot");
         const size = whole(block, "size", `a block of ${where}`), state = String(field(block, "state"));
-        if (state === "active_allocated") this.alwaysLive.set(address, { address, size, block, segment });
-        else if (state.startsWith("active_")) this.#heldAtEnd.push({ address, size, block, segment });
+        const taken = { address, size: field(segment, "is_dedicated") === true ? bytes : size, record: block, segment };
+        if (state === "active_allocated") this.alwaysLive.set(address, taken);
+        else if (state.startsWith("active_")) this.#heldAtEnd.push(taken);
         address += size;
       }
     });
@@ -103,7 +106,7 @@ export class Hindsight {
     else if (action === Action.reuse) {
       if (this.actionAt(index - 1) === Action.free && field(this.#trace[index - 1], "addr") === address) return;
       this.reuses.add(index);
-      this.#ended.set(address, { address, size, block: event, segment: event });
+      this.#ended.set(address, { address, size, record: event });
     } else if (action === Action.release) this.reserve.add(address, size, this.paged);
     else {
       if (this.graphMemory.covers(address) || isPrivatePool(field(event, "pool_id"))) this.dedications.add(index);

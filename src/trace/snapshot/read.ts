@@ -44,7 +44,7 @@ class SnapshotReader {
       builder.addExisting({ ...segment, action: paged ? Action.map : Action.reserve });
       if (graphMemory.covers(address)) builder.addExisting({ ...segment, action: Action.dedicate });
     }
-    for (const { address, size, block, segment } of alwaysLive.values()) {
+    for (const { address, size, record: block, segment } of alwaysLive.values()) {
       const where = "a block", bytes = whole(list(block, "history")[0], "real_size", where, size);
       const requested = whole(block, "requested_size", where, bytes);
       builder.addExisting({
@@ -58,8 +58,10 @@ class SnapshotReader {
       });
     }
     for (const held of heldAtStart) {
-      const site = held.block === held.segment ? this.#stacks.labelOf(held.block) : this.#stacks.siteOf(held.block);
-      builder.addExisting(this.#hold(held, { ...AT_START, site, stream: this.#stream(held.segment, "a segment") }));
+      const site = held.segment === undefined ? this.#stacks.labelOf(held.record) : this.#stacks.siteOf(held.record);
+      builder.addExisting(
+        this.#hold(held, { ...AT_START, site, stream: this.#stream(held.segment ?? held.record, "a segment") }),
+      );
     }
   }
 
@@ -99,10 +101,10 @@ class SnapshotReader {
   }
 
   #hold(
-    { address, size, block }: TakenBlock,
+    { address, size, record }: TakenBlock,
     free: Omit<RecordedEvent, "action" | "address" | "bytes">,
   ): RecordedEvent {
-    const action = field(block, "held_by_graph") === true ? Action.holdForGraph : Action.holdForStream;
+    const action = field(record, "held_by_graph") === true ? Action.holdForGraph : Action.holdForStream;
     return { ...free, action, address, bytes: roundUp(size, this.#alignment), rounding: 0 };
   }
 
@@ -115,6 +117,7 @@ function failureOf(event: unknown, where: string): RecordedFailure {
   return {
     availableBytes: field(event, "device_free") === undefined ? undefined : whole(event, "device_free", where),
     reason: text(field(event, "reason")) || undefined,
+    budget: field(event, "budget") === undefined ? undefined : text(field(event, "budget")),
     graphBytes: whole(event, "graph_bytes", where, 0),
   };
 }
@@ -148,6 +151,10 @@ export function readSnapshot(data: unknown, wanted?: number): Recording {
 
   const hindsight = new Hindsight(segments.filter((segment) => (field(segment, "device") ?? 0) === gpu), trace);
   const reader = new SnapshotReader(builder, hindsight, ALIGNMENT[origin]);
+  // On any backend, gpupool's resizable buffers and graph memory are pages.
+  builder.expandable = origin === "gpupool"
+    ? field(field(root, "gpupool"), "backend") === "expandable"
+    : hindsight.paged;
   reader.readStart();
   reader.readEvents(trace);
   if (builder.events === 0) builder.notes.push(`It has no history. To record one, ${TURN_ON_HISTORY[origin]}.`);
