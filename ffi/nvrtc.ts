@@ -61,6 +61,7 @@ export class Nvrtc {
   /** The compute capabilities that it can compile for, such as 90, from the oldest up. */
   readonly architectures: readonly number[];
   readonly #symbols: Symbols;
+  readonly #running = new Set<Promise<Compilation>>();
 
   constructor(path: string, symbols: Symbols) {
     const [major, minor, count] = [0, 0, 0].map(() => new Int32Array(1));
@@ -78,7 +79,17 @@ export class Nvrtc {
     new Search("NVRTC").open([{ pattern: builtins, paths: [builtins] }], {}).next();
   }
 
+  /** A failure often ends the program, and NVRTC crashes if that happens while it works. So one waits for the others. */
   async compile(source: string, name: string, options: readonly string[]): Promise<Compilation> {
+    const compilation: Promise<Compilation> = this.#compile(source, name, options).finally(() =>
+      this.#running.delete(compilation)
+    );
+    this.#running.add(compilation);
+    if ((await compilation).failure !== undefined) await Promise.allSettled(this.#running);
+    return compilation;
+  }
+
+  async #compile(source: string, name: string, options: readonly string[]): Promise<Compilation> {
     const nvrtc = this.#symbols, program = new BigUint64Array(1);
     let status = nvrtc.nvrtcCreateProgram(program, cString(source), cString(name), 0, null, null);
     const read = (what: "ProgramLog" | "PTX" | "CUBIN"): Uint8Array => {

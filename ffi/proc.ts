@@ -5,6 +5,11 @@ function missing(path: string): boolean {
   return libc().access(cString(path), LINUX.F_OK) < 0 && errno() === LINUX.ENOENT;
 }
 
+/** Under WSL, the GPU is reached through Windows. */
+export function isWsl(): boolean {
+  return !missing("/dev/dxg");
+}
+
 /** Where a link leads, or "". */
 export function readLink(path: string): string {
   const target = new Uint8Array(256), length = Number(libc().readlink(cString(path), target, BigInt(target.length)));

@@ -58,7 +58,11 @@ for (const victim of [0, 2]) {
       for (const [rank, { child, stderr }] of ranks.entries()) {
         const [{ code }, said] = await Promise.all([child.status, stderr]);
         if (rank !== victim) {
-          assert.deepEqual([code, /^error in rank \d: (Rank \d has died|NCCL failed)/m.test(said)], [1, true], said);
+          assert.deepEqual(
+            [code, /^error in rank \d: (Rank \d has died|(NCCL|nccl\w+) failed)/m.test(said)],
+            [1, true],
+            said,
+          );
         }
       }
     } finally {

@@ -134,6 +134,34 @@ testUnless(
   },
 );
 
+testUnless(compilers.length === 0 && "no NVRTC", "A program that a compiler's error ends prints the log", async () => {
+  const { code, stderr } = await runProgram(
+    `import { createSimulatedDevice } from "ROOT/src/simulated/mod.ts";
+    const device = createSimulatedDevice(), slow = \`__global__ void f(int* x) {
+      #pragma unroll
+      for (int i = 0; i < 500; i++) x[i] = x[i / 2] * i;
+    }\`;
+    await Promise.all([slow, "oops", slow].map((source) => device.compile(source)));`,
+    ["--allow-ffi"],
+    { env: { GPUPOOL_NVRTC: compilers.at(-1) } },
+  );
+  assert.deepEqual([code, /kernel.cu\(1\): error/.test(stderr)], [1, true], stderr);
+});
+
+const withHeaders = compilers.filter((path) =>
+  existsSync(path.replace(/lib(64)?\/[^/]*$/, "targets/x86_64-linux/include/cuda_fp16.h"))
+);
+
+testUnless(withHeaders.length === 0 && "no NVRTC with headers", "The toolkit's own headers are found", async () => {
+  const { code, stderr } = await runProgram(
+    `import { createSimulatedDevice } from "ROOT/src/simulated/mod.ts";
+    await createSimulatedDevice().compile("#include <cuda_fp16.h>\\n#include <cuda/std/cstdint>");`,
+    ["--allow-ffi"],
+    { env: { GPUPOOL_NVRTC: withHeaders.at(-1) } },
+  );
+  assert.equal(code, 0, stderr);
+});
+
 Deno.test("A simulated device that cannot load NVRTC still finds the twins, and doctor says how to get it", async () => {
   assert.equal((await runProgram(COMPILE, [])).stdout, "unchecked\n");
   const { stdout } = await deno(["run", "--allow-ffi", "src/cli/main.ts", "doctor"], {

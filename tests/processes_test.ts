@@ -7,7 +7,8 @@ import { loadProbes } from "./support/probes.ts";
 import { ENDINGS, eventually, NOT_LINUX, openSockets, startProcess } from "./support/processes.ts";
 import { findProgram, hasTorch } from "./support/toolkits.ts";
 
-const SIZE = 512 * MiB, HEAD = { byteLength: 256 };
+/** On a real GPU, several times what a process's CUDA context takes. */
+const SIZE = NO_REAL_GPU ? 512 * MiB : 4096 * MiB, HEAD = { byteLength: 256 };
 const cannot = NO_GPU || NOT_LINUX;
 const OPEN = "globalThis.device = openDevice();";
 const OWN = `${OPEN} globalThis.x = new MemoryPool(device).allocateShared(${SIZE}); x.fill(1, { byteLength: 256 });`;
@@ -52,7 +53,7 @@ testUnless(cannot, "The memory returns when the last holder frees it, and no soc
   await assert.rejects(device.openShared(token), /withdrawn/);
   assertFilled(x, 1, HEAD);
   x.free();
-  assert.ok(device.memoryInfo().free >= held + SIZE);
+  await eventually(() => device.memoryInfo().free > held + 0.9 * SIZE);
   assert.deepEqual(openSockets(), sockets);
 });
 
@@ -78,6 +79,8 @@ testUnless(cannot, "An event opens while its owner is busy, but not once that ha
   assert.throws(() => device.openSharedEvent(`${token}0`), /malformed/);
   await owner.end("is killed");
   assert.throws(() => device.openSharedEvent(token), /has exited/);
+  device.defaultStream.wait(event);
+  await eventually(() => device.defaultStream.timeline.idle());
 });
 
 testUnless(NO_REAL_GPU || NOT_LINUX, "A stream in another process waits for a shared event [cuda]", async () => {

@@ -42,10 +42,11 @@ testUnless(cannot, "A Worker and the main thread open each other's buffers and e
   event.synchronize();
   assertFilled(mine, 5);
   const opened = await device.openShared(theirs);
+  await worker.run("device.wrapStream(openDevice().createStream().pointer)");
   await worker.end();
-  openDevice().close();
-  assertFilled(opened, 6);
   await assert.rejects(device.openShared(theirs), /withdrawn/);
+  assert.ok(device.context.driver.reclaim({ wait: true }));
+  assertFilled(opened, 6);
 });
 
 for (const backend of DEVICE_BACKENDS) {
@@ -82,7 +83,6 @@ testUnless(cannot, "A shortage takes back a terminated Worker's memory, in any s
   await first.run(`device.wrapStream(openDevice().createStream().pointer); ${hog}`);
   await assert.rejects(second.run(hog), { name: "OutOfMemoryError" });
   await first.end();
-  await new Promise((resolve) => setTimeout(resolve, 100));
   await second.run(hog);
   await second.end();
   assert.equal((await pool.allocateAsync(most)).byteLength, most);
@@ -107,6 +107,28 @@ testUnless(
     device.synchronize();
     openDevice().close();
     assert.ok(taken() < SIZE / 2);
+  },
+);
+
+testUnless(
+  cannot,
+  "Memory that a wrapped stream may be using is taken back only by a call that may wait [cuda]",
+  async () => {
+    using device = openDevice();
+    const stream = device.createStream(), pool = new MemoryPool(device, { backend: "malloc" }), taken = meter(device);
+    await using worker = startWorker();
+    await worker.run(
+      `${open({ backend: "malloc" })} const stream = device.wrapStream(Deno.UnsafePointer.create(posted));
+    device.createStream().close();
+    pool.allocate(${2 * SIZE}, stream)`,
+      Deno.UnsafePointer.value(stream.pointer),
+    );
+    await worker.end();
+    openDevice().close();
+    const wanted = device.memoryInfo().free + SIZE;
+    await assert.rejects(pool.allocateAsync(wanted), { name: "OutOfMemoryError" });
+    assert.ok(taken() >= 2 * SIZE);
+    pool.allocate(wanted);
   },
 );
 

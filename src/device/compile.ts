@@ -36,9 +36,11 @@ export function architectureOption(
   throw new CudaUnavailableError("library", message);
 }
 
-/** Headers such as cuda_fp16.h lie beside the library's folder. */
-function includeFolder({ path }: Nvrtc): string {
-  return `${folderOf(path) || "/usr/local/cuda/lib64/"}../include`;
+/** Where a toolkit, a wheel and conda keep headers such as cuda_fp16.h. CUDA 13 has libcu++ one folder further down. */
+function includeFolders({ path }: Nvrtc): string[] {
+  const root = `${folderOf(path) || "/usr/local/cuda/lib64/"}..`;
+  const target = Deno.build.arch === "aarch64" ? "sbsa-linux" : "x86_64-linux";
+  return [`${root}/include`, `${root}/targets/${target}/include`].flatMap((folder) => [folder, `${folder}/cccl`]);
 }
 
 /** Undefined for a simulated device that cannot load it, which must work with no CUDA and no permission. */
@@ -54,7 +56,7 @@ function compilerFor({ driver }: Context): Nvrtc | undefined {
 async function build(context: Context, source: string, name: string, given: readonly string[]): Promise<ModuleImage> {
   const nvrtc = compilerFor(context);
   if (nvrtc === undefined) return UNCHECKED;
-  const options = [...given, `--include-path=${includeFolder(nvrtc)}`];
+  const options = [...given, ...includeFolders(nvrtc).map((folder) => `--include-path=${folder}`)];
   if (!given.some((option) => /^(-arch|--gpu-architecture)\b/.test(option))) {
     options.push(architectureOption(nvrtc, context.call((driver) => driver.computeCapability(context.ordinal))));
   }

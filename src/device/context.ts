@@ -1,4 +1,5 @@
 import { CudaError, isSticky } from "../../ffi/errors.ts";
+import type { Token } from "../sharing/token.ts";
 import type { Driver, DriverKernel, Handle } from "./driver.ts";
 
 /** Something that lives on a device, and is closed with it. */
@@ -92,6 +93,13 @@ export class Context {
     if (cause === undefined) return;
     const message = `GPU ${this.ordinal} is unusable until the process restarts. Its first fault: ${cause.message}`;
     throw new CudaError(cause.code, message, { cause });
+  }
+
+  /** Before a token is opened. If a Worker of this process owned it and has ended, that must not be waited for. */
+  prepareToOpen({ owner }: Token): void {
+    this.checkOpen();
+    this.driver.exchange.checkAvailable();
+    if (owner === this.driver.exchange.owner && this.capture === undefined) this.driver.reclaim({ wait: false });
   }
 
   /** For a token, which names its GPU by its UUID or the start of that. A simulated GPU reaches every other's memory. */

@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
+import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
@@ -54,6 +55,8 @@ export class CudaDriver implements Driver {
   readonly exchange: Exchange;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
+  /** By ordinal. */
+  readonly #rdma: boolean[] = [];
   /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
   readonly #exportedEvents = new Set<Handle>();
 
@@ -255,9 +258,14 @@ export class CudaDriver implements Driver {
   }
 
   createPage(ordinal: number, bytes: number, exportable = false): Handle {
-    const properties = pageProperties(ordinal, { exportable, rdma: this.#attribute(ordinal, FEATURES.rdma) !== 0 });
+    const properties = pageProperties(ordinal, { exportable, rdma: this.#rdma[ordinal] ??= this.#hasRdma(ordinal) });
     this.#checkCu("cuMemCreate", this.#cu.cuMemCreate(out, BigInt(bytes), properties, 0n));
     return out64[0];
+  }
+
+  /** Windows has no use for it, and under WSL some drivers claim it and then cannot map such a page. */
+  #hasRdma(ordinal: number): boolean {
+    return Deno.build.os === "linux" && !isWsl() && this.#attribute(ordinal, FEATURES.rdma) !== 0;
   }
 
   exportPage(page: Handle): number {

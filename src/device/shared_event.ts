@@ -31,8 +31,7 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
 
   static open(streams: Streams, text: unknown): GpuSharedEvent {
     const { context } = streams, { exchange } = context.driver, token = parseToken("event", text);
-    context.checkOpen();
-    exchange.checkAvailable();
+    context.prepareToOpen(token);
     const { sameProcess } = exchange.verify(token), [gpu, ...handle] = token.payload;
     context.checkSameGpu(gpu);
     return new GpuSharedEvent(streams, context.call((driver) => driver.importEvent(handle, sameProcess)), token.text);

@@ -61,9 +61,9 @@ export class ForeignMemory implements Resource {
 
   async open(text: unknown, options: WrapOptions): Promise<DeviceBuffer> {
     checkOptions("openShared()", options, ["stream"]);
-    const { driver } = this.#device.context, token = parseToken("memory", text);
+    const { context, context: { driver } } = this.#device, token = parseToken("memory", text);
     this.#laneFor(options);
-    driver.exchange.checkAvailable();
+    context.prepareToOpen(token);
     const claim = await driver.exchange.claim(token);
     try {
       return this.#import(claim, options);

@@ -36,9 +36,10 @@ export class SocketExchange implements Exchange {
     };
   }
 
+  /** An id may be another namespace's, and some sandboxes name the caller as the peer, so both have to agree. */
   verify(token: Token): { sameProcess: boolean } {
     using socket = this.#connect(token);
-    return { sameProcess: socket.peer().pid === Deno.pid };
+    return { sameProcess: token.owner === this.owner && socket.peer().pid === Deno.pid };
   }
 
   async claim(token: Token): Promise<Claim> {

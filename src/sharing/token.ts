@@ -26,13 +26,16 @@ function randomHex(bytes: number): string {
 }
 
 /** An event opens without a word from its owner. Its name is a digest of the rest, so that its socket vouches for all. */
-function digest(rest: string): string {
+function digest(owner: string, rest: string): string {
   // Loading this takes longer than loading all of gpupool.
-  return process.getBuiltinModule("node:crypto").createHash("sha256").update(rest).digest("hex").slice(0, 16);
+  return process.getBuiltinModule("node:crypto").createHash("sha256").update(`${owner}.${rest}`).digest("hex").slice(
+    0,
+    16,
+  );
 }
 
 export function newToken(kind: TokenKind, owner: string, payload: readonly string[] = []): Token {
-  const rest = [randomHex(16), ...payload].join("."), name = kind === "event" ? digest(rest) : randomHex(8);
+  const rest = [randomHex(16), ...payload].join("."), name = kind === "event" ? digest(owner, rest) : randomHex(8);
   return { text: `gpupool${VERSION}.${kind}.${owner}.${name}.${rest}`, kind, owner, name, payload };
 }
 
@@ -48,7 +51,7 @@ export function parseToken(wanted: TokenKind, value: unknown): Token {
     throw new TypeError(`The token is of version ${version}, and this gpupool knows only version ${VERSION}`);
   }
   const [, kind, owner, name, rest] = FORM.exec(text) ?? [];
-  if (kind === undefined || (kind === "event" && name !== digest(rest))) {
+  if (kind === undefined || (kind === "event" && name !== digest(owner, rest))) {
     // Most of a damaged token's secret may be there, and errors end up in logs.
     const shown = show(text.replace(/[\da-f]{16}.*/s, "…"));
     throw new TypeError(`The token ${shown} is malformed: it is cut off or changed, or is none of gpupool's`);

@@ -38,51 +38,65 @@ const WORDS = 4;
 const ROW_BYTES = 8 * WORDS;
 
 export class Journal {
-  /** Open only while it has entries. */
+  /** Open only while the Worker holds something. */
   #file: number | undefined;
   readonly #rows = new Map<string, number>();
   readonly #spareRows: number[] = [];
+  /** These are never struck out, but matter only while there is something that such work could be using. */
+  readonly #foreignWork = new Map<bigint, Entry>();
 
-  add({ kind, context, handle, bytes }: Entry): void {
-    const key = `${kind} ${handle}`;
-    if (this.#rows.has(key)) return;
-    if (this.#file === undefined) {
-      const file = libc().memfd_create(cString(NAME + threadId()), LINUX.MFD_CLOEXEC);
-      // With no descriptor to spare, the entry is merely one that cannot be reclaimed.
-      if (file < 0) return;
-      this.#file = file;
-    }
-    const row = this.#spareRows.pop() ?? this.#rows.size;
+  add(entry: Entry): void {
+    if (entry.kind === "foreignWork") this.#foreignWork.set(entry.handle, entry);
+    else if (this.#file === undefined) this.#open();
+    if (this.#file !== undefined) this.#enter(entry);
+  }
+
+  #open(): void {
+    const file = libc().memfd_create(cString(NAME + threadId()), LINUX.MFD_CLOEXEC);
+    // With no descriptor to spare, an entry is merely one that cannot be reclaimed.
+    if (file < 0) return;
+    this.#file = file;
+    for (const entry of this.#foreignWork.values()) this.#enter(entry);
+  }
+
+  #enter({ kind, context, handle, bytes }: Entry): void {
+    const key = `${kind} ${handle}`, row = this.#rows.get(key) ?? this.#spareRows.pop() ?? this.#rows.size;
     this.#rows.set(key, row);
-    this.#write(row, BigUint64Array.of(BigInt(KINDS.indexOf(kind) + 1), context, handle, BigInt(bytes)));
+    writeRow(this.#file!, row, BigUint64Array.of(BigInt(KINDS.indexOf(kind) + 1), context, handle, BigInt(bytes)));
   }
 
   remove(kind: Kind, handle: bigint): void {
     const key = `${kind} ${handle}`, row = this.#rows.get(key);
     if (row === undefined) return;
-    this.#write(row, new BigUint64Array(WORDS));
+    writeRow(this.#file!, row);
     this.#rows.delete(key);
     this.#spareRows.push(row);
-    // Work matters only while there is something that it could be using.
-    if (this.#rows.keys().some((key) => !key.startsWith("foreignWork"))) return;
-    this.#rows.clear();
+    if (this.#rows.size > this.#foreignWork.size) return;
     libc().close(this.#file!);
     this.#file = undefined;
+    this.#rows.clear();
     this.#spareRows.length = 0;
-  }
-
-  #write(row: number, words: BigUint64Array<ArrayBuffer>): void {
-    libc().pwrite(this.#file!, words, BigInt(ROW_BYTES), BigInt(row * ROW_BYTES));
   }
 }
 
-function readEntries(file: number): Entry[] {
-  const entries: Entry[] = [], words = new BigUint64Array(1024 * WORDS);
+function writeRow(file: number, row: number, words = new BigUint64Array(WORDS)): void {
+  libc().pwrite(file, words, BigInt(ROW_BYTES), BigInt(row * ROW_BYTES));
+}
+
+/** An entry of a thread that has ended. */
+export interface Orphan extends Entry {
+  /** Call it before giving the thing back, so that no one does that again. */
+  strikeOut(): void;
+}
+
+function readEntries(file: number): Orphan[] {
+  const entries: Orphan[] = [], words = new BigUint64Array(1024 * WORDS);
   for (let at = 0, length = 1; length > 0; at += length) {
     length = checked("pread", libc().pread(file, words, BigInt(words.byteLength), BigInt(at)));
     for (let i = 0; i < length / 8; i += WORDS) {
       const [kind, context, handle, bytes] = words.subarray(i, i + WORDS);
-      if (kind > 0n) entries.push({ kind: KINDS[Number(kind) - 1], context, handle, bytes: Number(bytes) });
+      const strikeOut = writeRow.bind(undefined, file, at / ROW_BYTES + i / WORDS);
+      if (kind > 0n) entries.push({ kind: KINDS[Number(kind) - 1], context, handle, bytes: Number(bytes), strikeOut });
     }
   }
   return entries;
@@ -94,7 +108,7 @@ function isOrphan(descriptor: number): boolean {
 }
 
 /** Hands `settle` the entries of each thread that has ended, and discards them if it says so. Returns whether any were. */
-export function settleOrphans(settle: (entries: readonly Entry[]) => boolean): boolean {
+export function settleOrphans(settle: (entries: readonly Orphan[]) => boolean): boolean {
   const { open, flock, ftruncate, close } = libc();
   let any = false;
   for (const descriptor of descriptors().filter(isOrphan)) {

@@ -3,9 +3,11 @@
 import { CudaError } from "../../../ffi/errors.ts";
 import { libc } from "../../../ffi/libc.ts";
 import { type Driver, NULL_STREAM } from "../driver.ts";
-import { type Entry, type Kind, KINDS, settleOrphans } from "./journal.ts";
+import { type Entry, type Kind, KINDS, type Orphan, settleOrphans } from "./journal.ts";
 
 const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry) => void>> = {
+  // Captures are relaxed, so any thread may end them.
+  capture: (driver, { handle }) => driver.destroyGraph(driver.endCapture(handle)),
   graph: (driver, { handle }) => driver.destroyGraph(handle),
   module: (driver, { handle }) => driver.unloadModule(handle),
   mapping: (driver, { handle, bytes }) => driver.unmapPage(Number(handle), bytes),
@@ -50,15 +52,21 @@ function finished(driver: Driver, entries: readonly Entry[], wait: boolean): boo
     });
 }
 
-function settle(driver: Driver, entries: readonly Entry[], wait: boolean): boolean {
-  // Captures are relaxed, so any thread may end them.
-  for (const { context, handle } of entries.filter(({ kind }) => kind === "capture")) {
-    attempt(driver, context, () => driver.destroyGraph(driver.endCapture(handle)));
-  }
-  if (!finished(driver, entries, wait)) return false;
+/** These hold up other threads and processes, and need not wait for any work. */
+const URGENT: readonly Kind[] = ["capture", "socket"];
+
+function release(driver: Driver, entries: readonly Orphan[]): void {
   for (const entry of entries.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind))) {
+    entry.strikeOut();
     attempt(driver, entry.context, () => RELEASES[entry.kind]?.(driver, entry));
   }
+}
+
+function settle(driver: Driver, entries: readonly Orphan[], wait: boolean): boolean {
+  const rest = entries.filter(({ kind }) => !URGENT.includes(kind));
+  release(driver, entries.filter(({ kind }) => URGENT.includes(kind)));
+  if (!finished(driver, rest, wait)) return false;
+  release(driver, rest);
   return true;
 }
 

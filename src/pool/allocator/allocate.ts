@@ -50,7 +50,7 @@ export class Allocator {
       const block = this.#withoutWaiting(request) ?? this.#waitOnHost(request) ?? this.#checkDebugGuards(request);
       if (block !== undefined) return block;
       // `giveUp` returns only if `onOutOfMemory` has made room.
-      if (!shortage.relieve(request)) shortage.giveUp(request, true);
+      if (!shortage.relieve(request, { mayBlock: true })) shortage.giveUp(request, true);
     }
   }
 

@@ -57,10 +57,10 @@ export class Shortage {
    * Takes back what ended Workers have left, or else asks `onPressure` to evict, unless neither could be enough. Returns
    * whether that has made some room.
    */
-  relieve(request: Request): boolean {
+  relieve(request: Request, { mayBlock }: { mayBlock: boolean }): boolean {
     const { reserve, prospects, handlers: { onPressure } } = this.#parts;
     if (!prospects.possible(request)) return false;
-    if (reserve.ceiling < reserve.limit && prospects.withinLimit(request) && this.#reclaim()) return true;
+    if (reserve.ceiling < reserve.limit && prospects.withinLimit(request) && this.#reclaim(mayBlock)) return true;
     if (onPressure === undefined) return false;
     return this.#makesRoom("onPressure", () => {
       onPressure(prospects.shortfall(request));
@@ -68,10 +68,11 @@ export class Shortage {
     });
   }
 
-  #reclaim(): boolean {
+  /** A request that may block is about to fail. The others are tried again and again, and search only now and then. */
+  #reclaim(mayBlock: boolean): boolean {
     const { context } = this.#parts.device, began = performance.now();
-    if (context.capture !== undefined || began < this.#nextSearch) return false;
-    if (context.driver.reclaim({ wait: true })) return true;
+    if (context.capture !== undefined || (!mayBlock && began < this.#nextSearch)) return false;
+    if (context.driver.reclaim({ wait: mayBlock })) return true;
     this.#nextSearch = began + (performance.now() - began) / SEARCH_SHARE;
     return false;
   }

@@ -176,7 +176,7 @@ export class Waiters {
     const { usage, reserve, graphs, prospects, shortage } = this.#parts;
     const workMayHelp = !this.#settled && prospects.withinReach(request);
     // Others may go on freeing for ever, so it waits for the GPU only once before it asks for an eviction.
-    if ((!workMayHelp || since < this.#waitedSince) && shortage.relieve(request)) return "nothing";
+    if ((!workMayHelp || since < this.#waitedSince) && shortage.relieve(request, { mayBlock: false })) return "nothing";
     if (workMayHelp) return "queued work";
     if (prospects.possible(request) && (usage.units > 0 || graphs.heldBytes > 0)) {
       const gpuIsFull = reserve.ceiling < reserve.limit || reserve.refusal !== undefined;
