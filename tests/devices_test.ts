@@ -64,7 +64,6 @@ Deno.test("Mixing devices throws, but pinned memory and events serve both", () =
     const mix of [
       () => pool.allocate(4, foreign),
       () => pool.allocate(4, one.defaultStream),
-      () => x.recordStream(foreign),
       () => x.fill(1, { stream: foreign }),
       () => x.copyFrom(pool.allocate(4), { stream: foreign }),
       () => loadProbes(one).stamp.launch({ grid: 1, block: 1 }, x, 1, 0, 0),

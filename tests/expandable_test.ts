@@ -83,7 +83,7 @@ Deno.test("A GPU without the calls that a backend needs gets a clear error", () 
   using device = simulated();
   device.context.driver.supports = () => false;
   assert.throws(() => new MemoryPool(device, { backend }), /no virtual memory management; use backend/);
-  assert.throws(() => new MemoryPool(device), /no CUDA memory pools; use backend: "malloc"/);
+  assert.throws(() => new MemoryPool(device, { backend: "mempool" }), /no CUDA memory pools; use backend: "malloc"/);
   new MemoryPool(device, { backend: "malloc" }).allocate(1);
 });
 

@@ -1,36 +1,44 @@
 // The sockets that pass a descriptor on. Any file stands in for the GPU's memory, so none of this needs CUDA.
 import assert from "node:assert/strict";
+import { fileURLToPath } from "node:url";
 import { cString, libc, LINUX } from "../ffi/libc.ts";
-import { readLink } from "../ffi/proc.ts";
+import { descriptors, readLink } from "../ffi/proc.ts";
 import { UnixSocket } from "../ffi/unix_socket.ts";
 import { MOST_SILENT } from "../src/sharing/server.ts";
 import { SocketExchange } from "../src/sharing/socket_exchange.ts";
 import { newToken, socketName } from "../src/sharing/token.ts";
-import { runProgram, testUnless } from "./support/contract.ts";
-import { eventually, NOT_LINUX, openSockets } from "./support/processes.ts";
+import { ROOT, runProgram, testUnless } from "./support/contract.ts";
+import { eventually, NOT_LINUX } from "./support/processes.ts";
 
 const TERMS = { gpu: "ab", pageBytes: 8, offset: 1, byteLength: 2, readOnly: true };
-const openNull = () => libc().open(cString("/dev/null"), LINUX.O_RDWR);
-const descriptorCount = () => [...Deno.readDirSync("/proc/self/fd")].length;
+const FILE = Deno.realPathSync(fileURLToPath(new URL("LICENSE", ROOT)));
+const openFile = () => libc().open(cString(FILE), 0);
+const listedSockets = () => Deno.readTextFileSync("/proc/net/unix").split("\n");
+
+/** Other tests share the process, so only this kind of socket and this file count. */
+function leftOpen() {
+  const ours = listedSockets().map((line) => line.split(/ +/)).filter((fields) =>
+    Number(fields[4]) === LINUX.SOCK_SEQPACKET
+  );
+  const links = [FILE, ...ours.map((fields) => `socket:[${fields[6]}]`)];
+  return descriptors().filter((descriptor) => links.includes(readLink(`/proc/self/fd/${descriptor}`)));
+}
 
 function handshakeTest(name, body, reason = NOT_LINUX) {
   testUnless(reason, name, async () => {
     const exchange = new SocketExchange(),
-      publish = (describe = openNull) => {
+      publish = (describe = openFile) => {
         const token = newToken("memory", exchange.owner);
         return { token, [Symbol.dispose]: exchange.publish(token, { terms: TERMS, describe }) };
       };
-    // Deno opens descriptors of its own for its first signal.
-    publish()[Symbol.dispose]();
-    const before = descriptorCount();
     await body(exchange, publish);
-    assert.equal(descriptorCount(), before, "Nothing is left open");
+    await eventually(() => leftOpen().length === 0);
   });
 }
 
 async function assertClaims(exchange, token) {
   const { terms, descriptor } = await exchange.claim(token);
-  assert.deepEqual([terms, readLink(`/proc/self/fd/${descriptor}`)], [{ version: 1, ...TERMS }, "/dev/null"]);
+  assert.deepEqual([terms, readLink(`/proc/self/fd/${descriptor}`)], [{ version: 1, ...TERMS }, FILE]);
   libc().close(descriptor);
 }
 
@@ -54,17 +62,16 @@ handshakeTest("The socket's name, which anyone can list, opens nothing", async (
   for (const text of [name, other.token.text, token.text.slice(0, -1), `${token.text}0`, "x".repeat(1024)]) {
     assert.deepEqual(await replyTo(token, { text }), { text: "", descriptor: undefined });
   }
-  const unwanted = openNull();
+  const unwanted = openFile();
   assert.equal((await replyTo(token, { text: "Have this", descriptor: unwanted })).text, "");
   libc().close(unwanted);
 });
 
 handshakeTest("Peers that connect and say nothing hold up no one, and are not kept", async (exchange, publish) => {
   using offer = publish();
-  const before = openSockets().length;
   const silent = Array.from({ length: 3 * MOST_SILENT }, () => UnixSocket.connect(socketName(offer.token)));
   await assertClaims(exchange, offer.token);
-  assert.equal(openSockets().length, before + silent.length + MOST_SILENT);
+  assert.equal(listedSockets().filter((line) => line.endsWith(socketName(offer.token))).length, 1 + MOST_SILENT);
   for (const socket of silent) socket.close();
 });
 

@@ -3,6 +3,7 @@ import { MemoryPool, OutOfMemoryError } from "../mod.ts";
 import { analyze } from "../src/insight/analysis.ts";
 import { readSnapshot } from "../src/trace/snapshot/read.ts";
 import { assertFilled, contract, GiB, MiB, simulated } from "./support/contract.ts";
+import { loadProbes } from "./support/probes.ts";
 import { checkPools } from "./support/invariants.ts";
 
 const sleeping = (name, body) => contract(name, body, ["expandable"]);
@@ -277,7 +278,12 @@ Deno.test("Sleep waits for another GPU's graph, on whichever stream it was launc
   const pool = new MemoryPool(first, { backend: "expandable" }), stream = second.createStream();
   const [x, far] = [pool, new MemoryPool(second)].map((each) => each.allocate(256));
   x.fill(1);
-  stream.capture(() => far.copyFrom(x, { stream })).launch(second.defaultStream);
+  stream.capture(() => {
+    x.recordStream(stream);
+    loadProbes(second).busy(stream);
+    far.fill(1, { stream });
+  }).launch(second.defaultStream);
+  const end = second.defaultStream.record();
   await pool.sleep();
-  assertFilled(far, 1);
+  assert.equal(end.query(), true);
 });

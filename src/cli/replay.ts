@@ -1,4 +1,4 @@
-import { DEVICE_BACKENDS } from "../backends/open.ts";
+import { defaultBackend, DEVICE_BACKENDS } from "../backends/open.ts";
 import { analyze } from "../insight/analysis.ts";
 import { formatCount, formatTable } from "../insight/table.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
@@ -47,11 +47,12 @@ async function run(args: string[]): Promise<void> {
     positionals: ["FILE"],
   });
   const [file] = flags.positionals;
-  const backend = flags.choice("backend", DEVICE_BACKENDS) ?? confFromEnvironment().backend ?? "mempool";
+  const named = flags.choice("backend", DEVICE_BACKENDS) ?? confFromEnvironment().backend;
   const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), {
     memory: flags.get("memory", parseSize) ?? "1TiB",
   });
   using device = chosen.device;
+  const backend = named ?? defaultBackend(device.context);
   const limit = flags.get("limit", (what, text) => parseSize(what, text, device.memoryInfo().total));
   const recording = await openRecording(file, flags.integer("gpu", 0, 1023));
   using replay = new Replay(device, recording);

@@ -1,5 +1,6 @@
 // How a promise learns that GPU work has finished: by polling. A host callback never fires after a fault, and a thread
 // that sleeps in the driver takes 100 to 500 µs to wake.
+import { onNextTurn } from "../turn.ts";
 import type { Context } from "./context.ts";
 
 /** At first a stream is polled on every turn of the event loop. */
@@ -60,7 +61,7 @@ export class Watch {
     if (waiters.length === 0) return;
     if (waiters.length < before) this.#since = performance.now();
     if (performance.now() - this.#since > NAPPING_MS) this.#timer = setTimeout(() => this.#poll());
-    else if (!Watch.#due.has(this) && Watch.#due.add(this).size === 1) setImmediate(Watch.#turn);
+    else if (!Watch.#due.has(this) && Watch.#due.add(this).size === 1) onNextTurn(Watch.#turn);
   }
 
   static #turn(): void {

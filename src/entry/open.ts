@@ -6,6 +6,7 @@ import { WorkerDriver } from "../device/workers/worker_driver.ts";
 import type { Device } from "../pool/types.ts";
 import { IN_WORKER } from "../thread.ts";
 import { PublicDevice } from "./device.ts";
+import { checkRuntime } from "./runtime.ts";
 
 const KEEPS_JOURNAL = IN_WORKER && Deno.build.os === "linux";
 const drivers = new Map<Cuda, CudaDriver>();
@@ -18,6 +19,7 @@ const drivers = new Map<Cuda, CudaDriver>();
  * @throws {CudaUnavailableError} If the permission, library, driver or GPU is missing.
  */
 export function openDevice(ordinal: number = 0, options: { library?: string } = {}): Device {
+  checkRuntime();
   checkInteger("The GPU's ordinal", ordinal);
   checkOptions("openDevice()", options, ["library"]);
   const { library } = options;

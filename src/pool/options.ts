@@ -1,4 +1,4 @@
-import { type BackendName, DEVICE_BACKENDS } from "../backends/open.ts";
+import { type BackendName, defaultBackend, DEVICE_BACKENDS } from "../backends/open.ts";
 import { checkBoolean, checkChoice, checkInteger, checkOptions, show } from "../check.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { formatCount } from "../insight/table.ts";
@@ -19,6 +19,8 @@ interface GivenOptions extends Pick<Conf, "backend" | "history"> {
 /** A pool's options, checked and with the defaults filled in. */
 export interface Settings {
   readonly backend: BackendName;
+  /** Whether no backend was named, and the GPU lacks the usual one. */
+  readonly fellBack?: boolean;
   limit: number;
   readonly initialSize: number;
   readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
@@ -37,10 +39,12 @@ export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings
     given[key as keyof typeof given] === undefined
   );
   const options: GivenOptions = { ...given, ...Object.fromEntries(defaults) };
-  const { backend = "mempool" } = options, debug = switchOrOptions("debug", options.debug, ["onReport"]);
+  const { backend = defaultBackend(device.context) } = options,
+    debug = switchOrOptions("debug", options.debug, ["onReport"]);
   checkFunction("debug.onReport", debug?.onReport);
   const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
-  return checkFits({ ...common, debug, fromEnvironment: defaults.map(([key]) => key) });
+  const fellBack = options.backend === undefined && backend !== "mempool";
+  return checkFits({ ...common, debug, fellBack, fromEnvironment: defaults.map(([key]) => key) });
 }
 
 export function pinnedSettings(options: GivenOptions): Settings {
@@ -102,10 +106,10 @@ function settings(backend: BackendName, options: GivenOptions, whole?: number): 
 }
 
 export function describeSettings(
-  { backend, limit, initialSize, history, log, debug, fromEnvironment }: Settings,
+  { backend, fellBack, limit, initialSize, history, log, debug, fromEnvironment }: Settings,
 ): string[] {
   return Object.entries({
-    backend: `backend ${backend}`,
+    backend: `backend ${backend}${fellBack ? " since the GPU has no CUDA memory pools" : ""}`,
     limit: limit === Infinity ? "no limit" : `limit ${formatSize(limit)}`,
     initialSize: initialSize > 0 && `initialSize ${formatSize(initialSize)}`,
     history: history && `history of ${formatCount(history.maxEvents)} events${history.stacks ? " with stacks" : ""}`,

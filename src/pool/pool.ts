@@ -62,7 +62,7 @@ export interface PoolOptions {
 
 /** Options for a `MemoryPool`. */
 export interface MemoryPoolOptions extends PoolOptions {
-  /** Where memory comes from. Default "mempool"; "expandable" reserves less, and can `sleep()`. */
+  /** Where memory comes from. Default "mempool", or the next that the GPU has; "expandable" reserves less, and can `sleep()`. */
   backend?: "mempool" | "expandable" | "malloc";
   /**
    * Guards buffers against overruns, poisons freed ones and reports leaks; slow. Without `onReport`, corruption throws

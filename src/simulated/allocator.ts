@@ -78,6 +78,7 @@ export class Allocator {
 
   createPool(ordinal: number): Handle {
     this.#machine.checkCurrent(this.#machine.gpus[ordinal], "memory pool");
+    if (this.#machine.gpu().lacks.has("pools")) throw new CudaError(C.cudaErrorNotSupported, "It has no memory pools");
     return this.pools.add({ gpu: this.#machine.gpu(), live: 0, freeing: 0, reserved: 0 });
   }
 

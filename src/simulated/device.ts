@@ -1,5 +1,6 @@
 import { checkInteger, checkOptions, show } from "../check.ts";
 import { PublicDevice } from "../entry/device.ts";
+import { checkRuntime } from "../entry/runtime.ts";
 import type { Device } from "../pool/types.ts";
 import { parseSize } from "../size.ts";
 import { SimulatedDriver } from "./driver.ts";
@@ -23,6 +24,7 @@ let shared: SimulatedDriver | undefined;
  * allows, and faults on access to memory that is not allocated. It says nothing about a real GPU's speed.
  */
 export function createSimulatedDevice(options: SimulatedDeviceOptions = {}): Device {
+  checkRuntime();
   return plugIn(shared ??= new SimulatedDriver(), options);
 }
 

@@ -18,6 +18,7 @@ import { Events } from "./events.ts";
 import { SimulatedExchange } from "./exchange.ts";
 import { passed, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
+import { checkLaunch } from "./launch_limits.ts";
 import { Handles, Machine } from "./machine.ts";
 import { GRANULARITY, Pager } from "./pager.ts";
 
@@ -77,13 +78,13 @@ export class SimulatedDriver implements Driver {
     return 80;
   }
 
-  supports(_ordinal: number, _feature: Feature): boolean {
-    return true;
+  supports(ordinal: number, feature: Feature): boolean {
+    return !this.machine.gpus[ordinal].lacks.has(feature);
   }
 
   memoryInfo(): { free: number; total: number } {
     const { total, used } = this.machine.gpu();
-    return { free: total - used, total };
+    return { free: Math.max(0, total - used), total };
   }
 
   synchronize(): void {
@@ -212,12 +213,12 @@ export class SimulatedDriver implements Driver {
   }
 
   describeStream(stream: Handle): { context: Handle; blocking: boolean } {
-    const { queue } = this.machine.streams.get(stream);
+    const { queue } = this.machine.stream(stream);
     return { context: this.openContext(queue.gpu.ordinal), blocking: queue.gpu.blocking.has(queue) };
   }
 
   streamId(stream: Handle): bigint | undefined {
-    return this.machine.streams.get(stream).id;
+    return this.machine.stream(stream).id;
   }
 
   streamIdle(stream: Handle): boolean {
@@ -272,22 +273,30 @@ export class SimulatedDriver implements Driver {
     return this.#events.elapsed(start, end);
   }
 
+  /** Waits until a copy that was queued now could run. That takes in the streams that this one synchronizes with. */
+  #takeTurn(stream: Handle): void {
+    const queue = this.machine.uncaptured(stream, "A copy that blocks");
+    this.machine.push(queue, { instant: true });
+    this.machine.waitFor([queue.end]);
+  }
+
   upload(to: number, from: Uint8Array, stream: Handle): void {
-    this.syncStream(stream);
+    this.#takeTurn(stream);
     this.machine.space.write(this.machine.gpu().ordinal, to, from);
   }
 
   download(to: Uint8Array, from: number, stream: Handle): void {
-    this.syncStream(stream);
+    this.#takeTurn(stream);
     this.machine.space.read(this.machine.gpu().ordinal, from, to);
   }
 
   copy(to: number, from: number, bytes: number, stream: Handle): void {
     const { ordinal } = this.machine.gpu();
-    this.copyPeer(to, ordinal, from, ordinal, bytes, stream);
+    this.machine.submit(stream, () => this.machine.space.copy(to, ordinal, from, ordinal, bytes));
   }
 
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void {
+    this.machine.uncaptured(stream, "A copy between GPUs");
     this.machine.submit(stream, () => this.machine.space.copy(to, toOrdinal, from, fromOrdinal, bytes));
   }
 
@@ -317,7 +326,9 @@ export class SimulatedDriver implements Driver {
       throw new TypeError(`A simulated device cannot run GPU code; to launch "${name}", ${advice}`);
     }
     const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES)), structs = structSlots(parameters);
-    const launch = ([gx, gy, gz, bx, by, bz]: Int32Array, stream: Handle): void => {
+    const launch = (shape: Int32Array, stream: Handle): void => {
+      checkLaunch(shape);
+      const [gx, gy, gz, bx, by, bz] = shape;
       const args = readArguments({ slots, structs }, parameters);
       const view: SimulatedLaunch = {
         grid: [gx, gy, gz],

@@ -87,9 +87,11 @@ export class Events {
   }
 
   done(event: Handle): boolean {
-    const points = this.#points(event);
-    if (--this.#get(event).patience < 0) this.#machine.waitFor(points);
-    return points.every(passed);
+    const [point] = this.#points(event);
+    if (point === undefined || passed(point)) return true;
+    if (--this.#get(event).patience < 0) point.queue.overdue = point.queue.end.count;
+    if (point.count <= point.queue.overdue) this.#machine.waitFor([point]);
+    return passed(point);
   }
 
   peek(event: Handle): boolean {

@@ -1,5 +1,6 @@
 import { type Claim, type Exchange, type Offer, withdrawn } from "../sharing/exchange.ts";
 import { isSimulated, type Token } from "../sharing/token.ts";
+import { nextTurn } from "../turn.ts";
 
 /** Passes tokens among the simulated GPUs of one thread. It opens no socket, and needs no permission. */
 export class SimulatedExchange implements Exchange {
@@ -24,7 +25,7 @@ export class SimulatedExchange implements Exchange {
 
   async claim(token: Token): Promise<Claim> {
     // A real owner answers on a later turn, by when it may have withdrawn the token.
-    await new Promise((resolve) => setImmediate(resolve));
+    await nextTurn();
     this.verify(token);
     const offer = this.published.get(token.text)!;
     return { terms: offer.terms, descriptor: offer.describe() };

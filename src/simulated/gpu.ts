@@ -1,6 +1,7 @@
 // A simulated GPU and its queues of work.
 import { C } from "../../ffi/constants.ts";
 import { CudaError, isSticky } from "../../ffi/errors.ts";
+import type { Feature } from "../device/driver.ts";
 import { type Random, seededRandom } from "../random.ts";
 import type { SimulatedKernel } from "./kernel.ts";
 
@@ -41,6 +42,11 @@ export class Gpu {
   /** The streams that synchronize with the NULL stream. */
   readonly blocking = new Set<Queue>();
   readonly nullStream: Queue = new Queue(this);
+  /** What its driver cannot do, as in a virtual GPU. */
+  readonly lacks = new Set<Feature>();
+  /** Whether `cudaMalloc` goes on past its memory and into the host's, as on Windows. */
+  oversubscribes = false;
+  #perThreadStream: Queue | undefined;
   /** The most that one memory pool may hold, which on some systems is less than the GPU has. */
   poolCap = Infinity;
   /** The most addresses that may be reserved at one time, as under `ulimit -v`. */
@@ -56,8 +62,16 @@ export class Gpu {
     this.kernels = options.kernels;
   }
 
+  /** It is made on first use, since it synchronizes with the NULL stream. */
+  get perThreadStream(): Queue {
+    if (this.#perThreadStream === undefined) this.blocking.add(this.#perThreadStream = new Queue(this));
+    return this.#perThreadStream;
+  }
+
   charge(bytes: number): void {
-    if (this.used + bytes > this.total) throw new CudaError(C.cudaErrorMemoryAllocation, "Out of simulated memory");
+    if (this.used + bytes > this.total && !this.oversubscribes) {
+      throw new CudaError(C.cudaErrorMemoryAllocation, "Out of simulated memory");
+    }
     this.used += bytes;
   }
 
@@ -70,6 +84,8 @@ export class Gpu {
 export class Queue {
   readonly gpu: Gpu;
   ran = 0;
+  /** Its length when a program last polled it for so long that its work ran. As much time has passed for all of that. */
+  overdue = 0;
   readonly #waiting = new Map<number, Operation>();
 
   constructor(gpu: Gpu) {

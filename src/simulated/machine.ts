@@ -5,6 +5,8 @@ import { captureOf } from "./capture.ts";
 import { advance, Gpu, type GpuOptions, type Operation, type Point, type Queue } from "./gpu.ts";
 import { AddressSpace } from "./memory.ts";
 
+const PER_THREAD_STREAM: Handle = 2n;
+
 /** Objects by handle. Like CUDA, it gives a destroyed object's handle to the next one. */
 export class Handles<T> {
   readonly #kind: string;
@@ -65,10 +67,15 @@ export class Machine {
     throw new CudaError(C.cudaErrorInvalidResourceHandle, message);
   }
 
+  /** Any but the NULL stream. */
+  stream(handle: Handle): { queue: Queue; id: bigint } {
+    return handle === PER_THREAD_STREAM ? { queue: this.gpu().perThreadStream, id: 0n } : this.streams.get(handle);
+  }
+
   queue(stream: Handle): Queue {
     const gpu = this.gpu();
     if (stream !== NULL_STREAM) {
-      const { queue } = this.streams.get(stream);
+      const { queue } = this.stream(stream);
       this.checkCurrent(queue.gpu, "stream");
       return queue;
     }

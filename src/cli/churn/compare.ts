@@ -1,4 +1,5 @@
 import { PTX } from "../../../kernels/churn.ptx.ts";
+import type { Feature } from "../../device/driver.ts";
 import type { PublicDevice } from "../../entry/device.ts";
 import type { PoolStats } from "../../insight/stats.ts";
 import { MemoryPool } from "../../pool/pool.ts";
@@ -27,6 +28,7 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
   using stream = device.createStream();
   using progress = new Progress();
   const runs: Run[] = [];
+  const supports = (feature: Feature) => device.context.call((driver) => driver.supports(device.ordinal, feature));
 
   function run(name: string, source: Allocator, overrides: Partial<TrainingOptions> = {}): Run {
     using allocator = source;
@@ -49,10 +51,8 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
     run("warm-up", pooled(pool, stream), { steps: Math.min(options.steps, 50) });
   }
   runs.push(run("cudaMalloc", rawMalloc(device, stream)));
-  runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
+  if (supports("pools")) runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
   const eager = runPool("gpupool", false);
-  if (device.context.call((driver) => driver.supports(device.ordinal, "pages"))) {
-    runPool("gpupool, expandable", false, "expandable");
-  }
+  if (supports("pages")) runPool("gpupool, expandable", false, "expandable");
   return { runs, pool: options.graph ? runPool("gpupool, graph", true) : eager };
 }

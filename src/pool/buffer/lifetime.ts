@@ -1,7 +1,7 @@
 import { checkString, show } from "../../check.ts";
 import type { Stream } from "../../device/api.ts";
 import { GpuGraph } from "../../device/graph.ts";
-import type { GpuStream } from "../../device/stream.ts";
+import { GpuStream } from "../../device/stream.ts";
 import type { Timeline } from "../../device/timeline.ts";
 import { allocatedAt, type Block, NONE } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
@@ -123,11 +123,8 @@ export class Lifetime implements Extent, Freeable, Confined {
 
   recordStream(stream: Stream): void {
     this.checkLive();
-    this.noteUse(this.checkUser(stream));
-  }
-
-  protected checkUser(stream: Stream): GpuStream {
-    return this.lane.stream.table.check(stream);
+    // Any Device's stream will do, since another library may use the pointer there.
+    this.noteUse((stream instanceof GpuStream ? stream : this.lane.stream).table.check(stream));
   }
 
   useInKernel(stream: GpuStream): number {

@@ -1,6 +1,5 @@
-import type { Stream } from "../../device/api.ts";
 import type { GpuGraph } from "../../device/graph.ts";
-import { GpuStream } from "../../device/stream.ts";
+import type { GpuStream } from "../../device/stream.ts";
 import type { Fence } from "../../device/timeline.ts";
 import type { Block } from "../../heap/block.ts";
 import type { Lane } from "../cache/lane.ts";
@@ -46,10 +45,6 @@ export class PinnedLifetime extends Lifetime {
     const address = super.exposeAddress();
     this.ensureUsers().streams.add(this.lane.stream);
     return address;
-  }
-
-  protected override checkUser(stream: Stream): GpuStream {
-    return stream instanceof GpuStream ? stream.table.check(stream) : super.checkUser(stream);
   }
 
   protected override orderUse(stream: GpuStream): void {

@@ -88,6 +88,13 @@ export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
   const toGpu = target.lane.stream.context, fromGpu = source.lane.stream.context;
   const onSource = given instanceof GpuStream && given.context === fromGpu;
   const stream = streamFor(onSource || (target.onHost && !source.onHost) ? source : target, given);
+  // Every GPU reaches pinned memory, but not every other GPU's.
+  const [needed, chosen] = [target.onHost ? fromGpu : toGpu, stream.context].map(({ ordinal }) => ordinal);
+  if (target.onHost !== source.onHost && chosen !== needed) {
+    throw new TypeError(
+      `A copy between pinned memory and GPU ${needed} needs a stream of that GPU, not of GPU ${chosen}`,
+    );
+  }
   const from = source.noteUse(stream) + sourceStart, to = target.noteUse(stream) + start;
   if (bytes === 0) return;
   stream.context.call((driver) => {

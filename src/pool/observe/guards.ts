@@ -14,6 +14,15 @@ const QUARANTINE_BYTES = 64 * MiB;
 const QUARANTINE_BLOCKS = 1024;
 const CHUNK = 16 * MiB;
 
+/** The index of the first byte that is not `expected`, or -1. It goes by words, since most of `debug`'s time is here. */
+function firstOther(bytes: Uint8Array, expected: number): number {
+  const words = new Int32Array(bytes.buffer, 0, bytes.length >> 2), word = expected * 0x01010101 | 0;
+  let at = 0;
+  while (at < words.length && words[at] === word) at++;
+  for (at *= 4; at < bytes.length; at++) if (bytes[at] !== expected) return at;
+  return -1;
+}
+
 /** The `debug` mode: guard bytes around live buffers, poison in freed ones, and reports of those never freed. */
 export class Guards implements Observer {
   /** The quarantine: freed blocks, poisoned and kept from reuse for a while, oldest first. */
@@ -163,7 +172,8 @@ export class Guards implements Observer {
     for (let done = 0; done < bytes; done += CHUNK) {
       const part = chunk.subarray(0, bytes - done);
       this.#context.call((driver) => driver.download(part, address + done, this.#stream.handle));
-      for (let i = 0; i < part.length; i++) if (part[i] !== expected) return done + i;
+      const at = firstOther(part, expected);
+      if (at >= 0) return done + at;
     }
     return -1;
   }

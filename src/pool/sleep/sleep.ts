@@ -5,6 +5,7 @@ import type { GpuStream } from "../../device/stream.ts";
 import type { Work } from "../../device/context.ts";
 import { UNIT } from "../../heap/block.ts";
 import { MiB } from "../../size.ts";
+import { nextTurn } from "../../turn.ts";
 import type { Graphs } from "../allocator/graphs.ts";
 import type { Shortage } from "../allocator/shortage.ts";
 import { releaseFinished, type TrimParts } from "../allocator/trim.ts";
@@ -17,6 +18,8 @@ import { type HostMemory, Image } from "./image.ts";
 const BATCH = { bytes: 64 * MiB, pages: 16 };
 /** How many batches' copies are queued at a time. */
 const MOST_QUEUED = 32;
+
+const NO_ROOM = Symbol("no room");
 
 export interface SleepParts extends TrimParts {
   readonly device: GpuDevice;
@@ -78,7 +81,7 @@ export class Sleep {
   /** Lets the event loop turn, after which anything may have been closed. */
   async #pause(until?: Promise<unknown>): Promise<void> {
     await until;
-    await new Promise((resolve) => setImmediate(resolve));
+    await nextTurn();
     this.#checkOpen();
   }
 
@@ -193,8 +196,6 @@ export class Sleep {
     this.#stream?.close();
   }
 }
-
-const NO_ROOM = Symbol("no room");
 
 function batchesOf(slots: readonly Slot[]): Slot[][] {
   const batches: Slot[][] = [];
