@@ -227,10 +227,13 @@ Deno.test("A kernel that writes to read-only memory faults, as on a GPU [simulat
   assert.throws(() => device.synchronize(), { code: 700, message: /read-only/ });
 });
 
-Deno.test("Opening needs no room, since it copies nothing [simulated]", async () => {
+Deno.test("Opening needs no room, and the last free() on an idle stream gives the memory back at once [simulated]", async () => {
   using device = simulated({ memory: "8MiB" });
-  const x = new MemoryPool(device).allocateShared(8 * MiB);
-  assert.equal((await device.openShared(await x.share())).byteLength, 8 * MiB);
+  const x = new MemoryPool(device).allocateShared(8 * MiB), opened = await device.openShared(await x.share());
+  x.free();
+  assert.deepEqual([opened.byteLength, device.memoryInfo().free], [8 * MiB, 0]);
+  opened.free();
+  assert.equal(device.memoryInfo().free, 8 * MiB);
 });
 
 Deno.test("Simulated devices share with no permission, but not beyond their thread", async () => {
