@@ -1,3 +1,5 @@
+import { cString } from "./c_string.ts";
+
 export const LIBC: Partial<Record<typeof Deno.build.os, string>> = { linux: "libc.so.6", windows: "ucrtbase.dll" };
 
 /** A variable's value, if it has one and reading it is allowed already. Never prompts. */
@@ -18,7 +20,7 @@ export function searchVariable(variable: string): string | undefined {
   if (access(variable) !== "prompt" || name === undefined) return grantedVariable(variable);
   try {
     const libc = Deno.dlopen(name, { getenv: { parameters: ["buffer"], result: "pointer" } });
-    const value = libc.symbols.getenv(new TextEncoder().encode(`${variable}\0`));
+    const value = libc.symbols.getenv(cString(variable));
     libc.close();
     return value === null ? undefined : Deno.UnsafePointerView.getCString(value) || undefined;
   } catch {

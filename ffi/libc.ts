@@ -96,7 +96,3 @@ export function checked(call: string, result: number | bigint): number {
   const code = errno();
   throw new Error(`${call} failed: ${Deno.UnsafePointerView.getCString(libc().strerror(code)!)} (errno ${code})`);
 }
-
-export function cString(text: string): Uint8Array<ArrayBuffer> {
-  return new TextEncoder().encode(`${text}\0`);
-}

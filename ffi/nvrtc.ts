@@ -1,6 +1,7 @@
 // NVRTC, NVIDIA's compiler as a library. It needs no GPU and no driver.
-import { cString } from "./libc.ts";
+import { cString } from "./c_string.ts";
 import { checkPermission, formatVersion, Search, THIS_HOST } from "./load.ts";
+import { hostAddress } from "./pointer.ts";
 import { besideCandidates, folderOf, givenCandidates, NVRTC, runtimeCandidates } from "./search.ts";
 
 export const NVRTC_SYMBOLS = {
@@ -45,7 +46,7 @@ export interface Target {
 function stringArray(texts: readonly string[]): Uint8Array<ArrayBuffer> {
   const strings = texts.map(cString), table = 8 * (texts.length + 1);
   const memory = new Uint8Array(strings.reduce((bytes, { length }) => bytes + length, table));
-  const base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory)), pointers = new DataView(memory.buffer);
+  const base = hostAddress(memory), pointers = new DataView(memory.buffer);
   strings.reduce((at, string, i) => {
     memory.set(string, at);
     pointers.setBigUint64(8 * i, base + BigInt(at), true);

@@ -28,3 +28,8 @@ function createPointer(address: number): Deno.PointerValue {
   }
   return pointer;
 }
+
+/** Where JavaScript's own bytes lie, for a struct or a table that points to them. */
+export function hostAddress(memory: BufferSource): bigint {
+  return Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
+}

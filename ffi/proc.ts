@@ -1,5 +1,6 @@
 // What Linux's /proc tells of processes, threads and descriptors. Deno's own calls would need every permission there.
-import { cString, errno, libc, LINUX, LINUX_LAYOUTS } from "./libc.ts";
+import { cString } from "./c_string.ts";
+import { errno, libc, LINUX, LINUX_LAYOUTS } from "./libc.ts";
 
 function missing(path: string): boolean {
   return libc().access(cString(path), LINUX.F_OK) < 0 && errno() === LINUX.ENOENT;

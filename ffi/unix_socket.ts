@@ -1,6 +1,7 @@
 // Unix sockets that carry whole messages, and descriptors with them. Their names are abstract, so they leave no file,
 // and none of their calls blocks.
 import { checked, errno, libc, LINUX, LINUX_LAYOUTS } from "./libc.ts";
+import { hostAddress } from "./pointer.ts";
 
 const { msghdr, iovec, cmsghdr, ucred, pollfd } = LINUX_LAYOUTS;
 const FLAGS = LINUX.SOCK_NONBLOCK | LINUX.SOCK_CLOEXEC;
@@ -28,7 +29,7 @@ class Envelope {
 
   /** The room for a descriptor is exactly one's, so the kernel closes any others that a peer sends. */
   seal(textBytes: number, descriptor: number | undefined): this {
-    const base = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(this.bytes))), view = this.#view;
+    const base = Number(hostAddress(this.bytes)), view = this.#view;
     const set = (at: number, value: number) => view.setBigUint64(at, BigInt(value), true);
     set(msghdr.fields.msg_iov, base + msghdr.size);
     set(msghdr.fields.msg_iovlen, 1);

@@ -1,7 +1,8 @@
 // The sockets that pass a descriptor on. Any file stands in for the GPU's memory, so none of this needs CUDA.
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
-import { cString, libc, LINUX } from "../ffi/libc.ts";
+import { cString } from "../ffi/c_string.ts";
+import { libc, LINUX } from "../ffi/libc.ts";
 import { descriptors, readLink } from "../ffi/proc.ts";
 import { UnixSocket } from "../ffi/unix_socket.ts";
 import { MOST_SILENT } from "../src/sharing/server.ts";

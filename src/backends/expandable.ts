@@ -7,7 +7,7 @@ import type { PageBackend } from "./backend.ts";
 /** CUDA's virtual memory calls: address ranges, and physical pages that can be mapped anywhere in them. */
 export function expandableBackend(context: Context, advice = 'use backend: "mempool" or "malloc"'): PageBackend {
   const { ordinal } = context;
-  if (!context.call((driver) => driver.supports(ordinal, "pages"))) {
+  if (!context.supports("pages")) {
     const message = `GPU ${ordinal} or its driver has no virtual memory management; ${advice}`;
     throw new CudaError(C.cudaErrorNotSupported, message);
   }

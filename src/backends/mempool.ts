@@ -20,7 +20,7 @@ export class MempoolBackend implements SegmentBackend {
   #ownStream: Handle | undefined;
 
   constructor(context: Context) {
-    if (!context.call((driver) => driver.supports(context.ordinal, "pools"))) {
+    if (!context.supports("pools")) {
       const message = `GPU ${context.ordinal} or its driver has no CUDA memory pools; use backend: "malloc"`;
       throw new CudaError(C.cudaErrorNotSupported, message);
     }

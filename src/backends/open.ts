@@ -1,5 +1,4 @@
 import type { Context } from "../device/context.ts";
-import type { Feature } from "../device/driver.ts";
 import type { SegmentBackend } from "./backend.ts";
 import { mallocBackend } from "./malloc.ts";
 import { MempoolBackend } from "./mempool.ts";
@@ -11,8 +10,7 @@ export type BackendName = typeof DEVICE_BACKENDS[number] | "pinned";
 
 /** The first of them that the GPU has. */
 export function defaultBackend(context: Context): typeof DEVICE_BACKENDS[number] {
-  const has = (feature: Feature) => context.call((driver) => driver.supports(context.ordinal, feature));
-  return has("pools") ? "mempool" : has("pages") ? "expandable" : "malloc";
+  return context.supports("pools") ? "mempool" : context.supports("pages") ? "expandable" : "malloc";
 }
 
 export function openSegmentBackend(name: Exclude<BackendName, "expandable">, context: Context): SegmentBackend {

@@ -1,6 +1,6 @@
 import { CudaError, isSticky } from "../../ffi/errors.ts";
 import type { Token } from "../sharing/token.ts";
-import type { Driver, DriverKernel, Handle } from "./driver.ts";
+import type { Driver, DriverKernel, Feature, Handle } from "./driver.ts";
 
 /** Something that lives on a device, and is closed with it. */
 export interface Resource {
@@ -102,14 +102,17 @@ export class Context {
     if (owner === this.driver.exchange.owner && this.capture === undefined) this.driver.reclaim({ wait: false });
   }
 
+  supports(feature: Feature): boolean {
+    return this.call((driver) => driver.supports(this.ordinal, feature));
+  }
+
   /** For a token, which names its GPU by its UUID or the start of that. A simulated GPU reaches every other's memory. */
   checkSameGpu(theirs: string): void {
     const ours = this.call((driver) => driver.deviceUuid(this.ordinal));
     if (ours.startsWith(theirs)) return;
+    const [wanted, found] = [theirs, ours].map((uuid) => `GPU-${uuid.slice(0, 8)}…`);
     throw new TypeError(
-      `The token is for GPU-${theirs.slice(0, 8)}…, but this device (GPU ${this.ordinal}) is GPU-${
-        ours.slice(0, 8)
-      }…. ` +
+      `The token is for ${wanted}, but this device (GPU ${this.ordinal}) is ${found}. ` +
         "See nvidia-smi -L and CUDA_VISIBLE_DEVICES.",
     );
   }

@@ -1,6 +1,8 @@
+import { cString, fromCString } from "../../ffi/c_string.ts";
 import { C } from "../../ffi/constants.ts";
 import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
+import { hostAddress } from "../../ffi/pointer.ts";
 import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
@@ -42,10 +44,6 @@ const out32 = new Uint32Array(out);
 
 function outNumber(): number {
   return out32[0] + out32[1] * 2 ** 32;
-}
-
-function cString(bytes: Uint8Array): string {
-  return new TextDecoder().decode(bytes.subarray(0, bytes.indexOf(0)));
 }
 
 /** The driver over real CUDA. */
@@ -108,7 +106,7 @@ export class CudaDriver implements Driver {
   deviceName(ordinal: number): string {
     const name = new Uint8Array(256);
     this.#checkCu("cuDeviceGetName", this.#cu.cuDeviceGetName(name, name.length - 1, this.#device(ordinal)));
-    return cString(name);
+    return fromCString(name);
   }
 
   deviceUuid(ordinal: number): string {
@@ -429,13 +427,13 @@ export class CudaDriver implements Driver {
   loadModule(image: ModuleImage): Handle {
     const log = new Uint8Array(4096);
     const options = Int32Array.of(C.CU_JIT_ERROR_LOG_BUFFER, C.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
-    const values = BigUint64Array.of(Deno.UnsafePointer.value(Deno.UnsafePointer.of(log)), BigInt(log.length - 1));
+    const values = BigUint64Array.of(hostAddress(log), BigInt(log.length - 1));
     const status = this.#cu.cuModuleLoadDataEx(out, image.bytes, options.length, options, values);
     if (status === 0) return out64[0];
     const hint = status === C.cudaErrorUnsupportedPtxVersion
       ? "\nBuild it with an older nvcc, or update the driver."
       : "";
-    throw driverError(this.#cu, "cuModuleLoadDataEx", status, cString(log) + hint);
+    throw driverError(this.#cu, "cuModuleLoadDataEx", status, fromCString(log) + hint);
   }
 
   unloadModule(module: Handle): void {
@@ -443,7 +441,7 @@ export class CudaDriver implements Driver {
   }
 
   getKernel(module: Handle, name: string, parameters: readonly KernelParameter[]): DriverKernel {
-    const status = this.#cu.cuModuleGetFunction(out, module, new TextEncoder().encode(`${name}\0`));
+    const status = this.#cu.cuModuleGetFunction(out, module, cString(name));
     this.#checkCu("cuModuleGetFunction", status);
     return cudaKernel(this.#cu, out64[0], parameters);
   }

@@ -1,22 +1,19 @@
 import { C } from "../../ffi/constants.ts";
+import { hostAddress } from "../../ffi/pointer.ts";
 import { driverError } from "../../ffi/status.ts";
 import type { DriverSymbols } from "../../ffi/symbols.ts";
 import type { KernelParameter } from "./api.ts";
 import { type DriverKernel, type Handle, SLOT_BYTES } from "./driver.ts";
 import { structSlots } from "./parameters.ts";
 
-function addressOf(memory: ArrayBuffer): bigint {
-  return Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
-}
-
 /** A loaded function with its argument table built once, so that a launch only writes values. */
 export function cudaKernel(cu: DriverSymbols, func: Handle, parameters: readonly KernelParameter[]): DriverKernel {
   const count = parameters.length, structs = structSlots(parameters);
   // The slots, then a pointer to each. An ArrayBuffer's bytes never move.
   const memory = new ArrayBuffer((2 * count + 1) * SLOT_BYTES);
-  const base = addressOf(memory);
+  const base = hostAddress(memory);
   const pointers = new BigUint64Array(memory, count * SLOT_BYTES);
-  structs.forEach((struct, i) => pointers[i] = struct ? addressOf(struct.buffer) : base + BigInt(i * SLOT_BYTES));
+  structs.forEach((struct, i) => pointers[i] = struct ? hostAddress(struct.buffer) : base + BigInt(i * SLOT_BYTES));
   const table = base + BigInt(count * SLOT_BYTES);
   let sharedLimit = 0;
 

@@ -1,4 +1,4 @@
-/** The TypeScript of earlier versions cannot read gpupool's types. */
+/** The oldest that CI runs, and the first whose TypeScript (5.7) has generic typed arrays, which gpupool's types use. */
 const OLDEST_DENO = { major: 2, minor: 2 };
 
 export function checkRuntime(version: string = Deno.version.deno): void {

@@ -54,7 +54,7 @@ export function newShared(parts: Assembly, bytes: number, stream: Stream | undef
   const { context } = parts.device, { ordinal } = context, lane = parts.laneFor(stream);
   context.checkNotCapturing("allocate a shared buffer");
   context.driver.exchange.checkAvailable();
-  if (!context.call((driver) => driver.supports(ordinal, "sharing"))) {
+  if (!context.supports("sharing")) {
     throw new CudaError(C.cudaErrorNotSupported, `GPU ${ordinal} or its driver cannot pass memory to another process`);
   }
   parts.possibleRequest(lane, bytes);

@@ -15,7 +15,7 @@
  * @module
  */
 
-import { checkInteger, checkOptions, show } from "../check.ts";
+import { checkInteger, checkOptions, checkString, show } from "../check.ts";
 import { analyze } from "../insight/analysis.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
 import { renderReport } from "../report/render.ts";
@@ -37,7 +37,7 @@ export async function createReport(
 ): Promise<string> {
   checkOptions("createReport()", options, ["title", "gpu"]);
   const { title = "GPU memory", gpu } = options;
-  if (typeof title !== "string") throw new TypeError(`title must be a string, not ${show(title)}`);
+  checkString("title", title);
   if (!(source instanceof Uint8Array) && !Array.isArray(source?.segments)) {
     throw new TypeError(`createReport() takes a snapshot or a file's bytes as a Uint8Array, not ${show(source)}`);
   }

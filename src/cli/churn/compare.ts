@@ -1,5 +1,4 @@
 import { PTX } from "../../../kernels/churn.ptx.ts";
-import type { Feature } from "../../device/driver.ts";
 import type { PublicDevice } from "../../entry/device.ts";
 import type { PoolStats } from "../../insight/stats.ts";
 import { MemoryPool } from "../../pool/pool.ts";
@@ -28,7 +27,6 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
   using stream = device.createStream();
   using progress = new Progress();
   const runs: Run[] = [];
-  const supports = (feature: Feature) => device.context.call((driver) => driver.supports(device.ordinal, feature));
 
   function run(name: string, source: Allocator, overrides: Partial<TrainingOptions> = {}): Run {
     using allocator = source;
@@ -51,8 +49,8 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
     run("warm-up", pooled(pool, stream), { steps: Math.min(options.steps, 50) });
   }
   runs.push(run("cudaMalloc", rawMalloc(device, stream)));
-  if (supports("pools")) runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
+  if (device.context.supports("pools")) runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
   const eager = runPool("gpupool", false);
-  if (supports("pages")) runPool("gpupool, expandable", false, "expandable");
+  if (device.context.supports("pages")) runPool("gpupool, expandable", false, "expandable");
   return { runs, pool: options.graph ? runPool("gpupool, graph", true) : eager };
 }

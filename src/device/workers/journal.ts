@@ -1,6 +1,7 @@
 // A Worker that is terminated runs no more code, so it keeps a list of what it holds where other threads can find it:
 // in a file in memory, named after its thread.
-import { checked, cString, libc, LINUX } from "../../../ffi/libc.ts";
+import { cString } from "../../../ffi/c_string.ts";
+import { checked, libc, LINUX } from "../../../ffi/libc.ts";
 import { descriptors, readLink, threadHasEnded, threadId } from "../../../ffi/proc.ts";
 
 /** In the order in which they can be given back. "foreignWork" stands for streams that cannot be listed. */

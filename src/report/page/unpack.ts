@@ -1,3 +1,4 @@
+// Undoes render.ts's packing, in the browser.
 import type { Column, Ledger } from "../../insight/ledger.ts";
 import { COLUMN_TYPES, type PackedColumn, type PackedData, type PageData } from "../data.ts";
 import { fromPlanes } from "../planes.ts";
