@@ -3,6 +3,8 @@ import { checkInteger, show } from "./check.ts";
 export const KiB = 2 ** 10;
 export const MiB = 2 ** 20;
 export const GiB = 2 ** 30;
+/** The least page of most GPUs. Code that has a driver to ask uses its granularity instead. */
+export const USUAL_PAGE_BYTES = 2 * MiB;
 
 const SIZE = /^\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:(%)|([kmgt])(ib|b)?|b)?\s*$/i;
 

@@ -216,7 +216,7 @@ function* sharingScenario({ device, second }, options) {
 function fallible(driver) {
   return [
     ...driverMethods(driver).filter((name) =>
-      !/View$|^(deviceName|computeCapability|closeDescriptor|reclaim)$/.test(name)
+      !/View$|^(deviceName|computeCapability|closeDescriptor|reclaimFromWorkers)$/.test(name)
     ),
     "launch",
   ];

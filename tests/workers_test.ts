@@ -45,7 +45,7 @@ testUnless(cannot, "A Worker and the main thread open each other's buffers and e
   await worker.run("device.wrapStream(openDevice().createStream().pointer)");
   await worker.end();
   await assert.rejects(device.openShared(theirs), /withdrawn/);
-  assert.ok(device.context.driver.reclaim({ wait: true }));
+  assert.ok(device.context.driver.reclaimFromWorkers({ wait: true }));
   assertFilled(opened, 6);
 });
 

@@ -1,12 +1,12 @@
 import type { Context } from "../device/context.ts";
-import { MiB } from "../size.ts";
+import { USUAL_PAGE_BYTES } from "../size.ts";
 import type { SegmentBackend } from "./backend.ts";
 
 /** `cudaMalloc`. Its `cudaFree` waits for the whole GPU. */
 export function mallocBackend(context: Context): SegmentBackend {
   return {
     streamOrdered: false,
-    granularity: 2 * MiB,
+    granularity: USUAL_PAGE_BYTES,
     releasesInCapture: false,
     cachedBytes: 0,
     availableBytes: () => context.call((driver) => driver.memoryInfo().free),

@@ -1,6 +1,6 @@
 import { defaultBackend, DEVICE_BACKENDS } from "../backends/open.ts";
 import { analyze } from "../insight/analysis.ts";
-import { formatCount, formatTable } from "../insight/table.ts";
+import { counted, formatCount, formatTable } from "../insight/table.ts";
 import { confFromEnvironment } from "../pool/conf.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import { formatSize, KiB, MiB, parseSize } from "../size.ts";
@@ -114,7 +114,7 @@ function toLines(result: Result): string[] {
     fitWithFailed !== undefined &&
     ["Least limit with the failed request", fitWithFailed === null ? "none fits" : formatLimit(fitWithFailed)],
   ].filter((row) => Array.isArray(row));
-  const streams = `${recording.streams.length} stream${recording.streams.length === 1 ? "" : "s"}`;
+  const streams = counted(recording.streams.length, "stream");
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
   return [
     ...linesOf(describeDevice(chosen)),

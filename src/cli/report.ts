@@ -1,9 +1,6 @@
 import { basename } from "node:path";
-import { type Analysis, analyze } from "../insight/analysis.ts";
-import type { PageData } from "../report/data.ts";
-import { renderReport } from "../report/render.ts";
 import { formatSize } from "../size.ts";
-import { fitOnExpandable } from "../trace/fit.ts";
+import { makeReport, type Report } from "../trace/make_report.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
 import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
 import { print } from "./output.ts";
@@ -38,19 +35,14 @@ async function run(args: string[]): Promise<void> {
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
-  const analysis = analyze(recording), { notes } = recording, fit = fitOnExpandable(recording, analysis);
-  await Deno.writeTextFile(userPath(out), renderReport(analysis, { title: name, notes, fit })).catch((error: Error) => {
+  const result = makeReport(recording, name);
+  await Deno.writeTextFile(userPath(out), result.html).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
-  const result = { ...analysis, out, notes, fit };
-  print(flags.on("json") ? [toJson(result)] : toLines(result));
+  print(flags.on("json") ? [toJson(result, out)] : toLines(result, out));
 }
 
-interface Result extends Analysis, Pick<PageData, "notes" | "fit"> {
-  readonly out: string;
-}
-
-function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes, fit }: Result): string[] {
+function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, notes, fit }: Report, out: string): string[] {
   const reserved = ledger.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
   const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
   const lines = [
@@ -63,7 +55,7 @@ function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes
   return lines.filter((line) => line !== undefined);
 }
 
-function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, out, notes }: Result): string {
+function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, notes }: Report, out: string): string {
   return JSON.stringify({
     out,
     peakRequestedBytes: peakLiveBytes,

@@ -1,5 +1,5 @@
 // Checks a kernel's arguments and writes them where the driver reads them.
-import { bytesOf } from "../bytes.ts";
+import { asBytes } from "../bytes.ts";
 import { checkInteger, explainIfPosted, show } from "../check.ts";
 import type { KernelParameter, ParameterType } from "./api.ts";
 import { type DriverKernel, SLOT_BYTES } from "./driver.ts";
@@ -113,7 +113,7 @@ export class Arguments {
       if (value.byteLength !== struct.length) {
         throw new RangeError(`${what} is a struct of ${struct.length} bytes, but was given ${value.byteLength}`);
       }
-      struct.set(bytesOf(value));
+      struct.set(asBytes(value));
     } else if (type === "f32" || type === "f64") {
       if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
       if (type === "f32") slots.setFloat32(at, value, true);

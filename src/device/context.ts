@@ -99,7 +99,9 @@ export class Context {
   prepareToOpen({ owner }: Token): void {
     this.checkOpen();
     this.driver.exchange.checkAvailable();
-    if (owner === this.driver.exchange.owner && this.capture === undefined) this.driver.reclaim({ wait: false });
+    if (owner === this.driver.exchange.owner && this.capture === undefined) {
+      this.driver.reclaimFromWorkers({ wait: false });
+    }
   }
 
   supports(feature: Feature): boolean {
@@ -114,6 +116,14 @@ export class Context {
     throw new TypeError(
       `The token is for ${wanted}, but this device (GPU ${this.ordinal}) is ${found}. ` +
         "See nvidia-smi -L and CUDA_VISIBLE_DEVICES.",
+    );
+  }
+
+  /** Throws if `what`, which is this device's, is about to be used on a stream whose `owner` is another. */
+  checkOwnsStream(owner: Context, what: string): void {
+    if (owner === this) return;
+    throw new TypeError(
+      `${what} belongs to another Device (GPU ${this.ordinal}) than the stream (GPU ${owner.ordinal})`,
     );
   }
 

@@ -141,12 +141,12 @@ export class CudaDriver implements Driver {
     const error = runtimeError(this.#rt, "cudaDeviceSynchronize", status);
     if (status !== C.cudaErrorStreamCaptureUnsupported) throw error;
     // The capture may be one that a Worker left open when it ended.
-    if (this.reclaim({ wait: true })) return this.synchronize();
+    if (this.reclaimFromWorkers({ wait: true })) return this.synchronize();
     error.message += ". Another Worker or library is capturing a graph; stream.synchronize() works meanwhile.";
     throw error;
   }
 
-  reclaim({ wait }: { wait: boolean }): boolean {
+  reclaimFromWorkers({ wait }: { wait: boolean }): boolean {
     return reclaim(this, wait);
   }
 

@@ -56,7 +56,7 @@ export interface Driver {
   memoryInfo(): { free: number; total: number };
   synchronize(): void;
   /** Gives back what Workers that have ended left behind, and returns whether there was any. */
-  reclaim(options: { wait: boolean }): boolean;
+  reclaimFromWorkers(options: { wait: boolean }): boolean;
   /** The ordinal of the GPU that an address is on. Undefined if CUDA does not know it. */
   locate(address: number): number | "host" | undefined;
 

@@ -41,6 +41,11 @@ export class Timeline implements Work {
     return this.#state === "ended";
   }
 
+  /** Whether its stream has gone, and all its work has been seen to finish. */
+  get exhausted(): boolean {
+    return this.ended && this.#events.size === 0;
+  }
+
   /** Whether a capture forbids queueing work here that is meant to run now. */
   get frozen(): boolean {
     return this.#state === "frozen";
@@ -166,6 +171,6 @@ export class Timeline implements Work {
       this.context.recycle(this.#events.get(++this.#finished)!);
       this.#events.delete(this.#finished);
     }
-    if (this.#state === "ended" && this.#events.size === 0) this.context.timelines.delete(this);
+    if (this.exhausted) this.context.timelines.delete(this);
   }
 }

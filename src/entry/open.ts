@@ -34,7 +34,7 @@ export function openDevice(ordinal: number = 0, options: { library?: string } = 
   if (!drivers.has(cuda)) drivers.set(cuda, KEEPS_JOURNAL ? new WorkerDriver(cuda) : new CudaDriver(cuda));
   try {
     const driver = drivers.get(cuda)!;
-    driver.reclaim({ wait: false });
+    driver.reclaimFromWorkers({ wait: false });
     return new PublicDevice(driver, ordinal);
   } catch (error) {
     if (!(error instanceof CudaError)) throw error;

@@ -5,15 +5,13 @@ import type { Ledger } from "./ledger.ts";
 import { playBack } from "./playback.ts";
 import type { Recording } from "./recording.ts";
 
-export interface Peaks {
+export interface Analysis {
+  readonly ledger: Ledger;
   readonly peakLiveBytes: number;
   /** The first at which that much was live. */
   readonly peakMoment: number;
   readonly peakReservedBytes: number;
-}
-
-export interface Analysis extends Peaks {
-  readonly ledger: Ledger;
+  /** Of the last request that failed. */
   readonly failure?: Diagnosis;
 }
 

@@ -1,11 +1,9 @@
 // Plays a recording's events once, and writes the ledger.
-import { MiB, roundDown, roundUp } from "../size.ts";
+import { roundDown, roundUp, USUAL_PAGE_BYTES } from "../size.ts";
 import { type Blocks, type FailedRequest, FOREVER, type Ledger, type Levels, type Ranges, Use } from "./ledger.ts";
 import { Action, type Recording } from "./recording.ts";
 import { type Span, Spans } from "./spans.ts";
 
-/** An estimate of the reserve counts addresses in steps of a GPU's usual page. */
-const PAGE = 2 * MiB;
 /** Past this many separate ranges, an estimate would take time out of proportion, and stops growing. */
 const MOST_ESTIMATED_SPANS = 20_000;
 
@@ -210,8 +208,8 @@ class Playback {
   #estimate(address: number, bytes: number): void {
     const { spans } = this.#segments;
     if (address < 0 || spans.list.length > MOST_ESTIMATED_SPANS || spans.covers(address, bytes)) return;
-    const start = roundDown(address, PAGE);
-    spans.add(start, roundUp(address + bytes, PAGE) - start, true);
+    const start = roundDown(address, USUAL_PAGE_BYTES);
+    spans.add(start, roundUp(address + bytes, USUAL_PAGE_BYTES) - start, true);
   }
 
   #fail(event: number): void {

@@ -1,19 +1,19 @@
 import { checkOptions, show } from "../check.ts";
-import type { Tenant } from "./allocator/waiters.ts";
+import type { QueuedTenant } from "./allocator/waiters.ts";
 import type { Assembly } from "./assembly.ts";
 import type { PoolBuffer } from "./buffer/buffer.ts";
 import { sizeClassOf } from "./cache/shelf.ts";
 import type { AllocateAsyncOptions } from "./types.ts";
 
 /** Whoever `allocateAsync` is called for: the pool itself, or one of its budgets. */
-export interface Customer extends Tenant {
+export interface Tenant extends QueuedTenant {
   /** Takes over a new buffer. It may free the buffer and throw. */
   accept(buffer: PoolBuffer): PoolBuffer;
 }
 
 export async function allocateInTurn(
   parts: Pick<Assembly, "laneFor" | "possibleRequest" | "tryAllocate" | "waiters">,
-  customer: Customer,
+  tenant: Tenant,
   bytes: number,
   options: AllocateAsyncOptions,
 ): Promise<PoolBuffer> {
@@ -31,11 +31,11 @@ export async function allocateInTurn(
     // A debug report's callback may have just aborted it.
     if (signal?.aborted) buffer.free();
     signal?.throwIfAborted();
-    return customer.accept(buffer);
+    return tenant.accept(buffer);
   };
-  const first = parts.waiters.countFor(customer) === 0 && customer.admits(bytes) ? attempt() : undefined;
+  const first = parts.waiters.countFor(tenant) === 0 && tenant.admits(bytes) ? attempt() : undefined;
   if (first !== undefined) return first;
   // No capture lasts until its turn.
   request = { ...request, size: sizeClassOf(bytes), placement: undefined };
-  return await parts.waiters.join({ request, tenant: customer, attempt, signal });
+  return await parts.waiters.join({ request, tenant, attempt, signal });
 }

@@ -3,7 +3,7 @@ import type { Stream } from "../device/api.ts";
 import { cleanUpEach } from "../each.ts";
 import { UNIT } from "../heap/block.ts";
 import { formatSize, roundUp } from "../size.ts";
-import { allocateInTurn, type Customer } from "./allocate_async.ts";
+import { allocateInTurn, type Tenant } from "./allocate_async.ts";
 import type { Assembly } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
 import type { Lifetime } from "./buffer/lifetime.ts";
@@ -45,7 +45,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     allocations: 0,
     failedAllocations: 0,
   };
-  readonly #customer: Customer = { admits: (bytes) => this.#admits(bytes), accept: (buffer) => this.#accept(buffer) };
+  readonly #tenant: Tenant = { admits: (bytes) => this.#admits(bytes), accept: (buffer) => this.#accept(buffer) };
   #closed = false;
 
   constructor(pool: Pool<B>, parts: BudgetParts, options: BudgetOptions) {
@@ -80,7 +80,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     this.#check(bytes, options?.stream);
     try {
       if (roundUp(bytes, UNIT) > this.#limit) throw this.#overLimit(bytes);
-      return await allocateInTurn(this.#parts, this.#customer, bytes, options) as DeviceBuffer as B;
+      return await allocateInTurn(this.#parts, this.#tenant, bytes, options) as DeviceBuffer as B;
     } catch (error) {
       throw this.#counted(error);
     }
@@ -149,7 +149,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
       limit: this.#limit,
       ...this.#counts,
       liveBuffers: this.#live.size,
-      waitingAllocations: this.#parts.waiters.countFor(this.#customer),
+      waitingAllocations: this.#parts.waiters.countFor(this.#tenant),
       ...ended,
     };
   }
@@ -157,7 +157,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   close(): void {
     this.#closed = true;
     const error = new TypeError(`The budget${this.#quotedName} was closed while allocateAsync() was waiting`);
-    this.#parts.waiters.rejectAll(error, this.#customer);
+    this.#parts.waiters.rejectAll(error, this.#tenant);
     cleanUpEach([...this.#live.keys()], (lifetime) => {
       lifetime.free();
       lifetime.takenBecause = `its budget${this.#quotedName} was closed`;

@@ -6,7 +6,7 @@ import type { GpuDevice } from "../device/device.ts";
 import { NONE } from "../heap/block.ts";
 import type { Claim } from "../sharing/exchange.ts";
 import { parseToken } from "../sharing/token.ts";
-import { allocateInArena } from "./allocator/resize.ts";
+import { allocateInArena } from "./allocator/dedicated.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
 import { ImportedLifetime, WrappedLifetime } from "./buffer/foreign.ts";

@@ -5,9 +5,10 @@ import { checkInteger, checkOptions, show } from "../check.ts";
 import type { GraphMemory, Stream } from "../device/api.ts";
 import { MAX_UNITS, UNIT } from "../heap/block.ts";
 import { roundDown } from "../size.ts";
-import { SharedGraphMemory } from "./allocator/graph_memory.ts";
-import { Layout } from "./allocator/layout.ts";
-import { allocateInArena, type ResizeParts } from "./allocator/resize.ts";
+import { PoolGraphMemory } from "./allocator/graph_memory.ts";
+import { CaptureLayout } from "./allocator/capture_layout.ts";
+import { allocateInArena } from "./allocator/dedicated.ts";
+import type { ResizeParts } from "./allocator/resize.ts";
 import type { Assembly } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
 import { Lifetime } from "./buffer/lifetime.ts";
@@ -31,7 +32,7 @@ export function newResizable(parts: Assembly, bytes: number, options: ResizableO
   if (checkInteger("The size in bytes", bytes) > maxByteLength) {
     throw new RangeError(`Cannot allocate ${bytes} bytes with a maxByteLength of ${maxByteLength}`);
   }
-  if (parts.graphs.isShared(lane)) {
+  if (parts.graphs.usesGraphMemory(lane)) {
     throw new TypeError("A resizable buffer cannot be in graph memory. Allocate it beforehand, outside the capture.");
   }
   const resizeParts: ResizeParts = {
@@ -75,14 +76,11 @@ export function newGraphMemory(parts: Assembly): GraphMemory {
   const { granularity } = arenas.pager, most = Math.min(MAX_UNITS * UNIT, 2 * (kind.totalBytes + granularity));
   const arena = arenas.open(roundDown(most, granularity), "graphs");
   if (arena === undefined) throw shortage.describe({ bytes: 0, units: 0, size: "large" });
-  return new SharedGraphMemory(arena, {
+  return new PoolGraphMemory(arena, {
     beginCapture(graph): void {
       parts.checkOpen();
-      if (graph.context !== device.context) {
-        const [ours, theirs] = [device.ordinal, graph.context.ordinal];
-        throw new TypeError(`The graph memory belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
-      }
-      graphs.beginShared(graph, new Layout(arena));
+      device.context.checkOwnsStream(graph.context, "The graph memory");
+      graphs.beginInGraphMemory(graph, new CaptureLayout(arena));
     },
     shrunk(): void {
       waiters.wake();

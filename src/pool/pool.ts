@@ -6,7 +6,7 @@ import { GpuDevice } from "../device/device.ts";
 import * as blocks from "../heap/block.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
 import type { PoolStats } from "../insight/stats.ts";
-import { allocateInTurn, type Customer } from "./allocate_async.ts";
+import { allocateInTurn, type Tenant } from "./allocate_async.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
 import { PoolBudget } from "./budget.ts";
 import * as buffers from "./buffer/buffer.ts";
@@ -36,7 +36,7 @@ const { NONE } = blocks;
 const { PoolBuffer } = buffers;
 
 /** The pool's own `allocateAsync` has no cap but the pool's. */
-const UNCAPPED: Customer = { admits: () => true, accept: (buffer) => buffer };
+const UNCAPPED: Tenant = { admits: () => true, accept: (buffer) => buffer };
 
 /** Options that every pool takes. A size is bytes, or text such as "512MiB" or "80%" of the GPU's memory. */
 export interface PoolOptions {

@@ -1,9 +1,9 @@
 // What the page is given, and how that is packed into it.
-import type { Peaks } from "../insight/analysis.ts";
+import type { Analysis } from "../insight/analysis.ts";
 import type { Ledger } from "../insight/ledger.ts";
 import type { Frame } from "../insight/recording.ts";
 
-export interface PageData extends Peaks {
+export interface PageData extends Analysis {
   readonly title: string;
   readonly notes: readonly string[];
   /** Its blocks are in address order, and only those of the `detailed` moments. Outside those its levels are sparse. */

@@ -3,7 +3,7 @@ import { type Ledger, type Levels, type Ranges, rowsDuring, selectRows } from ".
 import type { PageData } from "./data.ts";
 
 /** The table and the map cover this many events. The chart covers all. */
-export const DETAILED_EVENTS = 2_000_000;
+const DETAILED_EVENTS = 2_000_000;
 /** Outside those, the chart has this many points, which is more than a screen has columns. */
 const SPARSE_POINTS = 10_000;
 

@@ -53,7 +53,7 @@ function pack({ ledger: { blocks, segments, graphMemory, levels, sites, ...ledge
 
 /** One page that loads nothing. Everything from the recording is in one JSON block, and is only ever shown as text. */
 export function renderReport(analysis: Analysis, { title, notes, fit, detailedEvents }: RenderOptions): string {
-  const { ledger: whole, peakLiveBytes, peakMoment, peakReservedBytes } = analysis, { failures } = whole;
+  const { ledger: whole, peakLiveBytes, peakMoment, peakReservedBytes, failure } = analysis, { failures } = whole;
   const openingMoment = failures.at(-1)?.moment ?? peakMoment;
   const { ledger, detailed } = excerpt(whole, openingMoment, detailedEvents);
   const dropped = `Of ${formatCount(failures.length)} failures, the last ${formatCount(MOST_FAILURES)} are marked.`;
@@ -64,6 +64,7 @@ export function renderReport(analysis: Analysis, { title, notes, fit, detailedEv
     peakLiveBytes,
     peakMoment,
     peakReservedBytes,
+    failure,
     ledger: { ...ledger, failures: failures.slice(-MOST_FAILURES) },
     openingMoment,
     failureCount: failures.length,

@@ -12,6 +12,7 @@ import {
 } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { structSlots } from "../device/parameters.ts";
+import { USUAL_PAGE_BYTES } from "../size.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, captureOf } from "./capture.ts";
 import { Events } from "./events.ts";
@@ -20,7 +21,7 @@ import { passed, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
 import { checkLaunch } from "./launch_limits.ts";
 import { Handles, Machine } from "./machine.ts";
-import { GRANULARITY, Pager } from "./pager.ts";
+import { Pager } from "./pager.ts";
 
 /** A driver that needs no GPU. Work runs as late as CUDA's ordering allows, and CUDA's rules are enforced. */
 export class SimulatedDriver implements Driver {
@@ -92,7 +93,7 @@ export class SimulatedDriver implements Driver {
   }
 
   /** Each thread has a simulated machine of its own, which goes with it. */
-  reclaim(): boolean {
+  reclaimFromWorkers(): boolean {
     return false;
   }
 
@@ -156,7 +157,7 @@ export class SimulatedDriver implements Driver {
   }
 
   pageGranularity(_ordinal: number): number {
-    return GRANULARITY;
+    return USUAL_PAGE_BYTES;
   }
 
   reserveRange(bytes: number): number {

@@ -1,4 +1,4 @@
-import { bytesOf } from "../bytes.ts";
+import { asBytes } from "../bytes.ts";
 import { checkInteger, show } from "../check.ts";
 import type { KernelParameter, ParameterType } from "../device/api.ts";
 import { type DriverKernel, SLOT_BYTES } from "../device/driver.ts";
@@ -49,5 +49,5 @@ export function readArguments(
 export function checkAccess(method: string, address: unknown, data: unknown): Uint8Array {
   checkInteger(`The address for ${method}()`, address);
   if (!ArrayBuffer.isView(data)) throw new TypeError(`${method}() takes a typed array, not ${show(data)}`);
-  return bytesOf(data);
+  return asBytes(data);
 }

@@ -1,13 +1,11 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Handle } from "../device/driver.ts";
-import { MiB } from "../size.ts";
+import { USUAL_PAGE_BYTES } from "../size.ts";
 import type { Gpu } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
 import type { Mapping } from "./memory.ts";
 import { Store } from "./store.ts";
-
-export const GRANULARITY = 2 * MiB;
 
 interface Page {
   readonly gpu: Gpu;
@@ -49,7 +47,7 @@ export class Pager {
   #checkGranular(...values: number[]): void {
     this.#machine.gpu();
     check(
-      values.every((value) => value > 0 && value % GRANULARITY === 0),
+      values.every((value) => value > 0 && value % USUAL_PAGE_BYTES === 0),
       `${values} are not multiples of the granularity`,
     );
   }

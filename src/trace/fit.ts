@@ -4,7 +4,7 @@ import { Action, type Recording } from "../insight/recording.ts";
 import { MemoryPool } from "../pool/pool.ts";
 import type { PageData } from "../report/data.ts";
 import { createSimulatedDevice } from "../simulated/mod.ts";
-import { formatSize, GiB, MiB, roundDown } from "../size.ts";
+import { formatSize, GiB, MiB, roundDown, USUAL_PAGE_BYTES } from "../size.ts";
 import { completes, leastRoom } from "./measure.ts";
 import { Replay } from "./replay.ts";
 
@@ -12,8 +12,6 @@ import { Replay } from "./replay.ts";
 const MOST_EVENTS = 200_000;
 const MOST_MILLISECONDS = 2000;
 const CAPACITY = 1024 * GiB;
-/** A limit counts in whole pages, of at least this size. */
-const PAGE = 2 * MiB;
 
 /** All are given, so that GPUPOOL_CONF changes none. */
 const OPTIONS = { backend: "expandable", initialSize: 0, history: false, debug: false } as const;
@@ -29,10 +27,10 @@ function search(recording: Recording, retried: ReadonlySet<number>): number | un
     late = performance.now() > deadline;
     // Saying yes from here on ends the search at once.
     if (late) return true;
-    using pool = new MemoryPool(device, { ...OPTIONS, limit: roundDown(room, PAGE) });
+    using pool = new MemoryPool(device, { ...OPTIONS, limit: roundDown(room, USUAL_PAGE_BYTES) });
     return completes(pool, replay, 1);
   });
-  return late || found === undefined ? undefined : roundDown(found, PAGE);
+  return late || found === undefined ? undefined : roundDown(found, USUAL_PAGE_BYTES);
 }
 
 /** gpupool's own blocks, with their guards and whole pages, are what it would need again. PyTorch's are not. */

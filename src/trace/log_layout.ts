@@ -18,17 +18,17 @@ const COLUMNS = ["thread", "time", "action", "pointer", "size", "stream"] as con
 const REQUIRED = ["action", "pointer", "size"] as const;
 
 /** The index of each column, or -1. */
-export interface Layout extends Readonly<Record<typeof COLUMNS[number], number>> {
+export interface LogLayout extends Readonly<Record<typeof COLUMNS[number], number>> {
   readonly width: number;
   readonly split: Splitter;
 }
 
-function layoutOf(names: readonly string[], split: Splitter): Layout {
+function layoutOf(names: readonly string[], split: Splitter): LogLayout {
   const columns = Object.fromEntries(COLUMNS.map((name) => [name, names.indexOf(name)]));
-  return { ...columns, width: names.length, split } as Layout;
+  return { ...columns, width: names.length, split } as LogLayout;
 }
 
-export function rmmLayout(hasThread: boolean, split: Splitter): Layout {
+export function rmmLayout(hasThread: boolean, split: Splitter): LogLayout {
   return layoutOf(COLUMNS.slice(hasThread ? 0 : 1), split);
 }
 
@@ -41,7 +41,7 @@ function namesIn(line: string, split: Splitter): string[] {
   return split(line).map((name) => name.trim().toLowerCase());
 }
 
-export function layoutFromHeader(line: string, splitters: Splitters): Layout | undefined {
+export function layoutFromHeader(line: string, splitters: Splitters): LogLayout | undefined {
   if (!/pointer/i.test(line)) return undefined;
   for (const split of [...Object.values(splitters), splitAtSpaces]) {
     const names = namesIn(line, split);
@@ -57,7 +57,7 @@ export function looksLikePointer(text: string): boolean {
 }
 
 /** For a row in RMM's order, however it was saved. */
-export function layoutFromRow(line: string, splitters: Splitters): Layout | undefined {
+export function layoutFromRow(line: string, splitters: Splitters): LogLayout | undefined {
   if (!/allocate|free/i.test(line)) return undefined;
   for (const split of Object.values(splitters)) {
     const fields = namesIn(line, split), action = fields.findIndex((field) => ACTIONS.has(field));

@@ -5,9 +5,9 @@ import { counted, formatCount } from "../insight/table.ts";
 import { MiB } from "../size.ts";
 import {
   ACTIONS,
-  type Layout,
   layoutFromHeader,
   layoutFromRow,
+  type LogLayout,
   looksLikePointer,
   rmmLayout,
   type Splitters,
@@ -55,7 +55,7 @@ function fieldAt(fields: readonly string[], index: number): string {
 }
 
 /** Undefined if the line is not meant as a row. One that is may still have bad values. */
-function readRow(line: string, layout: Layout): Row | undefined {
+function readRow(line: string, layout: LogLayout): Row | undefined {
   const fields = layout.split(line), action = ACTIONS.get(fieldAt(fields, layout.action).toLowerCase());
   if (action === undefined) return undefined;
   const time = fieldAt(fields, layout.time), pointer = fieldAt(fields, layout.pointer);
@@ -70,10 +70,10 @@ function readRow(line: string, layout: Layout): Row | undefined {
 
 export class LogLines {
   readonly #splitters: Splitters;
-  readonly #withThread: Layout;
-  readonly #withoutThread: Layout;
+  readonly #withThread: LogLayout;
+  readonly #withoutThread: LogLayout;
   /** Undefined until a header or a row is found. */
-  #layout: Layout | undefined;
+  #layout: LogLayout | undefined;
   readonly #searched = { lines: 0, characters: 0 };
   readonly #unknownActions = new Map<string, number>();
   readonly #processes = new Set<string>();
@@ -118,7 +118,7 @@ export class LogLines {
     return readRow(line.slice(match.index), layout);
   }
 
-  #rmmLayout([, thread]: RegExpExecArray): Layout {
+  #rmmLayout([, thread]: RegExpExecArray): LogLayout {
     return thread === undefined ? this.#withoutThread : this.#withThread;
   }
 

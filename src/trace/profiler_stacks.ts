@@ -1,6 +1,6 @@
 // A profiler's memory event has no stack, but the operators and functions that enclose it on its thread make one.
 import type { Sites } from "./sites.ts";
-import { field, text } from "./snapshot/fields.ts";
+import { field, text } from "./fields.ts";
 
 /** Traces of 2021 say "Operator". */
 const CALL_CATEGORIES = new Set<unknown>(["cpu_op", "Operator", "user_annotation", "python_function"]);

@@ -6,7 +6,7 @@ import { RecordingBuilder } from "./builder.ts";
 import { chooseGpu, type GpuActivity } from "./choose_gpu.ts";
 import { ProfilerStacks } from "./profiler_stacks.ts";
 import { RECORD_A_TRACE } from "./related_files.ts";
-import { field, list, whole } from "./snapshot/fields.ts";
+import { field, list, whole } from "./fields.ts";
 
 /** PyTorch's `DeviceType`. */
 const CPU = 0, CUDA = 1;

@@ -16,10 +16,8 @@
  */
 
 import { checkInteger, checkOptions, checkString, show } from "../check.ts";
-import { analyze } from "../insight/analysis.ts";
 import type { Snapshot } from "../insight/snapshot.ts";
-import { renderReport } from "../report/render.ts";
-import { fitOnExpandable } from "./fit.ts";
+import { makeReport } from "./make_report.ts";
 import { readRecording } from "./read.ts";
 import { readSnapshot } from "./snapshot/read.ts";
 
@@ -43,6 +41,5 @@ export async function createReport(
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
   const recording = source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu);
-  const analysis = analyze(recording);
-  return renderReport(analysis, { title, notes: recording.notes, fit: fitOnExpandable(recording, analysis) });
+  return makeReport(recording, title).html;
 }

@@ -1,4 +1,4 @@
-import { bytesOf } from "../../bytes.ts";
+import { asBytes } from "../../bytes.ts";
 import type { Stream } from "../../device/api.ts";
 import type { GpuDevice } from "../../device/device.ts";
 import type { Driver } from "../../device/driver.ts";
@@ -35,7 +35,7 @@ class RawTensor implements Tensor, Operand {
   }
 
   read(into: Float32Array): void {
-    this.stream.context.call((driver) => driver.download(bytesOf(into), this.address, this.stream.handle));
+    this.stream.context.call((driver) => driver.download(asBytes(into), this.address, this.stream.handle));
   }
 
   free(): void {

@@ -1,8 +1,7 @@
 // The classic failure: 8 GiB reserved, 2 GiB in use, and no room for 1 GiB.
 import { DEVICE_BACKENDS } from "../../backends/open.ts";
-import type { Device } from "../../pool/types.ts";
 import type { Snapshot, SnapshotSegment } from "../../insight/snapshot.ts";
-import type { DeviceBuffer } from "../../pool/types.ts";
+import type { Device, DeviceBuffer } from "../../pool/types.ts";
 import { OutOfMemoryError } from "../../pool/out_of_memory.ts";
 import { MemoryPool } from "../../pool/pool.ts";
 import { formatSize, GiB, MiB } from "../../size.ts";

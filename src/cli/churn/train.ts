@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { bytesOf } from "../../bytes.ts";
+import { asBytes } from "../../bytes.ts";
 import type { Module, Stream } from "../../device/api.ts";
 import { seededRandom } from "../../random.ts";
 import { median } from "../../timing.ts";
@@ -47,7 +47,7 @@ export function train(module: Module, stream: Stream, allocator: Allocator, opti
     allocatorTimes.push(meter.lap());
     options.onStep?.(step, losses[step]);
   }
-  const hash = createHash("sha256").update(bytesOf(Float64Array.from(losses))).update(bytesOf(network.readWeights()));
+  const hash = createHash("sha256").update(asBytes(Float64Array.from(losses))).update(asBytes(network.readWeights()));
   network.free();
   return {
     firstLoss: losses[0],

@@ -1,5 +1,5 @@
 // Says in words why a request failed, and what would help.
-import { formatSize, GiB, MiB, roundUp } from "../../size.ts";
+import { formatSize, GiB, MiB, roundUp, USUAL_PAGE_BYTES } from "../../size.ts";
 import type { Refusal } from "../growth/reserve.ts";
 import type { Settings } from "../options.ts";
 import { OutOfMemoryError } from "../out_of_memory.ts";
@@ -34,8 +34,6 @@ type Cause = [OutOfMemoryError["reason"], string];
 const DRIVER_SLACK = 64 * MiB;
 /** CUDA's context takes up to this much, which is no sign of another process. */
 const CONTEXT_BYTES = GiB;
-/** `expandable` counts a limit in whole pages, of at least this size. */
-const SMALLEST_PAGE = 2 * MiB;
 
 const USE_LESS = "Free buffers sooner, or use smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
 const FREE_PINNED = "Free pinned buffers sooner.";
@@ -112,7 +110,8 @@ function fragmentation(f: Figures, room: number, advice: string): Cause | undefi
 
 function againstFragmentation(f: Figures): string {
   if (f.pageBytes !== undefined) return "Too few of those are whole pages, so only more room or less live data helps.";
-  if (roundUp(neededBytes(f), SMALLEST_PAGE) > f.limit) {
+  // `expandable` counts a limit in whole pages.
+  if (roundUp(neededBytes(f), USUAL_PAGE_BYTES) > f.limit) {
     return "So close to the limit, only a higher one or less live data helps.";
   }
   return 'Use backend: "expandable", which maps free pages where they are needed.';

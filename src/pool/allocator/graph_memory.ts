@@ -4,15 +4,15 @@ import type { GraphMemory } from "../../device/api.ts";
 import { ADMIT, type CaptureMemory, type GpuGraph, type GraphStream } from "../../device/graph.ts";
 import type { Arena } from "../growth/pages/arena.ts";
 
-/** What shared memory needs of its pool. */
+/** What graph memory needs of its pool. */
 export interface MemoryOwner {
-  /** Gives the capture a `Layout`, or throws if the pool cannot serve it. */
+  /** Gives the capture a `CaptureLayout`, or throws if the pool cannot serve it. */
   beginCapture(graph: GpuGraph): void;
   /** Hears that the arena has pages to give back. */
   shrunk(): void;
 }
 
-export class SharedGraphMemory implements GraphMemory, CaptureMemory {
+export class PoolGraphMemory implements GraphMemory, CaptureMemory {
   readonly #owner: MemoryOwner;
   readonly #arena: Arena;
   #openGraphs = 0;

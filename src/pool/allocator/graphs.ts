@@ -4,7 +4,7 @@ import { remove } from "../../heap/free_list.ts";
 import type { Lane } from "../cache/lane.ts";
 import type { Pending } from "../cache/pending.ts";
 import type { Arenas } from "../growth/pages/arena.ts";
-import type { Layout } from "./layout.ts";
+import type { CaptureLayout } from "./capture_layout.ts";
 import type { Placement, Request } from "./request.ts";
 import { type SideUse, Temporaries } from "./temporaries.ts";
 
@@ -29,7 +29,7 @@ interface Capture {
   readonly graph: GpuGraph;
   readonly temporaries: Temporaries;
   /** If the graph shares its memory. */
-  readonly layout?: Layout;
+  readonly layout?: CaptureLayout;
   readonly confined: Confined[];
 }
 
@@ -54,8 +54,8 @@ export class Graphs {
     });
   }
 
-  /** Hears that a capture is about to begin whose temporaries go into shared memory. */
-  beginShared(graph: GpuGraph, layout: Layout): void {
+  /** Hears that a capture is about to begin whose temporaries go into graph memory. */
+  beginInGraphMemory(graph: GpuGraph, layout: CaptureLayout): void {
     const confined: Confined[] = [];
     this.#capture = { graph, temporaries: layout.temporaries, layout, confined };
     this.track(graph);
@@ -70,13 +70,13 @@ export class Graphs {
     });
   }
 
-  /** Where a request on a capturing stream goes, if that is into shared memory. */
+  /** Where a request on a capturing stream goes, if that is into graph memory. */
   placementOf(lane: Lane, units: number): Placement | undefined {
-    return this.isShared(lane) ? this.#capture!.layout!.placementOf(lane, units) : undefined;
+    return this.usesGraphMemory(lane) ? this.#capture!.layout!.placementOf(lane, units) : undefined;
   }
 
-  /** Whether a lane's stream is in a capture whose temporaries go into shared memory. */
-  isShared({ stream }: Lane): boolean {
+  /** Whether a lane's stream is in a capture whose temporaries go into graph memory. */
+  usesGraphMemory({ stream }: Lane): boolean {
     return this.#capture?.layout !== undefined && stream.graph === this.#capture.graph;
   }
 
@@ -109,7 +109,7 @@ export class Graphs {
     return [...this.#open.values()].flat();
   }
 
-  /** The bytes that open graphs, their shared memory and the current capture hold, but for live buffers. */
+  /** The bytes that open graphs, their graph memory and the current capture hold, but for live buffers. */
   get heldBytes(): number {
     const { pending, arenas } = this.#parts, { layout, temporaries } = this.#capture ?? {};
     const inCapture = layout === undefined ? temporaries?.bytes ?? 0 : -layout.liveBytes;

@@ -1,61 +1,25 @@
-// A resizable or a shared buffer is the one block of an arena of its own. The first changes size where it is.
+// Moves the end of a resizable buffer, and of its arena with it.
 import type { Fence } from "../../device/timeline.ts";
-import { allocatedAt, type Block, paddingOf, stamp, UNIT, unitsFor, unitsOf } from "../../heap/block.ts";
+import { allocatedAt, paddingOf, stamp, UNIT, unitsFor, unitsOf } from "../../heap/block.ts";
 import type { Lane } from "../cache/lane.ts";
 import { poolRegionOf } from "../cache/shelf.ts";
 import type { Usage } from "../cache/usage.ts";
-import { ArenaRegion, type Arenas } from "../growth/pages/arena.ts";
-import type { PageSource } from "../growth/pages/mapping.ts";
+import type { ArenaRegion } from "../growth/pages/arena.ts";
 import type { Observers } from "../observe/observers.ts";
-import type { Allocator } from "./allocate.ts";
+import type { DedicatedParts } from "./dedicated.ts";
 import type { Freeable } from "./free.ts";
-import type { Request } from "./request.ts";
-import type { Shortage } from "./shortage.ts";
 
 export interface Resizable extends Freeable {
   bytes: number;
   checkLive(): void;
 }
 
-export interface ResizeParts {
+export interface ResizeParts extends DedicatedParts {
   readonly usage: Usage;
-  readonly arenas: Arenas;
   readonly observers: Observers;
-  readonly allocator: Allocator;
-  readonly shortage: Shortage;
-  /** On each side of a buffer. */
-  readonly guardBytes: number;
   /** Its stream is never closed, so it stands in for a buffer's own that is. */
   defaultLane(): Lane;
   wakeWaiters(): void;
-}
-
-/** A block that is counted as live, in a new arena with addresses for `mostBytes`. */
-export function allocateInArena(
-  parts: Pick<ResizeParts, "arenas" | "allocator" | "shortage" | "guardBytes">,
-  lane: Lane,
-  bytes: number,
-  mostBytes: number,
-  source?: PageSource,
-): Block {
-  const { arenas, allocator, shortage, guardBytes } = parts, units = unitsFor(bytes + 2 * guardBytes);
-  const request: Request = { lane, bytes, units, size: "large" };
-  const arena = arenas.open(mostBytes + 2 * guardBytes, "buffer", source);
-  if (arena === undefined) throw shortage.describe(request);
-  const take = (): Block => {
-    const { first } = new ArenaRegion(arena, units);
-    arena.blocksInUse = () => [first];
-    return first;
-  };
-  // Even an empty shared buffer needs a page to pass on.
-  const end = () => Math.max(units * UNIT, source === undefined ? 0 : 1);
-  try {
-    return allocator.allocate({ ...request, placement: { arena, end, take } });
-  } catch (error) {
-    arena.close();
-    arenas.collect();
-    throw error;
-  }
 }
 
 /** `handle` is what the program holds. */

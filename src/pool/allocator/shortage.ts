@@ -2,6 +2,7 @@ import type { GpuDevice } from "../../device/device.ts";
 import { bytesOf, UNIT } from "../../heap/block.ts";
 import { largestBlocks } from "../../heap/free_list.ts";
 import type { Cache } from "../cache/cache.ts";
+import { MOST_COMPARED } from "../cache/shelf.ts";
 import type { Usage } from "../cache/usage.ts";
 import type { Growth } from "../growth/growth.ts";
 import type { Arenas } from "../growth/pages/arena.ts";
@@ -35,8 +36,6 @@ export interface ShortageParts {
   checkOpen(): void;
 }
 
-/** The sizes in one bin differ by 3% at most, and this many of the top one stand for all. */
-const MOST_COMPARED = 64;
 /** Looking for ended Workers goes through all the process's descriptors, and may take this share of the time. */
 const SEARCH_SHARE = 0.05;
 
@@ -60,7 +59,9 @@ export class Shortage {
   relieve(request: Request, { mayBlock }: { mayBlock: boolean }): boolean {
     const { reserve, prospects, handlers: { onPressure } } = this.#parts;
     if (!prospects.possible(request)) return false;
-    if (reserve.ceiling < reserve.limit && prospects.withinLimit(request) && this.#reclaim(mayBlock)) return true;
+    if (reserve.ceiling < reserve.limit && prospects.withinLimit(request) && this.#reclaimFromWorkers(mayBlock)) {
+      return true;
+    }
     if (onPressure === undefined) return false;
     return this.#makesRoom("onPressure", () => {
       onPressure(prospects.shortfall(request));
@@ -69,10 +70,10 @@ export class Shortage {
   }
 
   /** A request that may block is about to fail. The others are tried again and again, and search only now and then. */
-  #reclaim(mayBlock: boolean): boolean {
+  #reclaimFromWorkers(mayBlock: boolean): boolean {
     const { context } = this.#parts.device, began = performance.now();
     if (context.capture !== undefined || (!mayBlock && began < this.#nextSearch)) return false;
-    if (context.driver.reclaim({ wait: mayBlock })) return true;
+    if (context.driver.reclaimFromWorkers({ wait: mayBlock })) return true;
     this.#nextSearch = began + (performance.now() - began) / SEARCH_SHARE;
     return false;
   }

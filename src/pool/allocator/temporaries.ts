@@ -34,11 +34,11 @@ export class Temporaries {
   /** The blocks that side streams have used, until those have been joined. */
   readonly #parked = new Set<Parked>();
   bytes = 0;
-  readonly #shared: boolean;
+  readonly #confined: boolean;
 
-  /** `shared` says that no buffer outlives the capture, so that blocks may pass from one stream to another. */
-  constructor(shared: boolean) {
-    this.#shared = shared;
+  /** `confined` says that no buffer outlives the capture, so that blocks may pass from one stream to another. */
+  constructor(confined: boolean) {
+    this.#confined = confined;
   }
 
   shelfOf(lane: Lane): Shelf {
@@ -77,13 +77,15 @@ export class Temporaries {
     const { stream } = lane, shelf = this.shelfOf(lane);
     const took = () => this.#lastShelved.set(lane, stream.clock);
     visitInTurn(this.#parked, patience, ({ block, lane: home, uses }) => {
-      if ((home !== lane && !this.#shared) || !uses.every((use) => stream.follows(use.stream, use.time))) return false;
+      if ((home !== lane && !this.#confined) || !uses.every((use) => stream.follows(use.stream, use.time))) {
+        return false;
+      }
       for (const { end } of uses) if (end !== undefined) stream.wait(end);
       shelf.put(block);
       took();
       return true;
     });
-    for (const [other, time] of this.#shared ? this.#lastShelved : []) {
+    for (const [other, time] of this.#confined ? this.#lastShelved : []) {
       const theirs = this.shelfOf(other);
       if (other === lane || theirs.empty || !stream.follows(other.stream, time)) continue;
       shelf.absorb(theirs);
@@ -93,9 +95,9 @@ export class Temporaries {
 
   /** Joins the side streams that hold blocks which `lane` could have. Returns whether there were any. */
   join(lane: Lane): boolean {
-    const { stream } = lane, parked = [...this.#parked].filter((entry) => this.#shared || entry.lane === lane);
+    const { stream } = lane, parked = [...this.#parked].filter((entry) => this.#confined || entry.lane === lane);
     const users = new Set(parked.flatMap(({ uses }) => uses.map((use) => use.stream)));
-    for (const [other, shelf] of this.#shared ? this.#shelves : []) if (!shelf.empty) users.add(other.stream);
+    for (const [other, shelf] of this.#confined ? this.#shelves : []) if (!shelf.empty) users.add(other.stream);
     users.delete(stream);
     for (const user of users) stream.wait(user.record());
     this.#gatherJoined(lane, Infinity);

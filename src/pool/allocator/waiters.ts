@@ -8,15 +8,15 @@ import type { Prospects } from "./prospects.ts";
 import type { Request } from "./request.ts";
 import type { Shortage } from "./shortage.ts";
 
-/** Each tenant has a queue of its own, so that none holds up another. */
-export interface Tenant {
-  /** Whether its own cap has room for a request. */
+/** What the queues need of a tenant. Each has a queue of its own, so that none holds up another. */
+export interface QueuedTenant {
+  /** Whether it has room for a request. */
   admits(bytes: number): boolean;
 }
 
 export interface Claim<T> {
   readonly request: Request;
-  readonly tenant: Tenant;
+  readonly tenant: QueuedTenant;
   /** The result, if there is room. Never blocks. */
   attempt(): T | undefined;
   readonly signal: AbortSignal | undefined;
@@ -51,7 +51,7 @@ const RETRY_MS = 100;
 export class Waiters {
   count = 0;
   readonly #parts: WaiterParts;
-  readonly #queues = new Map<Tenant, Set<Waiter>>();
+  readonly #queues = new Map<QueuedTenant, Set<Waiter>>();
   #scheduled = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
   /** Counts how often the queues have been served. */
@@ -70,7 +70,7 @@ export class Waiters {
     this.#parts = parts;
   }
 
-  countFor(tenant: Tenant): number {
+  countFor(tenant: QueuedTenant): number {
     return this.#queues.get(tenant)?.size ?? 0;
   }
 
@@ -144,7 +144,7 @@ export class Waiters {
     else if (obstacles.has("the GPU")) this.#timer = setTimeout(() => this.wake(), RETRY_MS);
   }
 
-  #serveQueue(tenant: Tenant, queue: Set<Waiter>): Obstacle {
+  #serveQueue(tenant: QueuedTenant, queue: Set<Waiter>): Obstacle {
     while (queue.size > 0 && !this.#parts.state.asleep) {
       const [waiter] = queue;
       try {
@@ -208,7 +208,7 @@ export class Waiters {
   }
 
   /** Rejects one tenant's waiters, or everyone's. */
-  rejectAll(error: unknown, only?: Tenant): void {
+  rejectAll(error: unknown, only?: QueuedTenant): void {
     for (const [tenant, queue] of this.#queues) {
       if (tenant === (only ?? tenant)) { for (const waiter of queue) waiter.reject(error); }
     }

@@ -132,10 +132,7 @@ export class Lifetime implements Extent, Freeable, Confined {
     if (this.block !== NONE && lane.plain && stream === lane.stream) return this.#address;
     this.checkLive();
     this.pool.activate(lane);
-    if (stream.context !== lane.stream.context && !this.onHost) {
-      const [ours, theirs] = [lane.stream.context.ordinal, stream.context.ordinal];
-      throw new TypeError(`The buffer belongs to another Device (GPU ${ours}) than the stream (GPU ${theirs})`);
-    }
+    if (!this.onHost) lane.stream.context.checkOwnsStream(stream.context, "The buffer");
     return this.noteUse(stream);
   }
 

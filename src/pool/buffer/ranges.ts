@@ -1,5 +1,5 @@
 // Bounds and argument checks for a buffer's transfers.
-import { bytesOf } from "../../bytes.ts";
+import { asBytes } from "../../bytes.ts";
 import { checkInteger, explainIfPosted, show } from "../../check.ts";
 
 export type HostData = ArrayBufferView | ArrayBufferLike;
@@ -14,7 +14,7 @@ export function hostBytes(what: string, data: unknown): Uint8Array {
   if (((isBuffer ? data : data.buffer) as ArrayBuffer).detached) {
     throw new TypeError(`${what} is detached: it was transferred, or is a view of a freed pinned buffer`);
   }
-  return isBuffer ? new Uint8Array(data) : bytesOf(data);
+  return isBuffer ? new Uint8Array(data) : asBytes(data);
 }
 
 /** Checks a range of a buffer and returns its length, which defaults to the rest of the buffer. */

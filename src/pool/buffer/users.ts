@@ -21,7 +21,7 @@ export class Users implements FreedUsers {
   readonly streams = new SweptSet<GpuStream>(isOver);
   readonly graphs = new SweptSet<GpuGraph>(hasRunOut);
   temporaryOf: GpuGraph | undefined;
-  /** Whether it is a temporary in shared memory, which nothing outside its capture may touch. */
+  /** Whether it is a temporary in graph memory, which nothing outside its capture may touch. */
   confined = false;
   shared = false;
   /** Whether its address was read in a capture, so that it may be used without the pool's knowing. */

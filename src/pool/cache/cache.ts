@@ -50,7 +50,7 @@ export class Cache<Owner = unknown> {
   }
 
   addLane(stream: GpuStream): Lane<Owner> {
-    visitInTurn(this.#closing, PATIENCE, (lane) => this.#share(lane));
+    visitInTurn(this.#closing, PATIENCE, (lane) => this.#makeIdle(lane));
     while (this.#lanes.length < stream.slot) this.#lanes.push(undefined);
     return this.#lanes[stream.slot] = new Lane(stream, this.#commons, this.#ordered);
   }
@@ -79,7 +79,7 @@ export class Cache<Owner = unknown> {
     this.#turnBegan = allocations;
     if (!long || !lane.ordered || lane.stream.closed) return;
     this.gather(lane, () => true);
-    this.#share(lane);
+    this.#makeIdle(lane);
   }
 
   /** While there is any caution, no lane is plain. Afterwards each becomes so again when it is next used. */
@@ -90,10 +90,10 @@ export class Cache<Owner = unknown> {
   }
 
   /** Makes idle what a lane's stream has finished with. Returns whether the lane is left with nothing. */
-  #share(lane: Lane): boolean {
+  #makeIdle(lane: Lane): boolean {
     lane.flush();
     if (!lane.ordered || (lane.empty && !lane.stream.closed)) return true;
-    if (!lane.share()) return false;
+    if (!lane.makeIdle()) return false;
     if (lane.stream.closed) {
       lane.retire();
       this.#closing.delete(lane);
@@ -111,20 +111,20 @@ export class Cache<Owner = unknown> {
     let visits = 0;
     visitInTurn(this.#active, PATIENCE, (other) => {
       if (other === lane || (++visits > PATIENCE && enough())) return false;
-      return this.#shareOrRest(other);
+      return this.#makeIdleOrRest(other);
     });
   }
 
   /** The same for every stream, so that all that has finished is merged on the idle shelf. */
   gatherAll(lane?: Lane): void {
     this.pending.poll();
-    visitInTurn(this.#active, Infinity, (other) => this.#shareOrRest(other));
+    visitInTurn(this.#active, Infinity, (other) => this.#makeIdleOrRest(other));
     if (lane !== undefined) this.activate(lane);
   }
 
   /** A lane that is left with nothing stops being active, until its next allocation or free. */
-  #shareOrRest(lane: Lane): boolean {
-    if (!this.#share(lane)) return false;
+  #makeIdleOrRest(lane: Lane): boolean {
+    if (!this.#makeIdle(lane)) return false;
     lane.plain = false;
     return true;
   }

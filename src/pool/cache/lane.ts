@@ -74,9 +74,9 @@ export class Lane<Owner = unknown> {
   }
 
   #takeBestFit(small: boolean, units: number): Block {
-    const { recent, idle, trading } = this, shared = small ? idle.small : idle.large;
+    const { recent, idle, trading } = this, idleList = small ? idle.small : idle.large;
     let block = find(small ? recent.small : recent.large, units);
-    if (!isEmpty(shared)) block = smaller(block, find(shared, units));
+    if (!isEmpty(idleList)) block = smaller(block, find(idleList, units));
     return block === NONE || (trading.left > 0 && trading.refuses(block, units)) ? NONE : carve(block, units);
   }
 
@@ -133,7 +133,7 @@ export class Lane<Owner = unknown> {
   }
 
   /** Makes idle what its stream has finished with, and starts the clock on the rest. Returns whether that was all. */
-  share(): boolean {
+  makeIdle(): boolean {
     if (this.stream.timeline.idle()) {
       for (const shelf of this.ownShelves) this.idle.absorb(shelf);
       return true;

@@ -11,6 +11,9 @@ const { emptiesWatchedRegion, regionOf } = regions;
 /** Requests under this size are small, and are served from slabs. */
 export const SMALL_BYTES = MiB;
 
+/** To find the largest block, this many of a list stand for all: the sizes in one bin differ by 3% at most. */
+export const MOST_COMPARED = 64;
+
 export type SizeClass = "small" | "large";
 
 export function sizeClassOf(bytes: number): SizeClass {

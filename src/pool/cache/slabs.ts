@@ -11,7 +11,7 @@ export const SLAB_BYTES = 2 * MiB;
 const MOST_OF_LIMIT = 1 / 64;
 
 /** A large block that is split up for small requests, so that those stay together and any memory can serve them. */
-export class Slab extends PoolRegion {
+class Slab extends PoolRegion {
   override readonly size = "small";
   override readonly parents: readonly [Block];
   /** False if it was made to hold just one buffer. */

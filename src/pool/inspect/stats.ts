@@ -8,7 +8,7 @@ import type { Prospects } from "../allocator/prospects.ts";
 import type { Shortage } from "../allocator/shortage.ts";
 import type { Waiters } from "../allocator/waiters.ts";
 import type { Cache } from "../cache/cache.ts";
-import { poolRegionOf } from "../cache/shelf.ts";
+import { MOST_COMPARED, poolRegionOf } from "../cache/shelf.ts";
 import { SLAB_BYTES, type Slabs } from "../cache/slabs.ts";
 import { Survey } from "../cache/survey.ts";
 import type { Tally, Usage } from "../cache/usage.ts";
@@ -36,9 +36,6 @@ export interface StatsParts {
   readonly shortage: Shortage;
   readonly waiters: Waiters;
 }
-
-/** The sizes in one bin differ by 3% at most, and this many of a list's largest blocks stand for all. */
-const MOST_COMPARED = 16;
 
 function classStats({ requestedBytes, units, buffers }: Tally, reservedBytes: number): SizeClassStats {
   return { requestedBytes, allocatedBytes: units * UNIT, reservedBytes, liveBuffers: buffers };

@@ -1,7 +1,5 @@
 // The top of the page, which stays the same at every moment: the verdict, the peaks and the notes.
 import type { Cause } from "../../insight/advice.ts";
-import { diagnose } from "../../insight/diagnosis.ts";
-import { Layout } from "../../insight/layout.ts";
 import type { Origin } from "../../insight/recording.ts";
 import { counted, formatCount } from "../../insight/table.ts";
 import { MiB } from "../../size.ts";
@@ -28,10 +26,9 @@ const CAUSES: Record<Cause, string> = {
   "unknown": "cause not recorded",
 };
 
-function showVerdict({ ledger, failureCount }: PageData): void {
-  const last = ledger.failures.at(-1), verdict = byId("verdict");
-  if (last === undefined) return;
-  const { cause, recovered, text, advice } = diagnose(ledger, last, new Layout(ledger, last.moment));
+function showVerdict({ failure, failureCount }: PageData): void {
+  if (failure === undefined) return;
+  const { cause, recovered, text, advice } = failure, verdict = byId("verdict");
   const earlier = failureCount - 1;
   verdict.hidden = false;
   verdict.classList.toggle("recovered", recovered);

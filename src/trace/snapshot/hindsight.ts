@@ -3,7 +3,7 @@
 import { Action, MAX_EVENTS, type RecordedEvent, RecordingError } from "../../insight/recording.ts";
 import { Spans } from "../../insight/spans.ts";
 import { partitionPoint } from "../../search.ts";
-import { field, list, whole } from "./fields.ts";
+import { field, list, whole } from "../fields.ts";
 
 const ACTIONS = new Map<unknown, RecordedEvent["action"]>([
   ["alloc", Action.allocate],

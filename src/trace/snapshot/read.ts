@@ -11,7 +11,7 @@ import { SNAPSHOT_VERSION } from "../../insight/snapshot.ts";
 import { roundUp } from "../../size.ts";
 import { RecordingBuilder } from "../builder.ts";
 import { chooseGpu, type GpuActivity } from "../choose_gpu.ts";
-import { field, list, text, whole } from "./fields.ts";
+import { field, list, text, whole } from "../fields.ts";
 import { Hindsight, type TakenBlock } from "./hindsight.ts";
 import { Stacks } from "./stacks.ts";
 

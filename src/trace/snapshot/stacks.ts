@@ -1,6 +1,6 @@
 // Reads the stack and the label of a snapshot's block or event.
 import type { Sites } from "../sites.ts";
-import { field, list, text } from "./fields.ts";
+import { field, list, text } from "../fields.ts";
 
 const NATIVE_FILE = /^(\?\?)?$|\.(cpp|cc|c|h|hpp|cu|cuh|so[.\d]*)$/;
 

@@ -137,7 +137,7 @@ export class Loans {
     loan.discard();
     this.all.delete(loan);
     loan.view.loans--;
-    if (typeof shelf.user === "object") loan.view.addUser(shelf.user);
+    if (typeof shelf.user === "object") loan.view.users.add(shelf.user);
     onChange?.("segment_unmap", loan.base, loan.bytes);
     for (const block of loan.parents) {
       onChange?.("segment_map", addressOf(block), bytesOf(block));

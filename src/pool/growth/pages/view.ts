@@ -1,4 +1,5 @@
 import type { Fence, Timeline } from "../../../device/timeline.ts";
+import { SweptSet } from "../../../swept_set.ts";
 import { Mapping, type Pager } from "./mapping.ts";
 import { type Hole, type Stretch, totalLength } from "./range.ts";
 
@@ -16,9 +17,9 @@ export class View {
   loans = 0;
   /** Rises with each loan of the pool. */
   lastUsed = 0;
-  readonly #stretches: readonly Stretch[];
   /** The streams that may still have work at its addresses from loans that have ended. */
-  readonly #users = new Set<Timeline>();
+  readonly users = new SweptSet<Timeline>((timeline) => timeline.exhausted);
+  readonly #stretches: readonly Stretch[];
 
   private constructor(mapping: Mapping, stretches: readonly Stretch[]) {
     this.mapping = mapping;
@@ -66,14 +67,8 @@ export class View {
     return undefined;
   }
 
-  addUser(timeline: Timeline): void {
-    if (this.#users.has(timeline)) return;
-    for (const old of this.#users) if (!old.context.timelines.has(old)) this.#users.delete(old);
-    this.#users.add(timeline);
-  }
-
   /** What has to pass before it may be unmapped, once it has no loans. */
   fences(): Fence[] {
-    return [...this.#users].filter((timeline) => !timeline.idle()).map((timeline) => timeline.fence());
+    return [...this.users].filter((timeline) => !timeline.idle()).map((timeline) => timeline.fence());
   }
 }

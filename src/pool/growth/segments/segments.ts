@@ -6,6 +6,7 @@ import { remove } from "../../../heap/free_list.ts";
 import { carve, split } from "../../../heap/heap.ts";
 import { partitionPoint } from "../../../search.ts";
 import { roundDown, roundUp } from "../../../size.ts";
+import { SweptSet } from "../../../swept_set.ts";
 import type { Lane } from "../../cache/lane.ts";
 import type { Shelf } from "../../cache/shelf.ts";
 import type { SplitBudget, Trading } from "../../cache/splitting.ts";
@@ -38,7 +39,7 @@ export class Segments implements Growth {
   /** Every idle segment is among these. */
   readonly #emptied = new Set<Segment>();
   /** The streams in whose order segments were released. The driver has that memory back once they get there. */
-  readonly #releasedOn = new Set<Timeline>();
+  readonly #releasedOn = new SweptSet<Timeline>((timeline) => timeline.exhausted);
 
   constructor(backend: SegmentBackend, parts: SegmentParts) {
     this.#backend = backend;
@@ -193,17 +194,10 @@ export class Segments implements Growth {
     const stream = this.#inOrder(lane) ? lane.stream : undefined;
     reserve.backendCalls++;
     this.#backend.release(base, bytes, stream?.handle);
-    if (stream !== undefined) this.#noteRelease(stream.timeline);
+    if (stream !== undefined) this.#releasedOn.add(stream.timeline);
     remove(listOf(first), first);
     this.#discard(segment);
     reserve.onChange?.("segment_free", base, bytes);
-  }
-
-  #noteRelease(timeline: Timeline): void {
-    if (this.#releasedOn.has(timeline)) return;
-    const { timelines } = this.#parts.context;
-    for (const old of this.#releasedOn) if (!timelines.has(old)) this.#releasedOn.delete(old);
-    this.#releasedOn.add(timeline);
   }
 
   #discard(segment: Segment): void {

@@ -1,6 +1,6 @@
 // Checked reading of parsed data, whose dictionaries are `Map`s if it was a pickle.
-import { show } from "../../check.ts";
-import { RecordingError } from "../../insight/recording.ts";
+import { show } from "../check.ts";
+import { RecordingError } from "../insight/recording.ts";
 
 export function field(record: unknown, key: string): unknown {
   return record instanceof Map ? record.get(key) : (record as Record<string, unknown> | null | undefined)?.[key];

@@ -1,4 +1,4 @@
-// Where one capture's temporaries lie in shared graph memory: in the best hole, or above all that went before, or, if
+// Where one capture's temporaries lie in graph memory: in the best hole, or above all that went before, or, if
 // that would waste the holes, in their pages lent side by side.
 import { type Block, leftOf, listOf, NONE, offsetOf, TAKEN, UNIT, unitsOf } from "../../heap/block.ts";
 import { carve, coalesce, split } from "../../heap/heap.ts";
@@ -14,7 +14,7 @@ class GraphRange extends Range {
   override readonly reusable = false;
 }
 
-export class Layout {
+export class CaptureLayout {
   readonly temporaries = new Temporaries(true);
   readonly #arena: Arena;
   readonly #loans: Loans;
