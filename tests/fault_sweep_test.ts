@@ -1,5 +1,6 @@
 // Makes each driver call of a scenario fail in turn. The failed step is then simply run again.
 import assert from "node:assert/strict";
+import { devNull } from "node:os";
 import { CudaError, MemoryPool, OutOfMemoryError, PinnedPool } from "../mod.ts";
 import {
   assertFilled,
@@ -10,7 +11,6 @@ import {
   failing,
   MiB,
   simulated,
-  tempDir,
 } from "./support/contract.ts";
 import { checkPools } from "./support/invariants.ts";
 import { PTX } from "./support/probe.ptx.ts";
@@ -23,7 +23,7 @@ function* scenario({ device, second, library }, options) {
   const holds = (buffer, byte, stream) => assertFilled(buffer, byte, { ...HEAD, stream });
   const watched = { history: true, onOutOfMemory: () => true };
   yield () => pool = new MemoryPool(device, { limit: "65MiB", initialSize: "8MiB", ...watched, ...options });
-  yield () => pinned = new PinnedPool(device, { limit: "6MiB" });
+  yield () => pinned = new PinnedPool(device, { limit: "2.5MiB" });
   yield () => a = device.createStream();
   yield () => b = device.createStream();
   yield () => module = device.loadModule(PTX);
@@ -102,11 +102,11 @@ function* scenario({ device, second, library }, options) {
   yield () => far.copyFrom(x, HEAD);
   yield () => holds(far, 9);
   yield () => far.free();
-  yield () => big = pinned.allocate(3 * MiB, wrapped);
+  yield () => big = pinned.allocate(MiB, wrapped);
   yield () => big.view().fill(4, 0, 256);
   yield () => x.copyFrom(big, HEAD);
   yield () => big.free();
-  yield () => big = pinned.allocate(5 * MiB);
+  yield () => big = pinned.allocate(2 * MiB);
   yield () => big.fill(5, HEAD);
   yield () => x.readAsync(big.view().subarray(0, 256));
   yield () => holds(big, 4);
@@ -222,17 +222,18 @@ function fallible(driver) {
   ];
 }
 
-/** Returns the name of the call that failed, or undefined if the scenario has fewer calls. */
-async function run(steps, options, failAt, code) {
-  const device = simulated(), { driver } = device.context, second = simulated({}, driver);
-  let calls = 0, depth = 0, failed;
-  const library = (action) => {
+/** Calls `hear` before each driver call that is not another library's or the driver's own. It throws to fail the call. */
+function intercept(device, hear) {
+  const { driver } = device.context, getKernel = driver.getKernel.bind(driver);
+  let depth = 0;
+  const unheard = (action) => {
     depth++;
-    const result = device.context.call(action);
-    depth--;
-    return result;
+    try {
+      return action();
+    } finally {
+      depth--;
+    }
   };
-  const getKernel = driver.getKernel.bind(driver);
   driver.launch = (kernel, ...args) => kernel.launch(...args);
   driver.getKernel = (...args) => {
     const kernel = getKernel(...args);
@@ -241,74 +242,86 @@ async function run(steps, options, failAt, code) {
   for (const name of fallible(driver)) {
     const real = driver[name].bind(driver);
     driver[name] = (...args) => {
-      if (depth === 0 && ++calls === failAt) {
-        failed = name;
-        // CUDA ends a capture even when it reports a failure.
-        if (name === "endCapture") driver.destroyGraph(real(...args));
-        throw new CudaError(code, `${name} was made to fail`);
-      }
-      depth++;
       try {
-        return real(...args);
-      } finally {
-        depth--;
+        if (depth === 0) hear(name);
+      } catch (error) {
+        // CUDA ends a capture even when it reports a failure.
+        if (name === "endCapture") unheard(() => driver.destroyGraph(real(...args)));
+        throw error;
       }
+      return unheard(() => real(...args));
     };
   }
+  return (action) => unheard(() => device.context.call(action));
+}
+
+/**
+ * Runs a scenario, and returns each step's calls. `codeFor(step, calls)` is asked at each call of a step's first try,
+ * and gives the error code that the call is to fail with, if any.
+ */
+async function run(steps, options, codeFor) {
+  const device = simulated(), { driver } = device.context, second = simulated({}, driver), calls = [], failed = [];
+  let firstTry = false;
+  const library = intercept(device, (name) => {
+    const code = firstTry && calls.at(-1).push(name) && codeFor(calls.length - 1, calls.at(-1));
+    if (!code) return;
+    firstTry = false;
+    failed.push(`call ${calls.at(-1).length} (${name}) of step ${calls.length} with ${code}`);
+    throw new CudaError(code, `${name} was made to fail`);
+  });
+  const all = [steps({ device, second, library }, options), closing(device, second)].values().flatMap((each) => each);
   try {
-    for (
-      const step of [steps({ device, second, library }, options), closing(device, second)].values().flatMap((each) =>
-        each
-      )
-    ) {
+    for (const step of all) {
+      calls.push([]);
+      firstTry = true;
       try {
         await step();
       } catch (error) {
-        if (!(error instanceof CudaError || error instanceof OutOfMemoryError) || failed === undefined) throw error;
+        if (!(error instanceof CudaError || error instanceof OutOfMemoryError) || failed.length === 0) throw error;
+        firstTry = false;
         [device, second].forEach(checkPools);
         await step();
       }
     }
     assertNoLeaks(driver);
   } catch (cause) {
-    throw new Error(`With call ${failAt} (${failed}) failing with ${code}: ${cause.message}`, { cause });
+    throw new Error(`${cause.message}, after failing ${failed.join(", ")}`, { cause });
   }
-  return failed;
+  return calls;
+}
+
+/**
+ * Fails each `chosen` call of each step, and returns the names of all. One run fails a call in each step that still begins as it
+ * does when nothing fails, which takes far fewer runs than there are calls.
+ */
+async function sweep(steps, options, chosen) {
+  const usual = await run(steps, options, () => undefined);
+  const codesFor = (name) => /alloc|create|map|grant|reserve|import/i.test(name) ? [999, 2] : [999];
+  const toFail = usual.map((calls) =>
+    calls.flatMap((name, at) => chosen(at) ? codesFor(name).map((code) => ({ at, code })) : [])
+  );
+  for (let left; (left = toFail.flat().length) > 0;) {
+    await run(steps, options, (step, calls) => {
+      const due = toFail[step][0]?.at === calls.length - 1 && calls.every((name, at) => name === usual[step][at]);
+      return due ? toFail[step].shift().code : undefined;
+    });
+    assert.ok(toFail.flat().length < left, "The scenario makes the same calls each time");
+  }
+  return usual.flat();
 }
 
 Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t) => {
-  using dir = tempDir();
   const swept = new Set();
   for (const [i, backend] of DEVICE_BACKENDS.entries()) {
     for (const debug of [false, { onReport: assert.fail }]) {
-      await t.step(`${backend}${debug ? ", debug" : ""}`, async () => {
-        // Debug mode reads whole buffers back, so the backends share out its calls.
-        const options = { backend, debug, log: `${dir.path}/log.csv` }, stride = debug ? 18 : 1;
-        for (
-          let at = debug ? 1 + 6 * i : 1, name;
-          (name = await run(scenario, options, at, 999)) !== undefined;
-          at += stride
-        ) {
-          swept.add(name);
-          if (/alloc|create|map|grant|reserve/i.test(name)) await run(scenario, options, at, 2);
-        }
-      });
-      await t.step(`${backend}${debug ? ", debug" : ""}, sharing`, async () => {
-        for (let at = 1, name; (name = await run(sharingScenario, { backend, debug }, at, 999)); at++) {
-          swept.add(name);
-          if (/create|map|grant|reserve|import/i.test(name)) await run(sharingScenario, { backend, debug }, at, 2);
-        }
-      });
-      await t.step(`${backend}${debug ? ", debug" : ""}, serving`, async () => {
-        const options = { backend, debug }, stride = debug ? 9 : 1;
-        for (
-          let at = 1 + (debug ? 3 * i : 0), name;
-          (name = await run(servingScenario, options, at, 999));
-          at += stride
-        ) {
-          if (/alloc|create|map|grant|reserve/i.test(name)) await run(servingScenario, options, at, 2);
-        }
-      });
+      for (const steps of [scenario, servingScenario, sharingScenario]) {
+        await t.step(`${steps.name}, ${backend}${debug ? ", debug" : ""}`, async () => {
+          const log = steps === scenario ? devNull : undefined;
+          // Debug mode reads whole buffers back, so the backends share out its calls.
+          const chosen = (at) => !debug || steps === sharingScenario || at % 6 === 2 * i;
+          for (const name of await sweep(steps, { backend, debug, log }, chosen)) swept.add(name);
+        });
+      }
     }
   }
   assert.deepEqual(fallible(simulated().context.driver).filter((name) => !swept.has(name)), []);
@@ -348,4 +361,19 @@ Deno.test("A new stream that could be neither set up nor destroyed goes when the
   }
   device.close();
   assertNoLeaks(driver);
+});
+
+Deno.test("allocateAsync rejects, and does not wait for ever, if the driver cannot say when work has finished", async () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend: "malloc", limit: "40MiB" }), stream = device.createStream();
+  const [, large] = [MiB, 30 * MiB].map((bytes) => pool.allocate(bytes, stream));
+  large.fill(1, HEAD);
+  large.free();
+  const waiting = pool.allocateAsync(36 * MiB, { stream });
+  await Promise.resolve();
+  const { timeline } = stream;
+  timeline.done = () => Promise.reject(new CudaError(999, "The query was made to fail"));
+  await assert.rejects(waiting, /made to fail/);
+  delete timeline.done;
+  assert.equal((await pool.allocateAsync(36 * MiB, { stream })).byteLength, 36 * MiB);
 });

@@ -1,3 +1,4 @@
+import { isSticky } from "../../ffi/errors.ts";
 import type { Context, Work } from "./context.ts";
 import type { Handle } from "./driver.ts";
 import { Watch } from "./watch.ts";
@@ -137,6 +138,13 @@ export class Timeline implements Work {
   /** Resolves when the ticket is reached. */
   done(ticket: number): Promise<void> {
     return (this.#watch ??= new Watch(this)).until(ticket);
+  }
+
+  /** Like `done`, in the sense of `over`. */
+  whenOver(ticket: number): Promise<void> {
+    return this.done(ticket).catch((error) => {
+      if (!isSticky(error)) throw error;
+    });
   }
 
   /** Resolves when the work queued so far has finished. */

@@ -195,7 +195,7 @@ export class Waiters {
       // Twice, because pending blocks come back to their own streams first.
       for (let pass = 0; pass < 2 && this.count > 0; pass++) {
         const fences = [...cache.fenceAll(), ...prospects.fences()];
-        await Promise.allSettled(fences.map(({ timeline, ticket }) => timeline.done(ticket)));
+        await Promise.all(fences.map(({ timeline, ticket }) => timeline.whenOver(ticket)));
         if (this.count > 0) context.checkHealthy();
       }
     } catch (error) {
