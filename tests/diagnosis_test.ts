@@ -13,6 +13,7 @@ import { completes } from "../src/trace/measure.ts";
 import { readRecording } from "../src/trace/read.ts";
 import { Replay } from "../src/trace/replay.ts";
 import { readSnapshot } from "../src/trace/snapshot/read.ts";
+import { clockThatGains } from "./support/clock.ts";
 import { DEVICE_BACKENDS, failure, GiB, KiB, MiB, simulated } from "./support/contract.ts";
 import { loadProbes } from "./support/probes.ts";
 import { FakeTorch, sample, stack } from "./support/recordings.ts";
@@ -334,6 +335,12 @@ Deno.test("A long recording gets the command in place of the least memory", asyn
   const recording = await readRecording(log), { bytes, text } = fitOnExpandable(recording, analyze(recording));
   assert.equal(bytes, undefined);
   assert.match(text, /replay FILE --backend expandable --fit/);
+});
+
+Deno.test("So does one whose search takes too long", async () => {
+  const recording = await readRecording(sample("mlp.csv"));
+  using _slow = clockThatGains(1500);
+  assert.deepEqual(Object.keys(fitOnExpandable(recording, analyze(recording))), ["text"]);
 });
 
 Deno.test("A size that would round up to 1024 of one unit is shown in the next", () => {

@@ -5,7 +5,7 @@ import { cString } from "../ffi/c_string.ts";
 import { libc, LINUX } from "../ffi/libc.ts";
 import { descriptors, readLink } from "../ffi/proc.ts";
 import { UnixSocket } from "../ffi/unix_socket.ts";
-import { MOST_SILENT } from "../src/sharing/server.ts";
+import { MOST_SILENT, Server } from "../src/sharing/server.ts";
 import { SocketExchange } from "../src/sharing/socket_exchange.ts";
 import { newToken, socketName } from "../src/sharing/token.ts";
 import { ROOT, runProgram, testUnless } from "./support/contract.ts";
@@ -16,8 +16,8 @@ const FILE = Deno.realPathSync(fileURLToPath(new URL("LICENSE", ROOT)));
 const openFile = () => libc().open(cString(FILE), 0);
 const listedSockets = () => Deno.readTextFileSync("/proc/net/unix").split("\n");
 
-/** Other tests share the process, so only this kind of socket and this file count. */
-function leftOpen() {
+/** Other tests share the process, so only this kind of socket and this file count. CUDA has such a socket too. */
+function stillOpen() {
   const ours = listedSockets().map((line) => line.split(/ +/)).filter((fields) =>
     Number(fields[4]) === LINUX.SOCK_SEQPACKET
   );
@@ -27,13 +27,14 @@ function leftOpen() {
 
 function handshakeTest(name, body, reason = NOT_LINUX) {
   testUnless(reason, name, async () => {
-    const exchange = new SocketExchange(),
+    const before = new Set(stillOpen()),
+      exchange = new SocketExchange(),
       publish = (describe = openFile) => {
         const token = newToken("memory", exchange.owner);
         return { token, [Symbol.dispose]: exchange.publish(token, { terms: TERMS, describe }) };
       };
     await body(exchange, publish);
-    await eventually(() => leftOpen().length === 0);
+    await eventually(() => stillOpen().every((descriptor) => before.has(descriptor)));
   });
 }
 
@@ -74,6 +75,13 @@ handshakeTest("Peers that connect and say nothing hold up no one, and are not ke
   await assertClaims(exchange, offer.token);
   assert.equal(listedSockets().filter((line) => line.endsWith(socketName(offer.token))).length, 1 + MOST_SILENT);
   for (const socket of silent) socket.close();
+});
+
+handshakeTest("A peer that says nothing is dropped in time", async () => {
+  const server = new Server(20), token = newToken("memory", "1"), listener = server.publish(token);
+  using silent = UnixSocket.connect(socketName(token));
+  await eventually(() => silent.receive()?.text === "");
+  server.withdraw(listener);
 });
 
 handshakeTest("A peer that goes before its answer harms no one", async (exchange, publish) => {

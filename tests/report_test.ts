@@ -319,6 +319,14 @@ pageTest("The chart marks the part that the table and the map leave out", () => 
   assert.deepEqual([await moment(), await text("#moment")], [60, "At event 60: 30.00 MiB live in 30 buffers"]);
 });
 
+pageTest("Of very many failures, the page says that it marks only the last", () => {
+  const rows = `Action,Pointer,Size\nallocate,0x100,8\n${"allocate failure,0,64\n".repeat(10_001)}`;
+  return new TextEncoder().encode(rows);
+}, async (_, { text }) => {
+  assert.match(await text("#notes"), /Of 10,001 failures, the last 10,000 are marked/);
+  assert.match(await text("#verdict"), /10,000 requests had failed before/);
+});
+
 const HOSTILE = `</script><img src=x onerror="document.title='owned'"><!-- \u2028 $& \`x\` "`;
 
 pageTest("Text from a file stays text", () => {

@@ -2,7 +2,9 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { Rows } from "../src/heap/table.ts";
-import { driverCalls, MiB, runProgram, simulated } from "./support/contract.ts";
+import { nextTurn } from "../src/turn.ts";
+import { clockThatGains } from "./support/clock.ts";
+import { driverCalls, failure, MiB, runProgram, simulated } from "./support/contract.ts";
 import { poolsOf } from "./support/invariants.ts";
 
 Deno.test("A miss asks about a bounded number of streams, and in time about all", () => {
@@ -83,4 +85,24 @@ Deno.test("A warm pool forgets the streams that have come and gone", () => {
     pool.allocate(4096, stream).free();
   }
   assert.equal(poolsOf(device)[0].cache.shelves().length, 3);
+});
+
+Deno.test("On a full GPU, a waiter looks for ended Workers only now and then, and a failing request always", async () => {
+  using device = simulated({ memory: "64MiB" });
+  const pool = new MemoryPool(device), small = Array.from({ length: 10 }, () => pool.allocate(256));
+  pool.allocate(40 * MiB);
+  let searches = 0;
+  device.context.driver.reclaimFromWorkers = () => (searches++, false);
+  using _clock = clockThatGains(0.001);
+  const gaveUp = assert.rejects(pool.allocateAsync(40 * MiB), /closed/);
+  for (const buffer of small) {
+    device.synchronize();
+    buffer.free();
+    await nextTurn();
+  }
+  assert.equal(searches, 1);
+  for (let i = 0; i < 3; i++) failure(() => pool.allocate(40 * MiB));
+  assert.equal(searches, 4);
+  pool.close();
+  await gaveUp;
 });

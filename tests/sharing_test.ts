@@ -177,10 +177,10 @@ twoDevices("share() waits for the work on every stream that has used the buffer"
   const x = new MemoryPool(owner).allocateShared(512, own);
   x.recordStream(other);
   for (const [i, stream] of [own, other].entries()) {
-    busy(stream, 50 + 50 * i);
-    x.fill(4, { stream, offset: 256 * i, byteLength: 256 });
+    busy(stream, 50);
+    x.fill(4 + i, { stream });
+    assertFilled(await opener.openShared(await x.share(), { stream: opener.createStream() }), 4 + i);
   }
-  assertFilled(await opener.openShared(await x.share(), { stream: opener.createStream() }), 4);
 });
 
 twoDevices("A shared event orders one side's stream after the other's, again and again", async (owner, opener) => {

@@ -5,11 +5,10 @@ import { UnixSocket } from "../../ffi/unix_socket.ts";
 import type { Offer } from "./exchange.ts";
 import { isTextOf, socketName, type Token, VERSION } from "./token.ts";
 
-/** How long either side waits for the other. */
-export const PATIENCE_MS = 10_000;
 /** Past this many peers that have connected and said nothing, the oldest is dropped. */
 export const MOST_SILENT = 64;
-const SWEEP_MS = 1000;
+/** How often silent peers are looked at before their time is up. */
+const SWEEPS = 10;
 
 interface Listing {
   readonly token: Token;
@@ -21,14 +20,20 @@ export class Server {
   /** Oldest first. */
   readonly #silent = new Map<UnixSocket, { listing: Listing; since: number }>();
   readonly #wake = () => this.#serve();
+  readonly #patience: number;
   #sweeper: ReturnType<typeof setInterval> | undefined;
+
+  /** `patience` is how many milliseconds a peer may say nothing. */
+  constructor(patience: number) {
+    this.#patience = patience;
+  }
 
   /** Returns the token's socket, for `withdraw`. */
   publish(token: Token, offer: Offer | undefined): UnixSocket {
     const listener = UnixSocket.listen(socketName(token)).signalWhenReady();
     if (this.#listeners.set(listener, { token, offer }).size === 1) {
       Deno.addSignalListener("SIGURG", this.#wake);
-      Deno.unrefTimer(this.#sweeper = setInterval(this.#wake, SWEEP_MS));
+      Deno.unrefTimer(this.#sweeper = setInterval(this.#wake, this.#patience / SWEEPS));
     }
     return listener;
   }
@@ -49,7 +54,7 @@ export class Server {
       if (listing === undefined) this.#hear(socket);
       else for (let peer = socket.accept(); peer !== undefined; peer = socket.accept()) this.#admit(peer, listing);
     }
-    for (const [peer, { since }] of this.#silent) if (performance.now() - since > PATIENCE_MS) this.#drop(peer);
+    for (const [peer, { since }] of this.#silent) if (performance.now() - since > this.#patience) this.#drop(peer);
   }
 
   #admit(peer: UnixSocket, listing: Listing): void {

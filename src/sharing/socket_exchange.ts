@@ -3,8 +3,11 @@ import { libc } from "../../ffi/libc.ts";
 import { processHasEnded } from "../../ffi/proc.ts";
 import { type Message, UnixSocket } from "../../ffi/unix_socket.ts";
 import { type Claim, type Exchange, type Offer, type Terms, withdrawn } from "./exchange.ts";
-import { PATIENCE_MS, Server } from "./server.ts";
+import { Server } from "./server.ts";
 import { isSimulated, socketName, type Token } from "./token.ts";
+
+/** How long either side waits for the other. */
+const PATIENCE_MS = 10_000;
 
 /** Hears of the sockets that are open, for a thread that may end without closing them. */
 export interface SocketObserver {
@@ -14,11 +17,12 @@ export interface SocketObserver {
 
 export class SocketExchange implements Exchange {
   readonly owner = String(Deno.pid);
-  readonly #server = new Server();
+  readonly #server: Server;
   readonly #observer: SocketObserver | undefined;
   readonly #patience: number;
 
   constructor(observer?: SocketObserver, patience = PATIENCE_MS) {
+    this.#server = new Server(patience);
     this.#observer = observer;
     this.#patience = patience;
   }
