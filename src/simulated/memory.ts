@@ -1,6 +1,5 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { partitionPoint } from "../search.ts";
 import { MiB, roundUp } from "../size.ts";
 import type { Store } from "./store.ts";
 
@@ -20,31 +19,29 @@ export interface Mapping {
 }
 
 const SPACING = 2 * MiB;
+/** Mappings are filed under each stretch of this many addresses that they touch. */
+const STRETCH = 128 * MiB;
+
+function* stretchesOf(address: number, bytes: number): Generator<number> {
+  for (let stretch = Math.floor(address / STRETCH); stretch * STRETCH < address + bytes; stretch++) yield stretch;
+}
 
 /** The addresses that all simulated GPUs and pinned memory share. */
 export class AddressSpace {
-  /** Sorted by address. */
-  readonly #mappings: Mapping[] = [];
+  /** How many mappings there are. */
+  size = 0;
+  readonly #byStretch = new Map<number, Mapping[]>();
   // As high as real addresses, and never handed out twice, so that a stale one faults.
   #next = 0x7f00_0000_0000;
 
   #clock = 0;
   #workQueuedAt = Infinity;
 
-  get size(): number {
-    return this.#mappings.length;
-  }
-
   /** Fresh addresses, with a gap after them that catches overruns. */
   reserve(bytes: number): number {
     const base = roundUp(this.#next, SPACING);
     this.#next = base + roundUp(bytes, SPACING) + SPACING;
     return base;
-  }
-
-  /** The index of the first mapping that ends after `address`. */
-  #index(address: number): number {
-    return partitionPoint(this.#mappings, ({ base, bytes }) => base + bytes <= address);
   }
 
   /** Makes work fault on an address that was unmapped and mapped again while the work was queued. */
@@ -62,17 +59,28 @@ export class AddressSpace {
 
   add(mapping: Mapping): void {
     mapping.since = ++this.#clock;
-    this.#mappings.splice(this.#index(mapping.base), 0, mapping);
+    this.size++;
+    for (const stretch of stretchesOf(mapping.base, mapping.bytes)) {
+      this.#byStretch.set(stretch, [...this.#byStretch.get(stretch) ?? [], mapping]);
+    }
   }
 
   remove(mapping: Mapping): void {
-    this.#mappings.splice(this.#index(mapping.base), 1);
+    this.size--;
+    for (const stretch of stretchesOf(mapping.base, mapping.bytes)) {
+      const others = this.#byStretch.get(stretch)!.filter((other) => other !== mapping);
+      if (others.length > 0) this.#byStretch.set(stretch, others);
+      else this.#byStretch.delete(stretch);
+    }
   }
 
-  /** The first mapping that overlaps a range. */
+  /** A mapping that overlaps a range. */
   find(address: number, bytes = 1): Mapping | undefined {
-    const mapping: Mapping | undefined = this.#mappings[this.#index(address)];
-    return mapping !== undefined && mapping.base < address + bytes ? mapping : undefined;
+    const overlaps = (mapping: Mapping) => mapping.base < address + bytes && address < mapping.base + mapping.bytes;
+    for (const stretch of stretchesOf(address, bytes)) {
+      const found = this.#byStretch.get(stretch)?.find(overlaps);
+      if (found !== undefined) return found;
+    }
   }
 
   /** Visits a range mapping by mapping, and faults unless GPU `ordinal` may touch all of it. */

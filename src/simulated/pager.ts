@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Handle } from "../device/driver.ts";
+import { partitionPoint } from "../search.ts";
 import { USUAL_PAGE_BYTES } from "../size.ts";
 import type { Gpu } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
@@ -26,8 +27,8 @@ export class Pager {
   /** An imported page is reached from the GPU that imported it. */
   readonly #pages = new Handles<{ page: Page; ordinal: number }>("page");
   readonly #descriptors = new Handles<Page>("descriptor");
-  /** `used` holds the addresses that have ever been mapped. */
-  readonly #ranges = new Map<number, { bytes: number; used: Set<number> }>();
+  /** In address order, since new addresses are the highest. `used` holds those that have ever been mapped. */
+  readonly #ranges: { base: number; bytes: number; used: Set<number> }[] = [];
   readonly #mapped = new Map<number, { page: Page; mapping: Mapping }>();
   #addresses = 0;
 
@@ -39,17 +40,15 @@ export class Pager {
     return {
       pages: this.#pages.size,
       descriptors: this.#descriptors.size,
-      ranges: this.#ranges.size,
+      ranges: this.#ranges.length,
       addresses: this.#addresses,
     };
   }
 
   #checkGranular(...values: number[]): void {
     this.#machine.gpu();
-    check(
-      values.every((value) => value > 0 && value % USUAL_PAGE_BYTES === 0),
-      `${values} are not multiples of the granularity`,
-    );
+    const odd = values.find((value) => !(value > 0 && value % USUAL_PAGE_BYTES === 0));
+    if (odd !== undefined) check(false, `${odd} is not a multiple of the granularity`);
   }
 
   reserveRange(bytes: number): number {
@@ -59,15 +58,21 @@ export class Pager {
     }
     const base = this.#machine.space.reserve(bytes);
     this.#addresses += bytes;
-    this.#ranges.set(base, { bytes, used: new Set() });
+    this.#ranges.push({ base, bytes, used: new Set() });
     return base;
+  }
+
+  /** Of the first range that ends after an address. */
+  #rangeIndex(address: number): number {
+    return partitionPoint(this.#ranges, ({ base, bytes }) => base + bytes <= address);
   }
 
   freeRange(address: number, bytes: number): void {
     this.#checkGranular(address, bytes);
-    check(this.#ranges.get(address)?.bytes === bytes, "A range is freed whole, as it was reserved");
+    const index = this.#rangeIndex(address), range = this.#ranges.at(index);
+    check(range?.base === address && range.bytes === bytes, "A range is freed whole, as it was reserved");
     check(this.#machine.space.find(address, bytes) === undefined, "The range still has pages mapped");
-    this.#ranges.delete(address);
+    this.#ranges.splice(index, 1);
     this.#addresses -= bytes;
   }
 
@@ -107,10 +112,10 @@ export class Pager {
 
   map(base: number, bytes: number, handle: Handle): void {
     const { page, ordinal } = this.#pages.get(handle), { space } = this.#machine;
-    const [, range] =
-      [...this.#ranges].find(([start, range]) => start <= base && base + bytes <= start + range.bytes) ?? [];
+    const range = this.#ranges.at(this.#rangeIndex(base));
+    const inside = range !== undefined && range.base <= base && base + bytes <= range.base + range.bytes;
     this.#checkGranular(base, bytes);
-    check(range !== undefined && bytes === page.bytes, "A whole page is mapped, inside a reserved range");
+    check(inside && bytes === page.bytes, "A whole page is mapped, inside a reserved range");
     check(space.find(base, bytes) === undefined, "The address is mapped already");
     const mapping = {
       base,

@@ -79,6 +79,12 @@ export class Store {
 
   dropView(offset: number, buffer: ArrayBuffer): void {
     this.#views.delete(offset);
-    this.write(offset, new Uint8Array(buffer.transfer()));
+    const data = new Uint8Array(buffer.transfer());
+    // No one else has these bytes now, so whole chunks of them need no copy.
+    this.#eachChunk(offset, data.length, (index, at, done, n) => {
+      const part = data.subarray(done, done + n);
+      if (n === CHUNK) this.#chunks.set(index, part);
+      else this.#bytesOf(index).set(part, at);
+    });
   }
 }

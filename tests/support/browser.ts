@@ -3,7 +3,8 @@ import { pathToFileURL } from "node:url";
 import { tempDir } from "./contract.ts";
 import { findProgram } from "./toolkits.ts";
 
-const executablePath = ["chromium", "chromium-browser", "google-chrome"].map(findProgram).find(Boolean);
+const executablePath = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"].map(findProgram)
+  .find(Boolean);
 
 export const NO_BROWSER = !executablePath && "no Chromium";
 

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { TWINS } from "../../kernels/twins.ts";
 import { CudaError, MemoryPool, openDevice, OutOfMemoryError, PinnedPool } from "../../mod.ts";
 import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
+import { firstOther } from "../../src/bytes.ts";
 import { plugIn } from "../../src/simulated/device.ts";
 import { SimulatedDriver } from "../../src/simulated/driver.ts";
 import { checkPools } from "./invariants.ts";
@@ -130,7 +131,7 @@ export function failure(action) {
 export function assertFilled(buffer, byte, options) {
   const bytes = buffer.read(undefined, options);
   assert.ok(bytes.length > 0);
-  const wrong = bytes.findIndex((value) => value !== byte);
+  const wrong = firstOther(bytes, byte);
   assert.equal(wrong, -1, `byte ${wrong} is ${bytes[wrong]}, not ${byte}`);
 }
 

@@ -1,3 +1,4 @@
+import { firstOther } from "../../bytes.ts";
 import type { Context } from "../../device/context.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import { type Block, bytesOf, NONE, UNIT } from "../../heap/block.ts";
@@ -12,16 +13,8 @@ const GUARD = 0xfd;
 const POISON = 0xff;
 const QUARANTINE_BYTES = 64 * MiB;
 const QUARANTINE_BLOCKS = 1024;
-const CHUNK = 16 * MiB;
-
-/** The index of the first byte that is not `expected`, or -1. It goes by words, since most of `debug`'s time is here. */
-function firstOther(bytes: Uint8Array, expected: number): number {
-  const words = new Int32Array(bytes.buffer, 0, bytes.length >> 2), word = expected * 0x01010101 | 0;
-  let at = 0;
-  while (at < words.length && words[at] === word) at++;
-  for (at *= 4; at < bytes.length; at++) if (bytes[at] !== expected) return at;
-  return -1;
-}
+/** Memory is read back in pieces that stay in the processor's cache. */
+const CHUNK = MiB / 2;
 
 /** The `debug` mode: guard bytes around live buffers, poison in freed ones, and reports of those never freed. */
 export class Guards implements Observer {
@@ -37,6 +30,7 @@ export class Guards implements Observer {
   readonly #guarded = new Map<Block, BufferRecord>();
   /** The buffers whose guards are spoilt: by an overrun that is reported already, or by the poison. */
   readonly #spoilt = new WeakSet<BufferRecord>();
+  readonly #chunk = new Uint8Array(CHUNK);
   #justPoisoned = NONE;
   #closed = false;
   /** While the pool sleeps, there is nothing to read. */
@@ -168,9 +162,8 @@ export class Guards implements Observer {
 
   /** The offset of the first byte that is not `expected`, or -1. The work that matters must have finished. */
   #firstChange(address: number, bytes: number, expected: number): number {
-    const chunk = new Uint8Array(Math.min(bytes, CHUNK));
     for (let done = 0; done < bytes; done += CHUNK) {
-      const part = chunk.subarray(0, bytes - done);
+      const part = this.#chunk.subarray(0, bytes - done);
       this.#context.call((driver) => driver.download(part, address + done, this.#stream.handle));
       const at = firstOther(part, expected);
       if (at >= 0) return done + at;
