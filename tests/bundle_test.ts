@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
-import { deno, ROOT, tempDir } from "./support/contract.ts";
+import { deno, offlineBy, ROOT, tempDir, testUnless } from "./support/contract.ts";
 
 const path = (name) => JSON.stringify(fileURLToPath(new URL(name, ROOT)));
 
@@ -37,6 +37,9 @@ const DEVICE = `import { createSimulatedDevice } from ${path("src/simulated/mod.
 const STATIC = `import { MemoryPool } from ${path("mod.ts")};\n${DEVICE}`;
 const DYNAMIC = `${DEVICE}\nconst { MemoryPool } = await import(${path("mod.ts")});`;
 
+/** Deno downloads its bundler on first use. */
+const NO_BUNDLER = offlineBy((await deno(["bundle", "src/search.ts"])).stderr);
+
 for (
   const [name, imports, flags] of [
     ["a bundle", STATIC, []],
@@ -45,7 +48,7 @@ for (
     ["a bundle that loads the pool late", DYNAMIC, ["--minify"]],
   ]
 ) {
-  Deno.test(`In ${name}, a stack begins at the program's own call`, async () => {
+  testUnless(NO_BUNDLER, `In ${name}, a stack begins at the program's own call`, async () => {
     using dir = tempDir();
     Deno.writeTextFileSync(`${dir.path}/callers.js`, CALLERS);
     Deno.writeTextFileSync(`${dir.path}/program.js`, program(imports));

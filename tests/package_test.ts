@@ -1,7 +1,7 @@
 // Installs the package outside the checkout, both ways that the README gives.
 import assert from "node:assert/strict";
 import { fileURLToPath, pathToFileURL } from "node:url";
-import { deno, NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
+import { deno, NO_GPU, offlineBy, ROOT, tempDir, testUnless } from "./support/contract.ts";
 import { examplesIn, onSimulatedDevice } from "./support/docs.ts";
 import { findProgram } from "./support/toolkits.ts";
 
@@ -11,7 +11,7 @@ function run(cwd, program, ...args) {
   return new TextDecoder().decode(stdout);
 }
 
-async function assertWorks(cwd, name) {
+async function assertWorks(t, cwd, name) {
   const [example] = examplesIn("README.md");
   Deno.writeTextFileSync(`${cwd}/example.ts`, NO_GPU ? onSimulatedDevice(example) : example);
   const { stdout, stderr } = await deno(["run", "--check", "--allow-ffi", "example.ts"], { cwd });
@@ -20,10 +20,15 @@ async function assertWorks(cwd, name) {
   const churn = await cli("churn", "--steps", "2", "--width", "32");
   assert.match(churn.stdout, /identical/, churn.stderr);
   const report = await cli("report", fileURLToPath(new URL("data/mlp.pickle", import.meta.url)));
-  assert.match(report.stdout, /Wrote mlp.html/, report.stderr);
+  const offline = offlineBy(report.stderr);
+  await t.step({
+    name: `It reads a pickle${offline ? ` (skipped: ${offline})` : ""}`,
+    ignore: Boolean(offline),
+    fn: () => assert.match(report.stdout, /Wrote mlp.html/, report.stderr),
+  });
 }
 
-testUnless(!findProgram("git") && "no git", "A clone runs the README's example and the commands", async () => {
+testUnless(!findProgram("git") && "no git", "A clone runs the README's example and the commands", async (t) => {
   using dir = tempDir();
   // A repository of its own holds the tree as it is now, whether or not that has a history.
   const origin = `${dir.path}/origin.git`, author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
@@ -38,16 +43,16 @@ testUnless(!findProgram("git") && "no git", "A clone runs the README's example a
     run(`${dir.path}/app`, Deno.execPath(), "link", "../gpupool");
   } catch (error) {
     // Linking writes its entry first, and then asks npm about the clone's test dependencies.
-    if (!/error sending request/.test(error.message)) throw error;
+    if (!offlineBy(error.message)) throw error;
   }
-  await assertWorks(`${dir.path}/app`, "@gpupool/cuda");
+  await assertWorks(t, `${dir.path}/app`, "@gpupool/cuda");
 });
 
-testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, and runs the same", async () => {
+testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, and runs the same", async (t) => {
   using dir = tempDir();
   run(ROOT, Deno.execPath(), "pack", "--allow-dirty", "--output", `${dir.path}/gpupool.tgz`);
   assert.doesNotMatch(run(dir.path, "tar", "-tzf", "gpupool.tgz"), /_test\.|tests\/|bench\/|\.csv|\.pickle/);
   Deno.writeTextFileSync(`${dir.path}/package.json`, "{}");
   run(dir.path, "npm", "install", "--no-audit", "--no-fund", "./gpupool.tgz");
-  await assertWorks(dir.path, "npm:@gpupool/cuda");
+  await assertWorks(t, dir.path, "npm:@gpupool/cuda");
 });

@@ -155,7 +155,9 @@ export async function deno(args, options = {}) {
     ...options,
     env: { NO_COLOR: "1", ...options.env },
   }).output();
-  return { code, stdout: new TextDecoder().decode(stdout), stderr: new TextDecoder().decode(stderr) };
+  // Deno's own notices depend on what its cache holds.
+  const said = new TextDecoder().decode(stderr).replace(/^Download http.*\n/gm, "");
+  return { code, stdout: new TextDecoder().decode(stdout), stderr: said };
 }
 
 /** Runs a program, in which ROOT/ stands for the project's root. */
@@ -164,6 +166,11 @@ export async function runProgram(source, flags = ["--allow-ffi"], options = {}) 
   const file = `${dir.path}/program.ts`;
   Deno.writeTextFileSync(file, source.replaceAll("ROOT/", ROOT.href));
   return await deno(["run", ...flags, file], options);
+}
+
+/** Why Deno cannot fetch what it has not cached, if its output says so. */
+export function offlineBy(stderr) {
+  return /error sending request/.test(stderr) && "npm cannot be reached";
 }
 
 export function tempDir() {
