@@ -51,23 +51,29 @@ export function push(list: QuickList, block: Block, units: number): boolean {
   return (fields[list] = fields[list] + 1 | 0) === Limit.blocks;
 }
 
+/** The least size that has a bit in one word of the bitmap. */
+function sizeAt(word: number, sizes: number): number {
+  return 32 * word + 31 - Math.clz32(sizes & -sizes);
+}
+
 export function stackedBlocks(list: QuickList): Block[] {
   const { fields, next } = table, stacked: Block[] = [], count = fields[list + Field.count];
   for (let word = 0; stacked.length < count; word++) {
     for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
-      const units = 32 * word + 31 - Math.clz32(sizes & -sizes);
+      const units = sizeAt(word, sizes);
       for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
     }
   }
   return stacked;
 }
 
-/** Empties it, and returns what it held. */
-export function popAll(list: QuickList): Block[] {
-  const { fields, units } = table, stacked = stackedBlocks(list);
-  if (stacked.length === 0) return stacked;
-  for (const block of stacked) fields[list + units[block]] = NONE;
-  fields.fill(0, list + Field.bitmap, list + Field.length);
-  fields[list + Field.count] = 0;
-  return stacked;
+/** Empties it, from the smallest size up. */
+export function popEach(list: QuickList, visit: (block: Block) => void): void {
+  for (let word = 0; table.fields[list + Field.count] > 0; word++) {
+    for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
+      const units = sizeAt(word, sizes);
+      for (let block = pop(list, units); block !== NONE; block = pop(list, units)) visit(block);
+    }
+    table.fields[list + Field.bitmap + word] = 0;
+  }
 }

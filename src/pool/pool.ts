@@ -129,7 +129,7 @@ export class MemoryPool implements Disposable {
     const lane = this.#lane, size = typeof bytes === "number" ? bytes | 0 : 0;
     // From 2 GiB up, sizes are no small integers, and take the general path.
     if (size > 0 && size === bytes && lane.plain) {
-      const block = lane.take(size);
+      const block = lane.take(size) || lane.takeAfterMerging(size);
       if (block !== NONE) return new PoolBuffer(lane, block, size);
     }
     return this.#parts.allocate(lane, bytes);

@@ -80,6 +80,13 @@ export class Lane<Owner = unknown> {
     return block === NONE || (trading.left > 0 && trading.refuses(block, units)) ? NONE : carve(block, units);
   }
 
+  /** A second try. In a warm loop, a small request that finds no block nearly always does once the quick list is merged. */
+  takeAfterMerging(bytes: number): Block {
+    if (bytes >= SMALL_BYTES) return NONE;
+    this.flush();
+    return this.take(bytes);
+  }
+
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block): void {
     const { usage, recent } = this, units = unitsOf(block), padding = paddingOf(block);
@@ -105,7 +112,7 @@ export class Lane<Owner = unknown> {
 
   /** Shelves the small blocks that were set aside unmerged. */
   flush(): void {
-    for (const block of this.ordered ? quickLists.popAll(this.quick) : []) this.recent.putIn(this.recent.small, block);
+    if (this.ordered) quickLists.popEach(this.quick, (block) => this.recent.putIn(this.recent.small, block));
   }
 
   unmergedBlocks(): Block[] {
