@@ -13,14 +13,14 @@ export async function runRandomProgram(device, seed, steps) {
   const random = seededRandom(seed), pick = (items) => items[random(items.length)];
   const pool = new MemoryPool(device, { backend: DEVICE_BACKENDS[seed % 3], limit: "1GiB" }),
     pinned = new PinnedPool(device);
-  const { module, stamp } = loadProbes(device), relay = module.kernel("relay", ["buffer", "u32", "u32"]);
+  const { module, stamp } = loadProbes(device), relay = module.kernel("relay", ["buffer", { bytes: 4 }, "u32"]);
   const streams = [
     device.defaultStream,
     device.createStream(),
     device.createStream(),
     device.wrapStream(PER_THREAD_STREAM),
   ];
-  const memory = pool.graphMemory(), shared = device.createSharedEvent();
+  const memory = pool.graphMemory(), shared = device.createSharedEvent(), budget = pool.budget({ limit: "12MiB" });
   // Closed and freed things stay in these for a while, to be misused.
   const buffers = [pool.allocate(0)], graphs = [], events = [shared], tokens = ["gpupool1"];
   const recent = (items) => pick(items.slice(-6)), size = () => pick([HEAD, 3 * KiB, MiB, 5 * MiB]);
@@ -43,7 +43,8 @@ export async function runRandomProgram(device, seed, steps) {
     },
     sharedMemory: () => {
       const sharedMemory = pick([KiB, 40 * KiB, MiB]), target = recent(buffers).subarray(0, 4);
-      relay.launch({ grid: 1, block: 1, sharedMemory, stream: pick(streams) }, target, 256, random(99));
+      const words = pick([Uint32Array.of(256), Uint32Array.of(8), Uint16Array.of(8)]);
+      relay.launch({ grid: 1, block: 1, sharedMemory, stream: pick(streams) }, target, words, random(99));
     },
     record: () => void events.push(pick(streams).record({ timing: random(2) === 0 })),
     recordShared: () => shared.record(pick(streams)),
@@ -65,6 +66,10 @@ export async function runRandomProgram(device, seed, steps) {
   const actions = {
     ...work,
     allocate: () => keep(pick([pool, pool, pinned]).allocate(size(), pick(streams))),
+    allocateInBudget: () => keep(budget.allocate(size(), pick(streams))),
+    allocateAsync: async () => keep(await pool.allocateAsync(size(), { stream: pick(streams) })),
+    tryAllocate: () => pool.tryAllocate(pick([MiB, 2048 * MiB]))?.free() ?? pool.stats().failedAllocations,
+    setLimit: () => pool.setLimit(pick([0, "768MiB", "1GiB"])),
     allocateTooMuch: () => pool.allocate(2048 * MiB),
     allocateResizable: () => keep(pool.allocateResizable(size(), { maxByteLength: 8 * MiB, stream: pick(streams) })),
     resize: () => recent(buffers).resize?.(pick([HEAD, 7 * MiB, 9 * MiB])),
@@ -73,6 +78,11 @@ export async function runRandomProgram(device, seed, steps) {
       tokens.push(await buffers.at(-1).share());
     },
     open: async () => void buffers.push(await device.openShared(recent(tokens), { stream: pick(streams) })),
+    async openReadOnly() {
+      using owned = pool.allocateShared(HEAD), opened = await device.openShared(await owned.share({ readOnly: true }));
+      return random(2) === 0 ? opened.fill(1) : `${opened.read(new Uint8Array(4))}`;
+    },
+    openEvent: () => void events.push(device.openSharedEvent(pick([shared.token, recent(tokens)]))),
     async wrap() {
       using wrapper = device.wrapMemory(recent(buffers).address, HEAD);
       return `${await wrapper.readAsync(new Uint8Array(4))}`;
@@ -88,6 +98,8 @@ export async function runRandomProgram(device, seed, steps) {
     sleep: () => pool.sleep().then(() => pool.wake()),
   };
 
+  // With this live, a limit of 0 is always refused.
+  pool.allocate(HEAD);
   const notes = [];
   for (let step = 0; step < steps; step++) {
     const [name, action] = pick(Object.entries(actions));
