@@ -8,10 +8,10 @@
  *
  * using device = openDevice(); // GPU 0; run with --allow-ffi
  * using pool = new MemoryPool(device, { limit: "8GiB" });
- * using x = pool.allocate(4096);
- * x.write(new Float32Array(1024).fill(1));
+ * using x = pool.allocate(16);
+ * x.write(Float32Array.of(1, 2, 3, 4));
  * // Hand x.pointer to cuBLAS, or x itself to a kernel of your own.
- * console.log(x.read(new Float32Array(1024)), pool.summary());
+ * console.log(x.read(new Float32Array(4)), pool.summary());
  * ```
  *
  * It needs Deno 2.2 or later, an NVIDIA driver and libcudart 11.8, 12 or 13, but no compiler. Importing it loads no
@@ -41,8 +41,7 @@
  * - Buffers are freed by `free()`, `using` or a scope, never by the garbage collector.
  * - A pool belongs to one thread. Each Worker makes its own.
  * - If another library uses a buffer on another stream, you must say so with `recordStream`.
- * - It has run on Linux x86-64 with one H100 or H200. Sharing, `compile`, struct parameters, timing and `wrapMemory`
- *   have not run on a real GPU yet.
+ * - It has run on Linux x86-64 with one H100 or H200. Windows, WSL, Arm and several real GPUs are untried.
  *
  * The manual, with the benchmarks, is the `docs` folder of this package's files.
  *

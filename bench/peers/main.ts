@@ -1,6 +1,4 @@
-// deno task bench:peers [LOG...] [--rounds N] [--fit] [--chart FILE] [--only PEER,PEER]
-// --rounds runs the allocators in turn that many times on each log, and takes each figure's median.
-// --fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.
+// Replays logs through gpupool and its peers, each in a process of its own.
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { chooseDevice, describeDevice } from "../../src/cli/choose_device.ts";
@@ -15,6 +13,9 @@ import { type Contender, nativePeers } from "./native.ts";
 import { NAMES, type Result } from "./result.ts";
 import { formatResults } from "./table.ts";
 
+const USAGE = `deno task bench:peers [LOG...] [--rounds N] [--fit] [--chart FILE] [--only PEER,PEER]
+--rounds runs the allocators in turn that many times on each log, and takes each figure's median.
+--fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.`;
 const OURS = ["mempool", "expandable"];
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
@@ -59,6 +60,7 @@ function medianOf(runs: readonly Result[]): Result {
 
 const { values, positionals } = parseArgs({
   options: {
+    help: { type: "boolean" },
     fit: { type: "boolean" },
     rounds: { type: "string" },
     chart: { type: "string" },
@@ -66,6 +68,10 @@ const { values, positionals } = parseArgs({
   },
   allowPositionals: true,
 });
+if (values.help) {
+  console.log(USAGE);
+  Deno.exit();
+}
 const rounds = checkInteger("--rounds", Number(values.rounds ?? 1), 1);
 const chosen = chooseDevice(), { simulated, name } = chosen.device, dir = Deno.makeTempDirSync();
 const { peers, missing } = simulated
