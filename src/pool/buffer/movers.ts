@@ -52,10 +52,12 @@ export class DeviceMover implements Mover {
     const staged = this.#staging.allocate(into.length);
     try {
       copy(staged, buffer, options);
+      // The view is made while the GPU works, so that the caller does not wait for that too.
+      const bytes = new Uint8Array(staged.memory());
       await stream.done();
       if (this.#staging.closed) throw new TypeError("The pool was closed before readAsync() finished");
       staged.forgetStreams();
-      into.set(new Uint8Array(staged.memory()));
+      into.set(bytes);
     } finally {
       staged.free();
     }
