@@ -1,5 +1,5 @@
-// What a miss does: every allocation that its lane does not serve by itself. Each list of remedies has the least disruptive
-// first, and whatever brings more memory within reach is followed by another try at the earlier ones.
+// What a miss does: every allocation that its lane does not serve by itself. Each list of remedies has the least
+// disruptive first, and whatever brings more memory within reach is followed by another try at the earlier ones.
 import { type Block, fillsRegion, NONE, stamp, UNIT } from "../../heap/block.ts";
 import { findWhere } from "../../heap/free_list.ts";
 import { carve } from "../../heap/heap.ts";

@@ -109,7 +109,7 @@ export class Graphs {
     return [...this.#open.values()].flat();
   }
 
-  /** The bytes that open graphs, their graph memory and the current capture hold, but for live buffers. */
+  /** The bytes that open graphs, graph memory and the current capture hold, but for live buffers. */
   get heldBytes(): number {
     const { pending, arenas } = this.#parts, { layout, temporaries } = this.#capture ?? {};
     const inCapture = layout === undefined ? temporaries?.bytes ?? 0 : -layout.liveBytes;

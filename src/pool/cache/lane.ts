@@ -80,7 +80,7 @@ export class Lane<Owner = unknown> {
     return block === NONE || (trading.left > 0 && trading.refuses(block, units)) ? NONE : carve(block, units);
   }
 
-  /** A second try. In a warm loop, a small request that finds no block nearly always does once the quick list is merged. */
+  /** A second try: in a warm loop, merging the quick list nearly always makes room for a small request. */
   takeAfterMerging(bytes: number): Block {
     if (bytes >= SMALL_BYTES) return NONE;
     this.flush();
