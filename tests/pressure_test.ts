@@ -177,3 +177,17 @@ Deno.test("A waiter gets its eviction although others never stop freeing on a bu
   }
   assert.ok(served);
 });
+
+for (const handler of ["onPressure", "onOutOfMemory"]) {
+  Deno.test(`Memory that ${handler} frees elsewhere counts as room only if the GPU was short [simulated]`, () => {
+    for (const [limit, calls] of [["8MiB", 1], [undefined, 3]]) {
+      using device = simulated({ memory: "64MiB" });
+      const others = Array.from({ length: 6 }, () => new MemoryPool(device, { initialSize: "8MiB" }));
+      const pool = new MemoryPool(device, { limit, [handler]: () => (others.pop()?.close(), true) });
+      pool.allocate(6 * MiB);
+      if (limit) failure(() => pool.allocate(4 * MiB));
+      else pool.allocate(30 * MiB);
+      assert.equal(6 - others.length, calls);
+    }
+  });
+}

@@ -90,7 +90,7 @@ export class Shortage {
   /** Runs a handler, whose `call` says whether another try is wanted. Without progress, that would never end. */
   #makesRoom(handler: keyof Handlers, call: () => boolean): boolean {
     if (this.#running.has(handler)) return false;
-    const before = this.#measuresOfRoom();
+    const { gpuIsFull } = this.#parts.reserve, before = this.#measuresOfRoom(gpuIsFull);
     this.#running.add(handler);
     try {
       if (!call()) return false;
@@ -98,13 +98,13 @@ export class Shortage {
       this.#running.delete(handler);
     }
     this.#parts.checkOpen();
-    return this.#measuresOfRoom().some((now, i) => now > before[i]);
+    return this.#measuresOfRoom(gpuIsFull).some((now, i) => now > before[i]);
   }
 
-  /** Each rises when there is more room. */
-  #measuresOfRoom(): number[] {
+  /** Each rises when there is more room. What other processes free is no progress while it is the limit that binds. */
+  #measuresOfRoom(gpuIsFull: boolean): number[] {
     const { device, usage, graphs, reserve } = this.#parts;
-    return [-usage.units, -graphs.heldBytes, reserve.limit, device.memoryInfo().free];
+    return [-usage.units, -graphs.heldBytes, reserve.limit, gpuIsFull ? device.memoryInfo().free : 0];
   }
 
   describe(request: Omit<Request, "lane">): OutOfMemoryError {

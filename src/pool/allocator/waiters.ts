@@ -179,8 +179,7 @@ export class Waiters {
     if ((!workMayHelp || since < this.#waitedSince) && shortage.relieve(request, { mayBlock: false })) return "nothing";
     if (workMayHelp) return "queued work";
     if (prospects.possible(request) && (usage.units > 0 || graphs.heldBytes > 0)) {
-      const gpuIsFull = reserve.ceiling < reserve.limit || reserve.refusal !== undefined;
-      return gpuIsFull && prospects.withinLimit(request) ? "the GPU" : "a free";
+      return reserve.gpuIsFull && prospects.withinLimit(request) ? "the GPU" : "a free";
     }
     // No other task holds anything that it could free.
     shortage.giveUp(request, true);

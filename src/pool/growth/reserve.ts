@@ -41,6 +41,11 @@ export class Reserve {
     return this.limit - this.bytes;
   }
 
+  /** Whether it is the GPU, and not the limit, that last kept it from growing. */
+  get gpuIsFull(): boolean {
+    return this.ceiling < this.limit || this.refusal !== undefined;
+  }
+
   /** How many more bytes the limit and the GPU allow. It asks the driver. */
   measureRoom(): number {
     this.ceiling = Math.min(this.limit, this.bytes + this.#supplier.availableBytes());
