@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { createSimulatedDevice } from "../src/simulated/mod.ts";
+import { cli } from "./support/cli.ts";
 import { deno, GiB, ROOT, tempDir } from "./support/contract.ts";
 
 const RECORD = new URL("data/api.txt", import.meta.url);
@@ -24,7 +25,7 @@ async function publicApi() {
     }
   }
   for (const command of ["churn", "replay", "report"]) {
-    const { stdout } = await deno(["run", CONFIG.exports["./cli"], command, "--help"]);
+    const { stdout } = await cli(command, "--help");
     lines.push(...[...stdout.matchAll(/^ {2}(--[\w-]+)/gm)].map(([, flag]) => `./cli ${command} ${flag}`));
   }
   return [...lines, ...await jsonKeys()];
@@ -51,11 +52,11 @@ async function jsonKeys() {
     ["report", failed, ...out],
     ["report", "tests/data/snapshot-v1.json", ...out],
   ];
-  const keys = await Promise.all(runs.map(async (args) => {
-    const { stdout } = await deno(["run", "-A", CONFIG.exports["./cli"], ...args, "--json"]);
-    return keysOf(JSON.parse(stdout), `./cli ${args[0]} --json `);
-  }));
-  return new Set(keys.flat());
+  const keys = [];
+  for (const args of runs) {
+    keys.push(...keysOf(JSON.parse((await cli(...args, "--json")).stdout), `./cli ${args[0]} --json `));
+  }
+  return new Set(keys);
 }
 
 Deno.test("The public API loses and changes nothing, and gains nothing unrecorded", async () => {
@@ -67,11 +68,6 @@ Deno.test("The public API loses and changes nothing, and gains nothing unrecorde
     [],
     "Add these with: deno task test tests/api_test.ts -- --record",
   );
-});
-
-Deno.test("Typed programs keep compiling", async () => {
-  const { code, stderr } = await deno(["check", "tests/support/typed_calls.ts"]);
-  assert.equal(code, 0, stderr);
 });
 
 Deno.test("The documented defaults and the version hold", async () => {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
 import { serveScaling } from "../examples/server.ts";
 import { scaleTwin } from "../examples/scale.ts";
@@ -93,7 +94,7 @@ for (const [skip, open] of [[false, () => simulated({ kernels: { scale: scaleTwi
       const body = new Float32Array(floats).fill(id);
       const response = await fetch(`${server.url}?factor=3`, { method: "POST", body });
       assert.equal(response.status, 200);
-      assert.ok(new Float32Array(await response.arrayBuffer()).filter((value) => value === 3 * id).length === floats);
+      assert.ok(Buffer.from(await response.arrayBuffer()).equals(new Uint8Array(body.fill(3 * id).buffer)));
     }));
     const { peakReservedBytes, allocations, liveBuffers } = server.pool.stats();
     assert.deepEqual([allocations, liveBuffers, peakReservedBytes <= 8 * 4 * floats], [200, 0, true]);

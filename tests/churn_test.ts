@@ -5,6 +5,7 @@ import { TWINS } from "../kernels/twins.ts";
 import { MemoryPool, openDevice } from "../mod.ts";
 import { pooled } from "../src/cli/churn/allocators.ts";
 import { train } from "../src/cli/churn/train.ts";
+import { cli } from "./support/cli.ts";
 import { contractOnce, deno, NO_GPU, simulated, testUnless } from "./support/contract.ts";
 
 const SMALL = { width: 37, batch: 12, steps: 6, seed: 5, dtype: "f32", microBatches: 1, checkpoint: false };
@@ -81,7 +82,8 @@ Deno.test("churn says that it is simulated, and why", async () => {
 });
 
 Deno.test("churn explains its flags, and names a bad one", async () => {
-  assert.match((await churn("--help")).stdout, /--micro-batches N/);
+  assert.match((await cli("churn", "--help")).stdout, /--micro-batches N/);
+  assert.equal((await churn("--step", "3")).code, 2);
   for (
     const [args, words] of [
       [["--step", "3"], /Unknown flag --step/],
@@ -94,7 +96,7 @@ Deno.test("churn explains its flags, and names a bad one", async () => {
       [["extra"], /Unexpected argument "extra"/],
     ]
   ) {
-    const { code, stderr } = await churn(...args);
+    const { code, stderr } = await cli("churn", ...args);
     assert.equal(code, 2);
     assert.match(stderr, words);
     assert.doesNotMatch(stderr, /\n +at /);

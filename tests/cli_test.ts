@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { cli } from "./support/cli.ts";
 import { deno, DEVICE_BACKENDS, NO_GPU, tempDir } from "./support/contract.ts";
 
 const task = (...args) => deno(["task", "--quiet", ...args]);
@@ -21,7 +22,7 @@ Deno.test("replay runs a log or a pickle on every backend, on the device it find
 });
 
 Deno.test("replay --fit finds a limit that completes, and below the peak it says where it stopped", async () => {
-  const replay = (...args) => task("replay", "tests/data/mlp.csv", "--device", "simulated", "--json", ...args);
+  const replay = (...args) => cli("replay", "tests/data/mlp.csv", "--device", "simulated", "--json", ...args);
   const { leastLimitBytes } = JSON.parse((await replay("--fit")).stdout);
   assert.ok(leastLimitBytes >= PEAK && leastLimitBytes < 1.2 * PEAK);
   assert.equal(JSON.parse((await replay("--limit", `${leastLimitBytes}`)).stdout).completed, true);
@@ -32,19 +33,19 @@ Deno.test("replay --fit finds a limit that completes, and below the peak it says
 });
 
 Deno.test("The limit that replay --fit prints completes every pass", async () => {
-  await Promise.all(["mempool", "expandable"].map(async (backend) => {
+  for (const backend of ["mempool", "expandable"]) {
     const log = ["replay", "bench/traces/gnn-train.csv.gz", "--device", "simulated", "--backend", backend];
-    const [, limit] = /Least limit +(\d+ MiB)/.exec((await task(...log, "--fit")).stdout);
-    const { code, stderr } = await task(...log, "--limit", limit);
+    const [, limit] = /Least limit +(\d+ MiB)/.exec((await cli(...log, "--fit")).stdout);
+    const { code, stderr } = await cli(...log, "--limit", limit);
     assert.equal(code, 0, stderr);
-  }));
+  }
 });
 
 Deno.test("replay --fit also says what limit the request that failed would have needed", async () => {
   using dir = tempDir();
   const rows = ["Action,Pointer,Size", "allocate,0x100,8388608", "allocate failure,0,25165824", "free,0x100,8388608"];
   Deno.writeTextFileSync(`${dir.path}/failed.csv`, `${rows.join("\n")}\n`);
-  const { stdout } = await task("replay", `${dir.path}/failed.csv`, "--device", "simulated", "--fit", "--json");
+  const { stdout } = await cli("replay", `${dir.path}/failed.csv`, "--device", "simulated", "--fit", "--json");
   const { peakRequestedBytes, leastLimitBytes, leastLimitWithFailedBytes } = JSON.parse(stdout);
   const sizes = [peakRequestedBytes, leastLimitBytes, leastLimitWithFailedBytes];
   assert.deepEqual(sizes.map((bytes) => Math.floor(bytes / 2 ** 20)), [8, 8, 32]);
@@ -57,7 +58,7 @@ Deno.test("replay names a request that no one buffer can hold", async () => {
       `${dir.path}/huge.csv`,
       `Action,Pointer,Size\nallocate,0x100,4\n${action},0x200,${2 ** 39}\n`,
     );
-    return task("replay", `${dir.path}/huge.csv`, "--device", "simulated", "--fit");
+    return cli("replay", `${dir.path}/huge.csv`, "--device", "simulated", "--fit");
   };
   assert.match((await replay("allocate")).stderr, /^error: Stopped at .*line 3.*\nThe size of one buffer .*\n$/);
   assert.match((await replay("allocate failure")).stdout, /with the failed request +none fits/);
@@ -81,13 +82,14 @@ Deno.test("report writes beside where it was typed, and never over its input", a
   assert.match((await report()).stdout, /Peak live: 223.22 MiB[^]*Wrote run.html/);
   assert.match(Deno.readTextFileSync(`${dir.path}/run.html`), /^<!doctype html>/);
   assert.match((await report("--out=--odd.html")).stdout, /Wrote --odd.html/);
-  assert.match((await report("--out", "./run.csv")).stderr, /would overwrite/);
+  const writeTo = (out) => cli("report", `${dir.path}/run.csv`, "--out", `${dir.path}/${out}`);
+  assert.match((await writeTo("./run.csv")).stderr, /would overwrite/);
   Deno.linkSync(`${dir.path}/run.csv`, `${dir.path}/hard.html`);
   Deno.symlinkSync(`${dir.path}/hard.html`, `${dir.path}/soft.html`);
-  for (const link of ["hard.html", "soft.html"]) assert.match((await report("--out", link)).stderr, /would overwrite/);
+  for (const link of ["hard.html", "soft.html"]) assert.match((await writeTo(link)).stderr, /would overwrite/);
   assert.match(Deno.readTextFileSync(`${dir.path}/run.csv`), /^Thread,Time/);
-  assert.match((await report("--out", "run.html")).stdout, /Wrote run.html/);
-  assert.match((await report("--out", "no/such.html")).stderr, /Cannot write no.such.html/);
+  assert.match((await writeTo("run.html")).stdout, /Wrote .*run.html/);
+  assert.match((await writeTo("no/such.html")).stderr, /Cannot write .*no.such.html/);
 });
 
 Deno.test("report and replay read a profiler's trace", async () => {
@@ -95,7 +97,7 @@ Deno.test("report and replay read a profiler's trace", async () => {
   const file = "tests/data/mlp.pt.trace.json.gz";
   const report = JSON.parse((await task("report", file, "--json", "--out", `${dir.path}/page.html`)).stdout);
   assert.deepEqual([report.peakRequestedBytes, report.peakReservedBytes], [197_100_544, 213_909_504]);
-  const replay = JSON.parse((await task("replay", file, "--json", "--device", "simulated")).stdout);
+  const replay = JSON.parse((await cli("replay", file, "--json", "--device", "simulated")).stdout);
   assert.deepEqual([replay.completed, replay.peakRequestedBytes], [true, 197_100_544]);
 });
 
@@ -105,7 +107,6 @@ Deno.test("No control character in a file's name or contents reaches the termina
   const events = [{ action: "alloc", addr: 256, size: 8 }, { action: odd }];
   Deno.writeTextFileSync(file, JSON.stringify({ segments: [], device_traces: [events] }));
   Deno.writeTextFileSync(`${dir.path}/damaged.json`, `{"a": ${odd}`);
-  const cli = (...args) => deno(["run", "-A", "src/cli/main.ts", ...args]);
   const runs = [
     await cli("report", file, "--out", `${file}.html`, "--json"),
     await cli("report", file, "--out", `${file}.html`),
@@ -151,7 +152,7 @@ Deno.test("Commands name a bad file or argument, with no stack trace", async () 
       [["churn", "--fragmentation", "--steps", "2"], /--steps does not apply/],
     ]
   ) {
-    const { code, stderr } = await task(...args);
+    const { code, stderr } = await cli(...args);
     assert.notEqual(code, 0);
     assert.match(stderr, words);
     assert.doesNotMatch(stderr, /\n +at /);

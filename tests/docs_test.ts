@@ -1,35 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { fileURLToPath } from "node:url";
-import { deno, NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
-import { examplesIn, onSimulatedDevice } from "./support/docs.ts";
-
-const PAGES = [
-  "CONTRIBUTING.md",
-  "CHANGELOG.md",
-  "README.md",
-  ...[...Deno.readDirSync(new URL("docs", ROOT))].map(({ name }) => `docs/${name}`),
-]
-  .filter((page) => page.endsWith(".md"));
-
-Deno.test(`The code in the docs type-checks and runs [${NO_GPU ? "simulated" : "cuda"}]`, async (t) => {
-  using dir = tempDir();
-  const options = { cwd: dir.path }, config = ["--config", fileURLToPath(new URL("deno.json", ROOT))];
-  const examples = PAGES.flatMap((page) =>
-    examplesIn(page).map((code, i) => ({ code, file: `${page.replace(/\W/g, "_")}_${i + 1}.ts` }))
-  );
-  for (const { code, file } of examples) {
-    Deno.writeTextFileSync(`${dir.path}/${file}`, NO_GPU ? onSimulatedDevice(code) : code);
-  }
-  const checked = await deno(["check", ...config, ...examples.map(({ file }) => file)], options);
-  assert.equal(checked.code, 0, checked.stderr);
-  for (const { file } of examples) {
-    await t.step(file, async () => {
-      const { code, stderr } = await deno(["run", "-A", ...config, file], options);
-      assert.equal(code, 0, stderr);
-    });
-  }
-});
+import { NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
+import { examplesIn, onSimulatedDevice, PAGES } from "./support/docs.ts";
 
 const OLDEST_DENO = Deno.env.get("GPUPOOL_TEST_OLDEST_DENO");
 

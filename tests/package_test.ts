@@ -11,10 +11,10 @@ function run(cwd, program, ...args) {
   return new TextDecoder().decode(stdout);
 }
 
-async function assertWorks(t, cwd, name) {
+async function assertWorks(t, cwd, name, ...flags) {
   const [example] = examplesIn("README.md");
   Deno.writeTextFileSync(`${cwd}/example.ts`, NO_GPU ? onSimulatedDevice(example) : example);
-  const { stdout, stderr } = await deno(["run", "--check", "--allow-ffi", "example.ts"], { cwd });
+  const { stdout, stderr } = await deno(["run", ...flags, "--allow-ffi", "example.ts"], { cwd });
   assert.match(stdout, /Float32Array[^]*Reserved/, stderr);
   const cli = (...args) => deno(["run", "--allow-ffi", "-RW", `${name}/cli`, ...args], { cwd });
   const churn = await cli("churn", "--steps", "2", "--width", "32");
@@ -54,5 +54,6 @@ testUnless(!findProgram("npm") && "no npm", "A tarball holds no logs or tests, a
   assert.doesNotMatch(run(dir.path, "tar", "-tzf", "gpupool.tgz"), /_test\.|tests\/|bench\/|\.csv|\.pickle/);
   Deno.writeTextFileSync(`${dir.path}/package.json`, "{}");
   run(dir.path, "npm", "install", "--no-audit", "--no-fund", "./gpupool.tgz");
-  await assertWorks(t, dir.path, "npm:@gpupool/cuda");
+  // Its types are declarations that packing has made, which nothing else checks.
+  await assertWorks(t, dir.path, "npm:@gpupool/cuda", "--check");
 });

@@ -10,3 +10,10 @@ export function onSimulatedDevice(code) {
   return `import { createSimulatedDevice } from "@gpupool/cuda/testing";\n` +
     code.replaceAll("openDevice()", "(void openDevice, createSimulatedDevice())");
 }
+
+export const PAGES = [
+  "CONTRIBUTING.md",
+  "CHANGELOG.md",
+  "README.md",
+  ...[...Deno.readDirSync(new URL("docs", ROOT))].map(({ name }) => `docs/${name}`),
+].filter((page) => page.endsWith(".md"));
