@@ -1,5 +1,6 @@
 // Writes a recording into the page, which is built from page/ beforehand.
 import { gzipSync } from "node:zlib";
+import { asBytes } from "../bytes.ts";
 import type { Analysis } from "../insight/analysis.ts";
 import type { Column, Ledger } from "../insight/ledger.ts";
 import type { Frame } from "../insight/recording.ts";
@@ -26,9 +27,8 @@ export interface RenderOptions extends Pick<PageData, "title" | "notes" | "fit">
 }
 
 function packColumn(column: Column): PackedColumn {
-  const bytes = new Uint8Array(column.buffer, column.byteOffset, column.byteLength);
   // The fastest level, since the planes have left little for a slower one to find.
-  const packed = gzipSync(toPlanes(bytes, column.BYTES_PER_ELEMENT), { level: 1 });
+  const packed = gzipSync(toPlanes(asBytes(column), column.BYTES_PER_ELEMENT), { level: 1 });
   return { type: column[Symbol.toStringTag], data: packed.toString("base64") };
 }
 

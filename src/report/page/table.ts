@@ -115,7 +115,7 @@ export class Table {
   }
 
   #holder(line: Line): HTMLElement {
-    const view = this.#view, { key, now } = line, { name, detail } = view.groups.all[key];
+    const view = this.#view, { key } = line, { name, detail } = view.groups.all[key];
     const chosen = key === view.choices.group, colour = view.colours[key];
     const button = element(
       "button",
@@ -127,7 +127,7 @@ export class Table {
     );
     const row = this.#row(chosen ? "holder chosen" : "holder", line, button);
     row.style.setProperty("--colour", colour);
-    row.style.setProperty("--share", `${100 * now.liveBytes / (view.layout.bytes.live || 1)}%`);
+    row.style.setProperty("--share", `${this.#percentOfLive(line)}%`);
     row.onclick = () => view.choose({ group: chosen ? undefined : key });
     return row;
   }
@@ -159,13 +159,16 @@ export class Table {
     return element("tr", { className }, element("td", {}, ...name, held), ...this.#figures(line));
   }
 
+  #percentOfLive({ now }: Line): number {
+    return 100 * now.liveBytes / (this.#view.layout.bytes.live || 1);
+  }
+
   #figures(line: Line): HTMLElement[] {
     const view = this.#view, { now, then } = line;
     const cell = (text: string, more = "") => element("td", { className: `number ${more}` }, text);
     const size = (bytes: number) => Object.assign(cell(view.size(bytes)), { title: `${formatCount(bytes)} bytes` });
     if (view.baseline === undefined) {
-      const share = 100 * now.liveBytes / (view.layout.bytes.live || 1);
-      return [size(now.liveBytes), cell(`${share.toFixed(1)}%`), cell(formatCount(now.buffers))];
+      return [size(now.liveBytes), cell(`${this.#percentOfLive(line).toFixed(1)}%`), cell(formatCount(now.buffers))];
     }
     const change = (by: number, format: (amount: number) => string) =>
       by === 0 ? cell("0") : cell(`${by > 0 ? "+" : "−"}${format(Math.abs(by))}`, by > 0 ? "grew" : "shrank");
