@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { NO_GPU, ROOT, tempDir, testUnless } from "./support/contract.ts";
-import { examplesIn, onSimulatedDevice, PAGES } from "./support/docs.ts";
+import { ROOT, tempDir, testUnless } from "./support/contract.ts";
+import { examplesIn, onThisDevice, PAGES } from "./support/docs.ts";
 
 const OLDEST_DENO = Deno.env.get("GPUPOOL_TEST_OLDEST_DENO");
 
@@ -11,9 +11,7 @@ testUnless(
   () => {
     using dir = tempDir();
     const [example] = examplesIn("README.md"), file = `${dir.path}/example.ts`;
-    const code = `${
-      NO_GPU ? onSimulatedDevice(example) : example
-    }console.log(await x.readAsync(new Uint8Array(4)), Deno.version.deno);`;
+    const code = `${onThisDevice(example)}console.log(await x.readAsync(new Uint8Array(4)), Deno.version.deno);`;
     Deno.writeTextFileSync(
       file,
       code.replace("@gpupool/cuda/testing", `${ROOT}src/simulated/mod.ts`).replace("@gpupool/cuda", `${ROOT}mod.ts`),

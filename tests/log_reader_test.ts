@@ -7,16 +7,16 @@ import { renderReport } from "../src/report/render.ts";
 import { seededRandom } from "../src/random.ts";
 import { loadSplitters, wholeNumberColumn } from "../src/trace/csv.ts";
 import { readRecording } from "../src/trace/read.ts";
+import { sample } from "./support/recordings.ts";
 
-const data = (name) => Deno.readFileSync(new URL(`data/${name}`, import.meta.url));
-const LOG = new TextDecoder().decode(data("mlp.csv")), HEADER = "Thread,Time,Action,Pointer,Size,Stream\n";
+const LOG = new TextDecoder().decode(sample("mlp.csv")), HEADER = "Thread,Time,Action,Pointer,Size,Stream\n";
 const read = (text) => readRecording(typeof text === "string" ? new TextEncoder().encode(text) : text);
 const essence = ({ action, address, bytes, stream, slot, notes }) => ({ action, address, bytes, stream, slot, notes });
 const rows = (change) => LOG.trim().split("\n").map((line) => change(line.split(","))).join("\n");
 
 Deno.test("A log and a pickle of one run give its known peak", async () => {
   for (const name of ["mlp.csv", "mlp.pickle"]) {
-    assert.equal(analyze(await read(data(name))).peakLiveBytes, 234_065_444);
+    assert.equal(analyze(await read(sample(name))).peakLiveBytes, 234_065_444);
   }
 });
 
@@ -171,7 +171,7 @@ Deno.test("Mutated files end in a result or a clear error", async () => {
   const random = seededRandom(9), outcomes = new Set();
   for (const name of ["mlp.csv", "mlp.pickle", "snapshot-v1.json", "mlp.pt.trace.json.gz"]) {
     for (let round = 0; round < Number(Deno.env.get("GPUPOOL_TEST_RUNS") ?? 200); round++) {
-      let bytes = name.endsWith(".gz") ? gunzipSync(data(name)) : data(name);
+      let bytes = name.endsWith(".gz") ? gunzipSync(sample(name)) : sample(name);
       for (let edits = 1 + random(3); edits > 0; edits--) {
         const at = random(bytes.length), other = random(bytes.length), kind = random(8);
         if (kind === 0) bytes = bytes.subarray(0, at);

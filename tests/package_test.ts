@@ -1,8 +1,8 @@
 // Installs the package outside the checkout, both ways that the README gives.
 import assert from "node:assert/strict";
 import { fileURLToPath, pathToFileURL } from "node:url";
-import { deno, NO_GPU, offlineBy, ROOT, tempDir, testUnless } from "./support/contract.ts";
-import { examplesIn, onSimulatedDevice } from "./support/docs.ts";
+import { deno, offlineBy, ROOT, tempDir, testUnless } from "./support/contract.ts";
+import { examplesIn, onThisDevice } from "./support/docs.ts";
 import { findProgram } from "./support/toolkits.ts";
 
 function run(cwd, program, ...args) {
@@ -13,7 +13,7 @@ function run(cwd, program, ...args) {
 
 async function assertWorks(t, cwd, name, ...flags) {
   const [example] = examplesIn("README.md");
-  Deno.writeTextFileSync(`${cwd}/example.ts`, NO_GPU ? onSimulatedDevice(example) : example);
+  Deno.writeTextFileSync(`${cwd}/example.ts`, onThisDevice(example));
   const { stdout, stderr } = await deno(["run", ...flags, "--allow-ffi", "example.ts"], { cwd });
   assert.match(stdout, /Float32Array[^]*Reserved/, stderr);
   const cli = (...args) => deno(["run", "--allow-ffi", "-RW", `${name}/cli`, ...args], { cwd });

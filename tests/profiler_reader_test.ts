@@ -4,8 +4,9 @@ import { analyze } from "../src/insight/analysis.ts";
 import { callSite, formatFrame } from "../src/insight/call_site.ts";
 import { Action } from "../src/insight/recording.ts";
 import { readRecording } from "../src/trace/read.ts";
+import { sample } from "./support/recordings.ts";
 
-const SAMPLE = Deno.readFileSync(new URL("data/mlp.pt.trace.json.gz", import.meta.url));
+const SAMPLE = sample("mlp.pt.trace.json.gz");
 const read = (trace, options) => readRecording(new TextEncoder().encode(JSON.stringify(trace)), options);
 const memory = (ts, Bytes, args, more) => ({
   ph: "i",

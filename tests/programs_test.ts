@@ -2,11 +2,10 @@
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { deno, NO_GPU, ROOT, tempDir } from "./support/contract.ts";
-import { examplesIn, onSimulatedDevice, PAGES } from "./support/docs.ts";
+import { examplesIn, onThisDevice, PAGES } from "./support/docs.ts";
 
 const RELEASED = new URL("data/0.1.0/", import.meta.url);
 const CONFIG = ["--config", fileURLToPath(new URL("deno.json", ROOT))];
-const onThisDevice = (code) => NO_GPU ? onSimulatedDevice(code) : code;
 
 const documented = PAGES.flatMap((page) =>
   examplesIn(page).map((code, i) => ({ file: `${page.replace(/\W/g, "_")}_${i + 1}.ts`, code: onThisDevice(code) }))

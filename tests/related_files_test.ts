@@ -3,6 +3,7 @@ import { gzipSync } from "node:zlib";
 import { RecordingError } from "../src/insight/recording.ts";
 import { readRecording } from "../src/trace/read.ts";
 import { createReport } from "../src/trace/report.ts";
+import { sample } from "./support/recordings.ts";
 
 async function assertNamed(text, message) {
   for (const bytes of [new TextEncoder().encode(text), gzipSync(text)]) {
@@ -46,7 +47,7 @@ Deno.test("Each form of export_memory_timeline() is named, with how to record a 
 });
 
 Deno.test("A page is named, gpupool's own among them", async () => {
-  const report = await createReport(Deno.readFileSync(new URL("data/mlp.csv", import.meta.url)), { title: "My run" });
+  const report = await createReport(sample("mlp.csv"), { title: "My run" });
   await assertNamed(report, /report that gpupool wrote.*browser.*recording that it was made from/);
   await assertNamed('<!DOCTYPE html>\n<script type="module">import "./MemoryViz.js"</script>', /memory viewer/);
   await assertNamed("<!DOCTYPE html>\n<title>Sign in</title>", /It is a web page/);

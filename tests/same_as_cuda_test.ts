@@ -1,6 +1,7 @@
 // The simulator gives the results and the error codes that CUDA does.
 import assert from "node:assert/strict";
 import { MemoryPool, openDevice } from "../mod.ts";
+import { nextTurn } from "../src/turn.ts";
 import { assertFilled, assertNoLeaks, contractOnce, NO_REAL_GPU, simulated, testUnless } from "./support/contract.ts";
 import { runRandomProgram } from "./support/random_program.ts";
 
@@ -75,6 +76,6 @@ Deno.test("Reads that are queued together settle together [simulated]", async ()
   let turns = 0, settled = false;
   x.fill(1);
   Promise.all(Array.from({ length: 100 }, () => x.readAsync())).then(() => settled = true);
-  for (; !settled; turns++) await new Promise((resolve) => setImmediate(resolve));
+  for (; !settled; turns++) await nextTurn();
   assert.ok(turns < 30, `${turns} turns`);
 });

@@ -3,6 +3,7 @@ import { analyze } from "../src/insight/analysis.ts";
 import { formatFrame } from "../src/insight/call_site.ts";
 import { RecordingError } from "../src/insight/recording.ts";
 import { readRecording } from "../src/trace/read.ts";
+import { sample } from "./support/recordings.ts";
 
 const json = (value, options) => readRecording(new TextEncoder().encode(JSON.stringify(value)), options);
 const latin1 = (text) => Uint8Array.from(text, (char) => char.charCodeAt(0));
@@ -16,7 +17,7 @@ const segment = (address, blocks, more) => ({
 });
 
 Deno.test("A snapshot in format 1 opens whole", async () => {
-  const recording = await readRecording(Deno.readFileSync(new URL("data/snapshot-v1.json", import.meta.url)));
+  const recording = await readRecording(sample("snapshot-v1.json"));
   const { peakLiveBytes, peakReservedBytes, failure } = analyze(recording);
   assert.deepEqual([peakLiveBytes, peakReservedBytes], [12 * 2 ** 20 + 100, 16 * 2 ** 20]);
   assert.match(failure.text, /fragmentation/);

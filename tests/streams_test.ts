@@ -15,6 +15,7 @@ import {
   simulated,
 } from "./support/contract.ts";
 import { loadProbes } from "./support/probes.ts";
+import { sample } from "./support/recordings.ts";
 
 const HEAD = { byteLength: 4096 };
 
@@ -68,7 +69,7 @@ contract("Streams that take turns fit the limit that one needs", ({ device, newP
 });
 
 contract("A log that fits a limit on one stream fits it in turns on two", async ({ device, newPool }) => {
-  const recording = await readRecording(Deno.readFileSync(new URL("data/mlp.csv", import.meta.url)));
+  const recording = await readRecording(sample("mlp.csv"));
   using a = new Replay(device, recording), b = new Replay(device, recording);
   for (const turns of [[a, a, a, a], [a, b, a, b]]) {
     using pool = newPool({ limit: Math.ceil(1.25 * a.peakRequestedBytes) });

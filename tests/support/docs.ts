@@ -1,12 +1,12 @@
-import { ROOT } from "./contract.ts";
+import { NO_GPU, ROOT } from "./contract.ts";
 
 export function examplesIn(page) {
   return [...Deno.readTextFileSync(new URL(page, ROOT)).matchAll(/^```ts\r?\n([^]*?)^```/gm)].map(([, code]) => code);
 }
 
-/** An example as it runs where there is no GPU. */
-export function onSimulatedDevice(code) {
-  if (!code.includes("openDevice()")) return code;
+/** An example as it runs here: on a simulated device if there is no GPU. */
+export function onThisDevice(code) {
+  if (!NO_GPU || !code.includes("openDevice()")) return code;
   return `import { createSimulatedDevice } from "@gpupool/cuda/testing";\n` +
     code.replaceAll("openDevice()", "(void openDevice, createSimulatedDevice())");
 }
