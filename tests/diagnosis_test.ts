@@ -298,6 +298,12 @@ Deno.test("A stack past the longest that is kept says so", () => {
   assert.deepEqual([frames.length, frames.at(-1).name], [2001, "… and 3 more frames"]);
 });
 
+Deno.test("A very long label, name or file is cut short, and shows that", () => {
+  const torch = new FakeTorch(), long = "x".repeat(301), short = `${"x".repeat(300)}…`;
+  torch.allocate(512, { label: long, frames: stack(`${long} ${long}:1`) });
+  assert.deepEqual(torch.analyze().ledger.sites[1], { label: short, frames: [{ name: short, file: short, line: 1 }] });
+});
+
 Deno.test("An excerpt has the details around its focus, and every spike elsewhere", async () => {
   const pair = (i) => `allocate,0x100,${i === 2001 ? 99 : 1 + i % 7}\nfree,0x100,0`;
   const { ledger: whole } = await ofLog(

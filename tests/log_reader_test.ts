@@ -117,6 +117,10 @@ Deno.test("Among other output, a damaged row is still an error that names its li
 Deno.test("The search for a first row gives up", async () => {
   await assert.rejects(read(lines(OTHER_OUTPUT.slice(1, 5))), /not an RMM log.*no row in RMM's format$/);
   await assert.rejects(read("x\n".repeat(1_000_001) + LOG), /not an RMM log.* in its first 1,000,000 lines$/);
+  await assert.rejects(
+    read(`${"x".repeat(2 ** 15)}\n`.repeat(2049) + LOG),
+    /not an RMM log.* in its first 2,048 lines$/,
+  );
 });
 
 Deno.test("Numbers are read exactly or not at all", () => {

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../mod.ts";
 import { Rows } from "../src/heap/table.ts";
+import { Allocator } from "../src/pool/allocator/allocate.ts";
 import { nextTurn } from "../src/turn.ts";
 import { clockThatGains } from "./support/clock.ts";
 import { driverCalls, failure, MiB, runProgram, simulated } from "./support/contract.ts";
@@ -105,4 +106,24 @@ Deno.test("On a full GPU, a waiter looks for ended Workers only now and then, an
   assert.equal(searches, 4);
   pool.close();
   await gaveUp;
+});
+
+Deno.test("A small request that fits once the quick list is merged does not count as a miss", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device), { allocate } = Allocator.prototype;
+  // These fill one slab.
+  for (const buffer of Array.from({ length: 512 }, () => pool.allocate(4096))) buffer.free();
+  let misses = 0;
+  Allocator.prototype.allocate = function (request) {
+    misses++;
+    return allocate.call(this, request);
+  };
+  try {
+    pool.allocate(8192);
+    assert.equal(misses, 0);
+    pool.allocate(64 * MiB);
+    assert.equal(misses, 1);
+  } finally {
+    Allocator.prototype.allocate = allocate;
+  }
 });

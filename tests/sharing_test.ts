@@ -265,3 +265,13 @@ testUnless(NO_GPU, "A token for another GPU is refused, and names both [cuda]", 
     delete driver.deviceUuid;
   }
 });
+
+Deno.test("A shared or resizable buffer that finds no room gives its addresses back [simulated]", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { limit: "8MiB" }), { driver } = device.context;
+  pool.allocate(6 * MiB);
+  const before = driver.census().ranges;
+  failure(() => pool.allocateShared(4 * MiB));
+  failure(() => pool.allocateResizable(4 * MiB, { maxByteLength: 8 * MiB }));
+  assert.equal(driver.census().ranges, before);
+});
