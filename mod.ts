@@ -64,8 +64,14 @@ export type {
   Stream,
 } from "./src/device/api.ts";
 export { deviceCount, openDevice } from "./src/entry/open.ts";
-export type { Snapshot, SnapshotBlock, SnapshotEvent, SnapshotFrame, SnapshotSegment } from "./src/insight/snapshot.ts";
-export type { PoolStats, SizeClassStats } from "./src/insight/stats.ts";
+export type {
+  Snapshot,
+  SnapshotBlock,
+  SnapshotEvent,
+  SnapshotFrame,
+  SnapshotSegment,
+} from "./src/observe/snapshot_format.ts";
+export type { PoolStats, SizeClassStats } from "./src/observe/stats_format.ts";
 export type {
   AllocateAsyncOptions,
   Budget,

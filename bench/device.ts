@@ -1,4 +1,4 @@
-import { chooseDevice } from "../src/cli/choose_device.ts";
+import { chooseDevice } from "../src/tools/cli/choose_device.ts";
 
 const chosen = chooseDevice("auto", { memory: "1TiB" });
 

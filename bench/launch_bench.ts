@@ -20,7 +20,9 @@ function timed(launch: () => void, wait: () => void): (bench: Deno.BenchContext)
 }
 
 if (!noGpu) {
-  const pool = new MemoryPool(device), stream = device.createStream(), width = 256;
+  const pool = new MemoryPool(device);
+  const stream = device.createStream();
+  const width = 256;
   const [z, x, weights, plan] = [1, 1, 3, 1].map((rows) => pool.allocate(4 * width * rows, stream));
   for (const buffer of [x, weights]) buffer.fill(1);
   plan.write(Uint32Array.of(0, 1));
@@ -35,13 +37,17 @@ if (!noGpu) {
     ),
   );
 
-  const { driver: cu } = loadCuda(), out = new BigUint64Array(1);
+  const { driver: cu } = loadCuda();
+  const out = new BigUint64Array(1);
   const module = device.context.call((driver) => driver.loadModule(readImage(PTX)));
   cu.cuModuleGetFunction(out, module, new TextEncoder().encode("affine\0"));
   const values = [z.address, x.address, weights.address, plan.address, 0, 1, width, 0];
-  const memory = new BigUint64Array(2 * values.length), base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
+  const memory = new BigUint64Array(2 * values.length);
+  const base = Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
   values.forEach((value, i) => [memory[i], memory[values.length + i]] = [BigInt(value), base + BigInt(8 * i)]);
-  const func = out[0], table = base + BigInt(8 * values.length), { handle } = stream;
+  const func = out[0];
+  const table = base + BigInt(8 * values.length);
+  const { handle } = stream;
   Deno.bench(
     "bare cuLaunchKernel",
     { ...options, baseline: true },

@@ -1,7 +1,7 @@
 import { MemoryPool } from "../mod.ts";
-import { formatCount } from "../src/insight/table.ts";
-import { readRecording } from "../src/trace/read.ts";
-import { Replay } from "../src/trace/replay.ts";
+import { formatCount } from "../src/util/table.ts";
+import { readRecording } from "../src/tools/trace/read.ts";
+import { Replay } from "../src/tools/trace/replay.ts";
 import { device, group } from "./device.ts";
 import { logName, LOGS } from "./logs.ts";
 

@@ -1,8 +1,9 @@
 import { MemoryPool, PinnedPool } from "../mod.ts";
-import { MiB } from "../src/size.ts";
+import { MiB } from "../src/util/size.ts";
 import { device, group, noGpu } from "./device.ts";
 
-const pinned = new PinnedPool(device), stream = device.createStream();
+const pinned = new PinnedPool(device);
+const stream = device.createStream();
 const allocation = { group: group("pinned memory, 16 MiB") };
 
 Deno.bench("allocate, free()", { ...allocation, baseline: true }, () => pinned.allocate(16 * MiB).free());
@@ -19,9 +20,11 @@ Deno.bench("cudaHostAlloc, cudaFreeHost", { ...allocation, ignore: noGpu }, () =
 });
 
 const BYTES = 64 * MiB;
-const onGpu = new MemoryPool(device).allocate(BYTES, stream), locked = pinned.allocate(BYTES, stream);
+const onGpu = new MemoryPool(device).allocate(BYTES, stream);
+const locked = pinned.allocate(BYTES, stream);
 const pageable = new Uint8Array(BYTES).fill(1);
-const up = { group: "upload 64 MiB", ignore: noGpu }, down = { group: "download 64 MiB", ignore: noGpu };
+const up = { group: "upload 64 MiB", ignore: noGpu };
+const down = { group: "download 64 MiB", ignore: noGpu };
 
 Deno.bench("from pinned memory", { ...up, baseline: true }, () => {
   onGpu.copyFrom(locked);

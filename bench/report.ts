@@ -6,12 +6,12 @@ import { gunzipSync } from "node:zlib";
 import { type Browser, chromium } from "playwright-core";
 import { MemoryPool, type Snapshot } from "../mod.ts";
 import type { DeviceBuffer } from "../src/pool/types.ts";
-import { formatTable } from "../src/insight/table.ts";
-import { seededRandom } from "../src/random.ts";
-import { createSimulatedDevice } from "../src/simulated/mod.ts";
-import { formatSize, MiB } from "../src/size.ts";
-import { formatTime, median } from "../src/timing.ts";
-import { createReport } from "../src/trace/report.ts";
+import { formatTable } from "../src/util/table.ts";
+import { seededRandom } from "../src/util/random.ts";
+import { createSimulatedDevice } from "../src/entry/testing.ts";
+import { formatSize, MiB } from "../src/util/size.ts";
+import { formatTime, median } from "../src/util/timing.ts";
+import { createReport } from "../src/tools/trace/report.ts";
 import { LOGS } from "./logs.ts";
 
 const EVENTS = 1_000_000;
@@ -29,7 +29,8 @@ function longLog(): Uint8Array {
 function snapshot(mostLive: number, largest: number): Snapshot {
   using device = createSimulatedDevice({ memory: "1TiB" });
   using pool = new MemoryPool(device, { backend: "expandable", history: { maxEvents: 2 * EVENTS } });
-  const random = seededRandom(1), live: DeviceBuffer[] = [];
+  const random = seededRandom(1);
+  const live: DeviceBuffer[] = [];
   for (let events = 0; events < EVENTS; events++) {
     const slot = live.length < mostLive ? live.length : random(mostLive);
     if (slot < live.length) events++;
@@ -47,7 +48,8 @@ function snapshot(mostLive: number, largest: number): Snapshot {
 
 /** Runs in the page. Each time runs from the input to the end of the frame that shows it. */
 async function moveTheMoment(moves: number): Promise<number[]> {
-  const slider = document.querySelector<HTMLInputElement>("#slider")!, times = [];
+  const slider = document.querySelector<HTMLInputElement>("#slider")!;
+  const times = [];
   const nextFrame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   for (let move = 1; move <= moves; move++) {
     await nextFrame();
@@ -61,14 +63,17 @@ async function moveTheMoment(moves: number): Promise<number[]> {
 }
 
 async function measure(browser: Browser, name: string, source: Snapshot | Uint8Array): Promise<string[]> {
-  const file = Deno.makeTempFileSync({ suffix: ".html" }), began = performance.now();
-  const html = await createReport(source), made = performance.now() - began;
+  const file = Deno.makeTempFileSync({ suffix: ".html" });
+  const began = performance.now();
+  const html = await createReport(source);
+  const made = performance.now() - began;
   Deno.writeTextFileSync(file, html);
   await using page = await browser.newPage({ viewport: { width: 1280, height: 1200 } });
   const opening = performance.now();
   await page.goto(pathToFileURL(file).href);
   await page.waitForFunction(() => document.getElementById("status")!.hidden);
-  const opened = performance.now() - opening, moves = await page.evaluate(moveTheMoment, MOVES);
+  const opened = performance.now() - opening;
+  const moves = await page.evaluate(moveTheMoment, MOVES);
   Deno.removeSync(file);
   return [name, formatSize(html.length), ...[made, opened, median(moves), Math.max(...moves)].map(formatTime)];
 }

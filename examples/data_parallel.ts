@@ -11,7 +11,8 @@ import { Communicator, newUniqueId, shareOneGpu } from "./data_parallel/nccl.ts"
 import { Rendezvous } from "./data_parallel/rendezvous.ts";
 
 async function train(place: Place, steps: number, options: MemoryPoolOptions): Promise<void> {
-  const { rank, worldSize, localRank, onOneMachine } = place, gpus = Math.max(1, deviceCount());
+  const { rank, worldSize, localRank, onOneMachine } = place;
+  const gpus = Math.max(1, deviceCount());
   if (onOneMachine && worldSize > gpus) shareOneGpu(rank);
   using device = openDevice(onOneMachine ? localRank % gpus : localRank);
   using pool = new MemoryPool(device, options);
@@ -37,7 +38,8 @@ async function train(place: Place, steps: number, options: MemoryPoolOptions): P
 try {
   const text = { type: "string" } as const;
   const { values: flags } = parseArgs({ args: Deno.args, options: { ranks: text, steps: text, backend: text } });
-  const place = placeFromEnvironment(), steps = wholeNumber("--steps", flags.steps ?? "200", 1);
+  const place = placeFromEnvironment();
+  const steps = wholeNumber("--steps", flags.steps ?? "200", 1);
   if (place !== undefined) await train(place, steps, { backend: flags.backend as MemoryPoolOptions["backend"] });
   else {
     const ranks = wholeNumber("--ranks", flags.ranks ?? `${Math.max(2, deviceCount())}`, 1);

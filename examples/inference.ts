@@ -12,7 +12,8 @@ const CUBLAS = {
     result: "i32",
   },
 } as const;
-const ONE = Float32Array.of(1), ZERO = Float32Array.of(0);
+const ONE = Float32Array.of(1);
+const ZERO = Float32Array.of(0);
 
 /** A layer's weights, as `outputs` values for each input in turn. */
 export interface Layer {
@@ -31,7 +32,9 @@ function check(status: number): void {
 }
 
 export function loadModel(device: Device, pool: MemoryPool, layers: Layer[], library: string): Model {
-  const cublas = Deno.dlopen(library, CUBLAS).symbols, out = new BigUint64Array(1), stream = device.createStream();
+  const cublas = Deno.dlopen(library, CUBLAS).symbols;
+  const out = new BigUint64Array(1);
+  const stream = device.createStream();
   check(cublas.cublasCreate_v2(out));
   const handle = Deno.UnsafePointer.create(out[0]);
   // cuBLAS must run on the stream that the buffers are allocated on, since the pool reuses them in its order.

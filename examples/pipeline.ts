@@ -12,7 +12,8 @@ export async function scaleInChunks(
   factor: number,
   chunk: number,
 ): Promise<void> {
-  const limit = IN_FLIGHT * Math.ceil(4 * chunk / 256) * 256, scale = loadScale(device);
+  const limit = IN_FLIGHT * Math.ceil(4 * chunk / 256) * 256;
+  const scale = loadScale(device);
   using pool = new MemoryPool(device, { limit });
   using pinned = new PinnedPool(device, { limit });
   using upload = device.createStream();

@@ -10,12 +10,14 @@ export interface ScalingServer extends AsyncDisposable {
 
 /** Answers a POST of 32-bit floats with the same floats times `?factor=`. */
 export function serveScaling(device: Device, { limit }: { limit: number | string }): ScalingServer {
-  const pool = new MemoryPool(device, { limit }), scale = loadScale(device);
+  const pool = new MemoryPool(device, { limit });
+  const scale = loadScale(device);
   const streams = Array.from({ length: 4 }, () => device.createStream());
   let requests = 0;
 
   async function handle(request: Request): Promise<Response> {
-    const body = await request.bytes(), stream = streams[requests++ % streams.length];
+    const body = await request.bytes();
+    const stream = streams[requests++ % streams.length];
     if (body.length === 0 || body.length % 4 !== 0) return new Response("Send 32-bit floats", { status: 400 });
     try {
       using values = await pool.allocateAsync(body.length, { stream, signal: AbortSignal.timeout(30_000) });

@@ -47,7 +47,8 @@ export function checkPermission(what: string): void {
 
 function load(library: string | undefined): Cuda {
   checkPermission("CUDA");
-  const host = THIS_HOST, search = new Search("CUDA");
+  const host = THIS_HOST;
+  const search = new Search("CUDA");
   const [found] = search.open(driverPaths(host).map((path) => ({ pattern: path, paths: [path] })), DRIVER_SYMBOLS);
   const driverVersion = found === undefined ? Infinity : readInt(found.symbols.cuDriverGetVersion);
   if (driverVersion < OLDEST) {

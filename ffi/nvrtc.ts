@@ -44,9 +44,11 @@ export interface Target {
 
 /** A C array of strings, in one piece of memory. */
 function stringArray(texts: readonly string[]): Uint8Array<ArrayBuffer> {
-  const strings = texts.map(cString), table = 8 * (texts.length + 1);
+  const strings = texts.map(cString);
+  const table = 8 * (texts.length + 1);
   const memory = new Uint8Array(strings.reduce((bytes, { length }) => bytes + length, table));
-  const base = hostAddress(memory), pointers = new DataView(memory.buffer);
+  const base = hostAddress(memory);
+  const pointers = new DataView(memory.buffer);
   strings.reduce((at, string, i) => {
     memory.set(string, at);
     pointers.setBigUint64(8 * i, base + BigInt(at), true);
@@ -91,7 +93,8 @@ export class Nvrtc {
   }
 
   async #compile(source: string, name: string, options: readonly string[]): Promise<Compilation> {
-    const nvrtc = this.#symbols, program = new BigUint64Array(1);
+    const nvrtc = this.#symbols;
+    const program = new BigUint64Array(1);
     let status = nvrtc.nvrtcCreateProgram(program, cString(source), cString(name), 0, null, null);
     const read = (what: "ProgramLog" | "PTX" | "CUBIN"): Uint8Array => {
       const size = new BigUint64Array(1);
@@ -121,7 +124,8 @@ const loaded = new Map<Target | undefined, Nvrtc>();
 export function loadNvrtc(target?: Target): Nvrtc {
   if (loaded.has(target)) return loaded.get(target)!;
   checkPermission("NVRTC");
-  const search = new Search("NVRTC"), given = THIS_HOST.variable("GPUPOOL_NVRTC");
+  const search = new Search("NVRTC");
+  const given = THIS_HOST.variable("GPUPOOL_NVRTC");
   const newest = Math.floor((target?.driverVersion ?? Infinity) / 1000);
   const candidates = given !== undefined ? givenCandidates(THIS_HOST, given, NVRTC) : [
     ...besideCandidates(THIS_HOST, target?.runtimePath ?? "", newest, NVRTC),

@@ -22,7 +22,8 @@ export function pointerTo(address: number): Deno.PointerValue {
 }
 
 function createPointer(address: number): Deno.PointerValue {
-  const pointer = Deno.UnsafePointer.create(BigInt(address)), name = LIBC[Deno.build.os];
+  const pointer = Deno.UnsafePointer.create(BigInt(address));
+  const name = LIBC[Deno.build.os];
   if (++made === BEFORE_OPENING && name !== undefined) {
     libc.identity = Deno.dlopen(name, { llabs: { parameters: ["u64"], result: "pointer" } }).symbols.llabs;
   }

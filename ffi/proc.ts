@@ -13,7 +13,8 @@ export function isWsl(): boolean {
 
 /** Where a link leads, or "". */
 export function readLink(path: string): string {
-  const target = new Uint8Array(256), length = Number(libc().readlink(cString(path), target, BigInt(target.length)));
+  const target = new Uint8Array(256);
+  const length = Number(libc().readlink(cString(path), target, BigInt(target.length)));
   return new TextDecoder().decode(target.subarray(0, Math.max(0, length)));
 }
 
@@ -33,7 +34,9 @@ export function threadHasEnded(id: number): boolean {
 
 /** This process's open descriptors. */
 export function descriptors(): number[] {
-  const { opendir, readdir, closedir } = libc(), folder = opendir(cString("/proc/self/fd")), names: string[] = [];
+  const { opendir, readdir, closedir } = libc();
+  const folder = opendir(cString("/proc/self/fd"));
+  const names: string[] = [];
   if (folder === null) return [];
   for (let entry = readdir(folder); entry !== null; entry = readdir(folder)) {
     names.push(Deno.UnsafePointerView.getCString(entry, LINUX_LAYOUTS.dirent.fields.d_name));

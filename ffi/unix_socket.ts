@@ -29,7 +29,8 @@ class Envelope {
 
   /** The room for a descriptor is exactly one's, so the kernel closes any others that a peer sends. */
   seal(textBytes: number, descriptor: number | undefined): this {
-    const base = Number(hostAddress(this.bytes)), view = this.#view;
+    const base = Number(hostAddress(this.bytes));
+    const view = this.#view;
     const set = (at: number, value: number) => view.setBigUint64(at, BigInt(value), true);
     set(msghdr.fields.msg_iov, base + msghdr.size);
     set(msghdr.fields.msg_iovlen, 1);
@@ -65,7 +66,8 @@ export class UnixSocket implements Disposable {
   }
 
   static listen(name: string): UnixSocket {
-    const socket = UnixSocket.#open(), at = address(name);
+    const socket = UnixSocket.#open();
+    const at = address(name);
     try {
       checked("bind", libc().bind(socket.descriptor, at, at.length));
       checked("listen", libc().listen(socket.descriptor, LINUX.SOMAXCONN));
@@ -78,7 +80,9 @@ export class UnixSocket implements Disposable {
 
   /** "absent" if nothing listens there, and "busy" if too many are waiting to be accepted. */
   static connect(name: string): UnixSocket | "absent" | "busy" {
-    const socket = UnixSocket.#open(), at = address(name), result = libc().connect(socket.descriptor, at, at.length);
+    const socket = UnixSocket.#open();
+    const at = address(name);
+    const result = libc().connect(socket.descriptor, at, at.length);
     if (result === 0) return socket;
     using _failed = socket;
     if (errno() === LINUX.ECONNREFUSED) return "absent";
@@ -124,14 +128,16 @@ export class UnixSocket implements Disposable {
 
   /** Who is at the other end, on the kernel's word. */
   peer(): { pid: number; uid: number } {
-    const words = new Uint32Array(ucred.size / 4), size = Uint32Array.of(ucred.size);
+    const words = new Uint32Array(ucred.size / 4);
+    const size = Uint32Array.of(ucred.size);
     checked("getsockopt", libc().getsockopt(this.descriptor, LINUX.SOL_SOCKET, LINUX.SO_PEERCRED, words, size));
     return { pid: words[ucred.fields.pid / 4], uid: words[ucred.fields.uid / 4] };
   }
 
   /** If the peer has gone, nothing is sent, and the next `receive` tells. */
   send({ text, descriptor }: Message): void {
-    const envelope = new Envelope(), { written } = new TextEncoder().encodeInto(text, envelope.text);
+    const envelope = new Envelope();
+    const { written } = new TextEncoder().encodeInto(text, envelope.text);
     libc().sendmsg(this.descriptor, envelope.seal(written, descriptor).bytes, LINUX.MSG_NOSIGNAL);
   }
 

@@ -47,7 +47,8 @@ function build(checkOnly: boolean): void {
   const release = /release (\d+\.\d+)/.exec(nvcc("--version"))?.[1];
   if (release !== "12.0") throw new Error(`This is nvcc ${release}. ${GET_NVCC}`);
   for (const source of SOURCES) {
-    const text = generate(source), output = outputOf(source);
+    const text = generate(source);
+    const output = outputOf(source);
     if (!checkOnly) Deno.writeTextFileSync(output, text);
     else if (text !== Deno.readTextFileSync(output)) throw new Error(`${output} is stale: run deno task build:kernels`);
   }

@@ -35,7 +35,8 @@ export class Slice {
     if (this.#dtype === "f32") return this.#launch.read(address, values);
     if (this.#dtype === "f16") values.set(this.#launch.read(address, new Float16Array(values.length)));
     else {
-      const halves = this.#launch.read(address, new Uint16Array(values.length)), bits = new Uint32Array(values.buffer);
+      const halves = this.#launch.read(address, new Uint16Array(values.length));
+      const bits = new Uint32Array(values.buffer);
       for (let i = 0; i < bits.length; i++) bits[i] = halves[i] << 16;
     }
     return values;
@@ -44,7 +45,8 @@ export class Slice {
   store(address: number, values: Float32Array): void {
     if (this.#dtype === "f32") return this.#launch.write(address, values);
     if (this.#dtype === "f16") return this.#launch.write(address, new Float16Array(values));
-    const bits = new Uint32Array(values.buffer), halves = new Uint16Array(bits.length);
+    const bits = new Uint32Array(values.buffer);
+    const halves = new Uint16Array(bits.length);
     for (let i = 0; i < bits.length; i++) halves[i] = (bits[i] + 0x7fff + (bits[i] >>> 16 & 1)) >>> 16;
     this.#launch.write(address, halves);
   }

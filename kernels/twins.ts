@@ -1,5 +1,5 @@
 // The CPU twins of churn.cu. `f` rounds where the GPU does; a store into a Float32Array rounds by itself.
-import { scramble } from "../src/random.ts";
+import { scramble } from "../src/util/random.ts";
 import type { SimulatedLaunch } from "../src/simulated/kernel.ts";
 import type { SIGNATURES } from "./signatures.ts";
 import { Slice } from "./slice.ts";
@@ -20,7 +20,9 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   sample(gpu, xAt, targetAt, seed, ...slice): void {
-    const s = new Slice(gpu, slice), x = s.empty(), target = s.empty();
+    const s = new Slice(gpu, slice);
+    const x = s.empty();
+    const target = s.empty();
     const key = scramble(scramble(seed) + s.step) + s.first * s.width;
     for (let i = 0; i < x.length; i++) x[i] = uniform(key, i);
     for (let i = 0; i < x.length; i++) target[i] = f(f(x[i] * Math.abs(x[i])) + 0.5 * x[s.along(i, 1)]) + 0.25;
@@ -29,7 +31,10 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   affine(gpu, zAt, xAt, weightsAt, ...slice): void {
-    const s = new Slice(gpu, slice), { width } = s, x = s.load(xAt), z = s.empty();
+    const s = new Slice(gpu, slice);
+    const { width } = s;
+    const x = s.load(xAt);
+    const z = s.empty();
     const w = gpu.read(weightsAt, new Float32Array(3 * width));
     for (let i = 0; i < z.length; i++) {
       const own = i % width;
@@ -39,19 +44,24 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   activate(gpu, aAt, zAt, ...slice): void {
-    const s = new Slice(gpu, slice), z = s.load(zAt);
+    const s = new Slice(gpu, slice);
+    const z = s.load(zAt);
     for (let i = 0; i < z.length; i++) z[i] /= f(1 + Math.abs(z[i]));
     s.store(aAt, z);
   },
 
   add_scaled(gpu, sumAt, xAt, yAt, scale, ...slice): void {
-    const s = new Slice(gpu, slice), x = s.load(xAt), y = s.load(yAt);
+    const s = new Slice(gpu, slice);
+    const x = s.load(xAt);
+    const y = s.load(yAt);
     for (let i = 0; i < x.length; i++) x[i] += f(scale * y[i]);
     s.store(sumAt, x);
   },
 
   activate_backward(gpu, dzAt, dyAt, zAt, scale, ...slice): void {
-    const s = new Slice(gpu, slice), dy = s.load(dyAt), z = s.load(zAt);
+    const s = new Slice(gpu, slice);
+    const dy = s.load(dyAt);
+    const z = s.load(zAt);
     for (let i = 0; i < z.length; i++) {
       const spread = f(1 + Math.abs(z[i]));
       dy[i] = f(scale * dy[i]) / f(spread * spread);
@@ -60,7 +70,10 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   affine_backward(gpu, dxAt, dyAt, dzAt, weightsAt, ...slice): void {
-    const s = new Slice(gpu, slice), { width } = s, dy = s.load(dyAt), dz = s.load(dzAt);
+    const s = new Slice(gpu, slice);
+    const { width } = s;
+    const dy = s.load(dyAt);
+    const dz = s.load(dzAt);
     const w = gpu.read(weightsAt, new Float32Array(3 * width));
     for (let i = 0; i < dy.length; i++) {
       const before = s.along(i, -1);
@@ -70,14 +83,19 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   sum_squares(gpu, sumsAt, errorAt, ...slice): void {
-    const s = new Slice(gpu, slice), error = s.load(errorAt), sums = new Float32Array(s.width);
+    const s = new Slice(gpu, slice);
+    const error = s.load(errorAt);
+    const sums = new Float32Array(s.width);
     if (s.first > 0) gpu.read(sumsAt, sums);
     for (let i = 0; i < error.length; i++) sums[i % s.width] += f(error[i] * error[i]);
     gpu.write(sumsAt, sums);
   },
 
   accumulate(gpu, gradientAt, dzAt, xAt, ...slice): void {
-    const s = new Slice(gpu, slice), { width } = s, dz = s.load(dzAt), x = s.load(xAt);
+    const s = new Slice(gpu, slice);
+    const { width } = s;
+    const dz = s.load(dzAt);
+    const x = s.load(xAt);
     const gradient = new Float32Array(3 * width);
     if (s.first > 0) gpu.read(gradientAt, gradient);
     for (let i = 0; i < dz.length; i++) {
@@ -90,8 +108,8 @@ export const TWINS: Record<keyof typeof SIGNATURES, (launch: SimulatedLaunch, ..
   },
 
   update(gpu, weightsAt, gradientAt, count, rate, plan): void {
-    const weights = gpu.read(weightsAt, new Float32Array(count)),
-      gradient = gpu.read(gradientAt, new Float32Array(count));
+    const weights = gpu.read(weightsAt, new Float32Array(count));
+    const gradient = gpu.read(gradientAt, new Float32Array(count));
     const scale = f(rate / gpu.read(plan, new Uint32Array(2))[1]);
     for (let i = 0; i < count; i++) weights[i] -= f(scale * gradient[i]);
     gpu.write(weightsAt, weights);

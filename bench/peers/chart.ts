@@ -1,11 +1,14 @@
 import { NAMES, type Result } from "./result.ts";
 import { meanOf, peersIn, RESERVE, WARM } from "./table.ts";
 
-const ROW = 26, TOP = 44, BAR = 230;
+const ROW = 26;
+const TOP = 44;
+const BAR = 230;
 
 /** Two bar charts side by side: warm time, and reserve over live bytes. */
 export function drawChart(results: readonly Result[], deviceName: string): string {
-  const peers = peersIn(results), height = TOP + ROW * peers.length + 50;
+  const peers = peersIn(results);
+  const height = TOP + ROW * peers.length + 50;
   const text = (x: number, y: number, words: string, more = "") => `<text x="${x}" y="${y}" ${more}>${words}</text>`;
   const panels = [
     { x: 160, metric: WARM, title: "Time per allocate or free, warm", label: (v: number) => `${v.toFixed(0)} ns` },
@@ -16,11 +19,13 @@ export function drawChart(results: readonly Result[], deviceName: string): strin
       label: (v: number) => `${v.toFixed(2)}×`,
     },
   ].flatMap(({ x, metric, title, label }) => {
-    const values = peers.map((peer) => meanOf(metric, results, peer)), most = Math.max(...values.map((v) => v ?? 0));
+    const values = peers.map((peer) => meanOf(metric, results, peer));
+    const most = Math.max(...values.map((v) => v ?? 0));
     return [
       text(x, 28, title, 'font-weight="600"'),
       ...values.map((value, i) => {
-        const y = TOP + ROW * i, fill = NAMES[peers[i]].startsWith("gpupool") ? "#0b7a5e" : "#a9b1ba";
+        const y = TOP + ROW * i;
+        const fill = NAMES[peers[i]].startsWith("gpupool") ? "#0b7a5e" : "#a9b1ba";
         if (value === undefined) return text(x, y + 14, "reserves up front", 'fill="#59636e"');
         const width = Math.max(2, Math.round(BAR * value / most));
         return `<rect x="${x}" y="${y}" width="${width}" height="18" rx="2" fill="${fill}"/>` +
@@ -28,7 +33,8 @@ export function drawChart(results: readonly Result[], deviceName: string): strin
       }),
     ];
   });
-  const logs = new Set(results.map((r) => r.trace)).size, small = 'font-size="11" fill="#59636e"';
+  const logs = new Set(results.map((r) => r.trace)).size;
+  const small = 'font-size="11" fill="#59636e"';
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 790 ${height}" font-family="system-ui, sans-serif" font-size="13" fill="#1f2328">`,
     `<rect width="790" height="${height}" rx="6" fill="#fff"/>`,

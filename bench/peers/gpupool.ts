@@ -1,9 +1,9 @@
 // gpupool's counterpart of peer_replay.cpp, with the same arguments and input. Each log gets a fresh process.
 import { type DeviceBuffer, MemoryPool, type MemoryPoolOptions, type Stream } from "../../mod.ts";
-import { chooseDevice } from "../../src/cli/choose_device.ts";
-import { completes, FIT_PASSES, leastRoom, measure } from "../../src/trace/measure.ts";
-import { readRecording } from "../../src/trace/read.ts";
-import { Replay } from "../../src/trace/replay.ts";
+import { chooseDevice } from "../../src/tools/cli/choose_device.ts";
+import { completes, FIT_PASSES, leastRoom, measure } from "../../src/tools/trace/measure.ts";
+import { readRecording } from "../../src/tools/trace/read.ts";
+import { Replay } from "../../src/tools/trace/replay.ts";
 import type { Result } from "./result.ts";
 
 /** The last reserve is read after at least this many. */
@@ -11,10 +11,12 @@ const LEAST_PASSES = 50;
 /** As for the peers. */
 const FIT_TOLERANCE = 0.005;
 
-const [peer, trace, mode] = Deno.args, backend = peer as MemoryPoolOptions["backend"];
+const [peer, trace, mode] = Deno.args;
+const backend = peer as MemoryPoolOptions["backend"];
 const recording = await readRecording(await new Response(Deno.stdin.readable).bytes());
 const { device } = chooseDevice("auto", { memory: "1TiB" });
-const replay = new Replay(device, recording), peakLive = replay.peakRequestedBytes;
+const replay = new Replay(device, recording);
+const peakLive = replay.peakRequestedBytes;
 
 /** Every call into the driver that a pass makes, context checks included. */
 function driverCalls(pool: MemoryPool): number {

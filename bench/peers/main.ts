@@ -1,12 +1,12 @@
 // Replays logs through gpupool and its peers, each in a process of its own.
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { chooseDevice, describeDevice } from "../../src/cli/choose_device.ts";
-import { openRecording } from "../../src/cli/open_recording.ts";
-import { Progress } from "../../src/cli/progress.ts";
-import { Action, type Recording } from "../../src/insight/recording.ts";
-import { checkInteger } from "../../src/check.ts";
-import { median } from "../../src/timing.ts";
+import { chooseDevice, describeDevice } from "../../src/tools/cli/choose_device.ts";
+import { openRecording } from "../../src/tools/cli/open_recording.ts";
+import { Progress } from "../../src/tools/cli/progress.ts";
+import { Action, type Recording } from "../../src/tools/analysis/recording.ts";
+import { checkInteger } from "../../src/util/check.ts";
+import { median } from "../../src/util/timing.ts";
 import { logName, LOGS } from "../logs.ts";
 import { drawChart } from "./chart.ts";
 import { type Contender, nativePeers } from "./native.ts";
@@ -21,11 +21,13 @@ const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
 /** The one spelling that the C++ harness reads, so that every contender gets the same operations from any file. */
 function plainLog({ action, address, bytes, stream, length }: Recording): Blob {
-  const rows = ["Thread,Time,Action,Pointer,Size,Stream\n"], streamAt = new Map<number, number>();
+  const rows = ["Thread,Time,Action,Pointer,Size,Stream\n"];
+  const streamAt = new Map<number, number>();
   for (let i = 0; i < length; i++) {
     if (action[i] === Action.allocate) streamAt.set(address[i], stream[i]);
     else if (action[i] !== Action.free) continue;
-    const name = action[i] === Action.free ? "free" : "allocate", handle = 0x100 + streamAt.get(address[i])!;
+    const name = action[i] === Action.free ? "free" : "allocate";
+    const handle = 0x100 + streamAt.get(address[i])!;
     // An address that the file did not give is negative, and moves to where no real one is.
     const pointer = address[i] < 0 ? 2 ** 52 - address[i] : address[i];
     rows.push(`1,0,${name},0x${pointer.toString(16)},${bytes[i]},0x${handle.toString(16)}\n`);
@@ -73,7 +75,9 @@ if (values.help) {
   Deno.exit();
 }
 const rounds = checkInteger("--rounds", Number(values.rounds ?? 1), 1);
-const chosen = chooseDevice(), { simulated, name } = chosen.device, dir = Deno.makeTempDirSync();
+const chosen = chooseDevice();
+const { simulated, name } = chosen.device;
+const dir = Deno.makeTempDirSync();
 const { peers, missing } = simulated
   ? { peers: [], missing: ["RMM, PyTorch and cudaMallocAsync are missing (they need a GPU)."] }
   : await nativePeers(dir);
@@ -83,12 +87,13 @@ const contenders = [...OURS.map((peer) => ({ peer, program: Deno.execPath() })),
 const results: Result[] = [];
 for (const path of positionals.length > 0 ? positionals : LOGS) {
   using progress = new Progress();
-  const trace = logName(path), log = plainLog(await openRecording(path));
+  const trace = logName(path);
+  const log = plainLog(await openRecording(path));
   const runs: Result[] = [];
   for (let round = 0; round < rounds; round++) {
     for (const contender of contenders) {
-      const { peer } = contender,
-        fit = values.fit && round === 0 && (OURS.includes(peer) || peer === "torch-expandable");
+      const { peer } = contender;
+      const fit = values.fit && round === 0 && (OURS.includes(peer) || peer === "torch-expandable");
       progress.show(`${trace}: ${NAMES[peer]}`);
       for (const mode of [[], ...peer === "mempool" ? [["pointer"]] : [], ...fit ? [["fit"]] : []]) {
         const result = await run(contender, trace, log, ...mode);

@@ -1,4 +1,4 @@
-import { formatTable } from "../../src/insight/table.ts";
+import { formatTable } from "../../src/util/table.ts";
 import { geometricMean, NAMES, type Result } from "./result.ts";
 
 interface Metric {
@@ -48,7 +48,8 @@ export function peersIn(results: readonly Result[]): string[] {
 }
 
 export function formatResults(results: readonly Result[]): string {
-  const peers = peersIn(results), traces = [...new Set(results.map((r) => r.trace))];
+  const peers = peersIn(results);
+  const traces = [...new Set(results.map((r) => r.trace))];
   const rows = [["", ...peers.map((peer) => NAMES[peer])]];
   for (const metric of METRICS.filter((metric) => results.some((r) => valueOf(metric, r) !== undefined))) {
     const row = (name: string, value: (peer: string) => number | undefined) =>

@@ -1,9 +1,9 @@
 // How the pool holds up with many buffers and over a long run.
 import { type DeviceBuffer, MemoryPool } from "../../mod.ts";
-import { formatCount, formatTable } from "../../src/insight/table.ts";
-import { seededRandom } from "../../src/random.ts";
-import { formatSize } from "../../src/size.ts";
-import { clockCost, median } from "../../src/timing.ts";
+import { formatCount, formatTable } from "../../src/util/table.ts";
+import { seededRandom } from "../../src/util/random.ts";
+import { formatSize } from "../../src/util/size.ts";
+import { clockCost, median } from "../../src/util/timing.ts";
 import { device, group } from "../device.ts";
 import { hostBytes } from "./host_memory.ts";
 
@@ -26,7 +26,8 @@ class Workload implements Disposable {
 
   run(pairs: number): void {
     for (let i = 0; i < pairs; i++) {
-      const turn = this.#turn = (this.#turn + 1) % (2 ** 30), pick = this.#picks[turn % this.#picks.length];
+      const turn = this.#turn = (this.#turn + 1) % (2 ** 30);
+      const pick = this.#picks[turn % this.#picks.length];
       this.#buffers[pick].free();
       this.#buffers[pick] = this.pool.allocate(SIZES[turn & 0xffff]);
     }
@@ -42,7 +43,8 @@ class Workload implements Disposable {
 
   /** The 99.9th percentile and the worst of a free and an allocate together, in ns, garbage collection included. */
   latency(): number[] {
-    const times = new Float64Array(2_000_000), cost = clockCost();
+    const times = new Float64Array(2_000_000);
+    const cost = clockCost();
     for (let i = 0; i < times.length; i++) {
       const start = performance.now();
       this.run(1);
@@ -59,8 +61,8 @@ class Workload implements Disposable {
 
 /** The same loop with no pool at all: what replacing random small objects costs in cache misses and collection. */
 function bareObjects(live: number, active: number): number {
-  const objects = Array.from({ length: live }, () => ({ bytes: 0, live: true })),
-    picks = Int32Array.from({ length: 2 ** 20 }, () => random(active));
+  const objects = Array.from({ length: live }, () => ({ bytes: 0, live: true }));
+  const picks = Int32Array.from({ length: 2 ** 20 }, () => random(active));
   return median(Array.from({ length: 7 }, () => {
     const start = performance.now();
     for (let i = 0; i < picks.length; i++) {
@@ -73,7 +75,8 @@ function bareObjects(live: number, active: number): number {
 
 function hostBytesPerBuffer(live: number): number {
   using pool = new MemoryPool(device);
-  const buffers = Array.from<DeviceBuffer>({ length: live }), before = hostBytes();
+  const buffers = Array.from<DeviceBuffer>({ length: live });
+  const before = hostBytes();
   for (let i = 0; i < live; i++) buffers[i] = pool.allocate(SIZES[i & 0xffff]);
   return (hostBytes() - before) / buffers.length;
 }
@@ -90,7 +93,8 @@ const rows = [[
 const CASES = [[1e3, 0, 1e3], [1e3, 65536, 1e3], [1e4, 0, 1e4], [1e5, 0, 1e5], [1e6, 0, 1e3], [1e6, 0, 1e6]];
 for (const [live, holes, active] of CASES) {
   using workload = new Workload(live, holes, active);
-  const time = workload.nsPerOperation(), [tail, worst] = workload.latency();
+  const time = workload.nsPerOperation();
+  const [tail, worst] = workload.latency();
   rows.push([
     ...[live, holes, active].map(formatCount),
     time.toFixed(1),

@@ -1,9 +1,9 @@
 // The slow paths, each with ten times as much in the pool. None should take much longer.
 import { type DeviceBuffer, MemoryPool, type MemoryPoolOptions, OutOfMemoryError } from "../../mod.ts";
 import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
-import { formatCount, formatTable } from "../../src/insight/table.ts";
-import { KiB, MiB } from "../../src/size.ts";
-import { formatTime, median } from "../../src/timing.ts";
+import { formatCount, formatTable } from "../../src/util/table.ts";
+import { KiB, MiB } from "../../src/util/size.ts";
+import { formatTime, median } from "../../src/util/timing.ts";
 import { device, group } from "../device.ts";
 import { hostBytes } from "./host_memory.ts";
 
@@ -41,7 +41,8 @@ function failingAllocation(backend: MemoryPoolOptions["backend"]): Case {
 
 function freeWhileBlocked(backend: MemoryPoolOptions["backend"]): Case {
   return (holes, cleanUp) => {
-    const [pool, live] = riddled(backend, holes, cleanUp), stride = Math.floor(live.length / REPEATS);
+    const [pool, live] = riddled(backend, holes, cleanUp);
+    const stride = Math.floor(live.length / REPEATS);
     pool.allocateAsync(4 * MiB).catch(() => {});
     return async (turn) => {
       live[turn * stride].free();
@@ -71,7 +72,8 @@ const missAmongStreams: Case = (streams, cleanUp) => {
 
 /** Every graph uses the same weights, and holds a temporary. */
 const captureAmongGraphs: Case = (graphs, cleanUp) => {
-  const pool = cleanUp.use(new MemoryPool(device)), stream = cleanUp.use(device.createStream());
+  const pool = cleanUp.use(new MemoryPool(device));
+  const stream = cleanUp.use(device.createStream());
   const weights = pool.allocate(256, stream);
   const capture = () =>
     void stream.capture(() => {
@@ -84,9 +86,11 @@ const captureAmongGraphs: Case = (graphs, cleanUp) => {
 
 async function milliseconds(setUp: Case, count: number): Promise<number> {
   using cleanUp = new DisposableStack();
-  const step = setUp(count, cleanUp), times: number[] = [];
+  const step = setUp(count, cleanUp);
+  const times: number[] = [];
   for (let turn = 0; turn < REPEATS; turn++) {
-    const start = performance.now(), done = step(turn);
+    const start = performance.now();
+    const done = step(turn);
     if (done !== undefined) await done;
     times.push(performance.now() - start);
   }
@@ -95,7 +99,8 @@ async function milliseconds(setUp: Case, count: number): Promise<number> {
 
 /** What the host keeps for each of `count` steps, whose results are held. */
 function hostBytesEach(count: number, step: () => unknown): number {
-  const held = new Array(count).fill(undefined), before = hostBytes();
+  const held = new Array(count).fill(undefined);
+  const before = hostBytes();
   for (let i = 0; i < count; i++) held[i] = step();
   return (hostBytes() - before) / held.length;
 }
@@ -119,7 +124,8 @@ for (const [name, count, setUp] of CASES) {
 }
 console.log(`${group(device.name)}\n${formatTable(rows)}\n`);
 
-using pool = new MemoryPool(device), scope = pool.scope();
+using pool = new MemoryPool(device);
+using scope = pool.scope();
 const survivor = hostBytesEach(5_000, () => {
   using stream = device.createStream();
   return pool.allocate(256, stream);

@@ -1,14 +1,15 @@
 // One graph for each batch size, with temporaries of their own and with shared ones.
 import { type Device, type GraphMemory, MemoryPool } from "../../mod.ts";
-import { formatTable } from "../../src/insight/table.ts";
-import { formatSize, MiB } from "../../src/size.ts";
+import { formatTable } from "../../src/util/table.ts";
+import { formatSize, MiB } from "../../src/util/size.ts";
 
 const BATCHES = [1, 2, 4, ...Array.from({ length: 16 }, (_, i) => 8 * (i + 1))];
 /** The widths of a layer's activations for each sample. Two are live at a time. */
 const WIDTHS = [2, 6, 2, 2, 6, 2].map((width) => width * MiB);
 
 function heldBytes(device: Device, batches: readonly number[], shared: boolean): number {
-  using pool = new MemoryPool(device), stream = device.createStream();
+  using pool = new MemoryPool(device);
+  using stream = device.createStream();
   const memory: GraphMemory | undefined = shared ? pool.graphMemory() : undefined;
   for (const batch of batches) {
     stream.capture(() => {

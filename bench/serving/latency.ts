@@ -1,8 +1,8 @@
 // How much later a promise settles than a blocking call, which spins, returns from the same work.
 import { cpuUsage } from "node:process";
 import { type Device, MemoryPool } from "../../mod.ts";
-import { formatTable } from "../../src/insight/table.ts";
-import { formatTime, median } from "../../src/timing.ts";
+import { formatTable } from "../../src/util/table.ts";
+import { formatTime, median } from "../../src/util/timing.ts";
 import { PTX } from "../../tests/support/probe.ptx.ts";
 
 /** Microseconds of work, and how often to run it. */
@@ -14,7 +14,9 @@ function cpuMilliseconds(): number {
 }
 
 async function sample(runs: number, queue: () => void, wait: () => unknown): Promise<{ times: number[]; cpu: number }> {
-  const times: number[] = [], cpuBefore = cpuMilliseconds(), began = performance.now();
+  const times: number[] = [];
+  const cpuBefore = cpuMilliseconds();
+  const began = performance.now();
   while (times.length < runs) {
     const start = performance.now();
     queue();
@@ -25,8 +27,12 @@ async function sample(runs: number, queue: () => void, wait: () => unknown): Pro
 }
 
 export async function latencyTable(device: Device): Promise<string> {
-  using pool = new MemoryPool(device), stream = device.createStream(), module = device.loadModule(PTX);
-  const spin = module.kernel("spin", ["u32"]), token = pool.allocate(4, stream), into = new Uint32Array(1);
+  using pool = new MemoryPool(device);
+  using stream = device.createStream();
+  using module = device.loadModule(PTX);
+  const spin = module.kernel("spin", ["u32"]);
+  const token = pool.allocate(4, stream);
+  const into = new Uint32Array(1);
   const rows = [["Delay after work of", "done(): median", "90%", "readAsync(): median", "90%", "Share of a core"]];
   for (const [i, [microseconds, runs]] of [[500, 1000], ...WORK].entries()) {
     const queue = () => spin.launch({ grid: 1, block: 1, stream }, microseconds);

@@ -1,8 +1,8 @@
 // Growing a buffer by the same step at several sizes, in place and by copying.
 import { type Device, MemoryPool } from "../../mod.ts";
-import { formatTable } from "../../src/insight/table.ts";
-import { formatSize, GiB, MiB } from "../../src/size.ts";
-import { formatTime, median } from "../../src/timing.ts";
+import { formatTable } from "../../src/util/table.ts";
+import { formatSize, GiB, MiB } from "../../src/util/size.ts";
+import { formatTime, median } from "../../src/util/timing.ts";
 
 const STEP = 2 * MiB;
 const STEPS = 15;

@@ -1,8 +1,8 @@
 // Sleeping into a warm PinnedPool and waking, beside one plain copy of as many bytes.
 import { type Device, MemoryPool, PinnedPool } from "../../mod.ts";
-import { formatTable } from "../../src/insight/table.ts";
-import { formatSize, GiB, MiB } from "../../src/size.ts";
-import { formatTime, median } from "../../src/timing.ts";
+import { formatTable } from "../../src/util/table.ts";
+import { formatSize, GiB, MiB } from "../../src/util/size.ts";
+import { formatTime, median } from "../../src/util/timing.ts";
 
 const ROUNDS = 5;
 const CASES = [
@@ -15,7 +15,8 @@ const CASES = [
 /** How long an action takes, and the longest that the event loop stands still meanwhile. */
 async function timed(action: () => Promise<void>): Promise<{ milliseconds: number; stall: number }> {
   const start = performance.now();
-  let last = start, stall = 0;
+  let last = start;
+  let stall = 0;
   const tick = () => {
     stall = Math.max(stall, performance.now() - last);
     last = performance.now();
@@ -28,7 +29,9 @@ async function timed(action: () => Promise<void>): Promise<{ milliseconds: numbe
 }
 
 async function plainCopies(device: Device, pinned: PinnedPool, bytes: number): Promise<number[]> {
-  using pool = new MemoryPool(device), onGpu = pool.allocate(bytes), onHost = pinned.allocate(bytes);
+  using pool = new MemoryPool(device);
+  using onGpu = pool.allocate(bytes);
+  using onHost = pinned.allocate(bytes);
   const times: number[] = [];
   for (const [to, from] of [[onHost, onGpu], [onGpu, onHost]]) {
     const runs: number[] = [];
@@ -42,7 +45,9 @@ export async function sleepTable(device: Device): Promise<string> {
   using into = new PinnedPool(device, { initialSize: Math.max(...CASES.map(({ bytes }) => bytes)) });
   const rows = [["", "sleep()", "of the copy rate", "wake()", "of the copy rate", "Longest stall"]];
   for (const { bytes, each, limit } of CASES) {
-    const plain = await plainCopies(device, into, bytes), sleeps = [], wakes = [];
+    const plain = await plainCopies(device, into, bytes);
+    const sleeps = [];
+    const wakes = [];
     using pool = new MemoryPool(device, { backend: "expandable", limit });
     for (let done = 0; done < bytes; done += each) pool.allocate(each);
     while (wakes.length < ROUNDS) {

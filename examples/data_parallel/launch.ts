@@ -28,7 +28,8 @@ export function placeFromEnvironment(): Place | undefined {
     throw new Error(`Set all of ${VARIABLES.join(", ")}, or none. Missing: ${missing.join(", ")}`);
   }
   const read = (name: string, least: number, most?: number) => wholeNumber(name, Deno.env.get(name)!, least, most);
-  const worldSize = read("WORLD_SIZE", 1), hostname = Deno.env.get("MASTER_ADDR")!;
+  const worldSize = read("WORLD_SIZE", 1);
+  const hostname = Deno.env.get("MASTER_ADDR")!;
   // torchrun keeps a store of its own at MASTER_PORT, and says so.
   const taken = Deno.env.get("TORCHELASTIC_USE_AGENT_STORE") === "True";
   return {

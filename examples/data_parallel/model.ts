@@ -4,7 +4,9 @@ import type { Place } from "./launch.ts";
 import { PTX } from "./model.ptx.ts";
 
 // As in model.cu.
-const INPUTS = 16, HIDDEN = 64, WEIGHTS = HIDDEN * INPUTS + HIDDEN;
+const INPUTS = 16;
+const HIDDEN = 64;
+const WEIGHTS = HIDDEN * INPUTS + HIDDEN;
 const BATCH = 256;
 const RATE = 0.2;
 const BLOCK = 128;
@@ -46,11 +48,15 @@ export class Model {
 
   /** This rank's part of the sums over a step's batch. */
   gradients(step: number, { rank, worldSize }: Place): DeviceBuffer {
-    const [first, end] = [rank, rank + 1].map((edge) => Math.floor(BATCH * edge / worldSize)), rows = end - first;
+    const [first, end] = [rank, rank + 1].map((edge) => Math.floor(BATCH * edge / worldSize));
+    const rows = end - first;
     const data = Float32Array.from(Array.from({ length: rows }, (_, row) => sample(step * BATCH + first + row)).flat());
     using scope = this.#pool.scope(this.#stream);
-    const samples = scope.allocate(data.byteLength), hidden = scope.allocate(4 * rows * HIDDEN);
-    const errors = scope.allocate(4 * rows), gradients = scope.allocate(4 * (WEIGHTS + 1)), weights = this.#weights;
+    const samples = scope.allocate(data.byteLength);
+    const hidden = scope.allocate(4 * rows * HIDDEN);
+    const errors = scope.allocate(4 * rows);
+    const gradients = scope.allocate(4 * (WEIGHTS + 1));
+    const weights = this.#weights;
     samples.write(data);
     this.#activate.launch(this.#threads(rows * HIDDEN), hidden, samples, weights, rows);
     this.#compare.launch(this.#threads(rows), errors, hidden, samples, weights, rows);

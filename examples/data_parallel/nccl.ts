@@ -59,7 +59,8 @@ function makeCurrent({ ordinal }: Device): void {
     cuDevicePrimaryCtxRetain: { parameters: ["buffer", "i32"], result: "i32" },
     cuCtxSetCurrent: { parameters: ["u64"], result: "i32" },
   });
-  const gpu = new Int32Array(1), context = new BigUint64Array(1);
+  const gpu = new Int32Array(1);
+  const context = new BigUint64Array(1);
   const status = cuda.cuDeviceGet(gpu, ordinal) || cuda.cuDevicePrimaryCtxRetain(context, gpu[0]) ||
     cuda.cuCtxSetCurrent(context[0]);
   if (status !== 0) throw new Error(`Cannot make GPU ${ordinal} current: CUDA error ${status}`);
@@ -106,7 +107,8 @@ export class Communicator implements Disposable {
    * buffer may be freed as soon as this has resolved.
    */
   async allReduce({ pointer, byteLength, stream }: DeviceBuffer): Promise<void> {
-    const count = BigInt(byteLength / 4), { ncclFloat32, ncclSum } = NCCL;
+    const count = BigInt(byteLength / 4);
+    const { ncclFloat32, ncclSum } = NCCL;
     check(
       "ncclAllReduce",
       nccl().ncclAllReduce(pointer, pointer, count, ncclFloat32, ncclSum, this.#handle, stream.pointer),

@@ -39,7 +39,8 @@ export class Rendezvous implements Disposable {
   readonly #farewells: Promise<void>[] = [];
 
   static async meet(place: Place, newId: () => Uint8Array<ArrayBuffer>): Promise<Rendezvous> {
-    const rendezvous = new Rendezvous(), deadline = new AbortController();
+    const rendezvous = new Rendezvous();
+    const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), MEETING_MS);
     try {
       if (place.rank === 0) await rendezvous.#host(place, newId(), deadline.signal);
@@ -51,7 +52,8 @@ export class Rendezvous implements Disposable {
   }
 
   async #host(place: Place, id: Uint8Array<ArrayBuffer>, deadline: AbortSignal): Promise<void> {
-    const { worldSize, port, hostname } = place, met = Promise.withResolvers<void>();
+    const { worldSize, port, hostname } = place;
+    const met = Promise.withResolvers<void>();
     this.id = id;
     if (worldSize === 1) return;
     using listener = Deno.listen({ hostname: place.onOneMachine ? hostname : "0.0.0.0", port });

@@ -5,7 +5,9 @@ import type { Kernel, Module } from "@gpupool/cuda";
 export const ROW_BYTES = 12;
 
 /** What `linear` does with each result. */
-export const STORE = 0, RELU = 1, ADD = 2;
+export const STORE = 0;
+export const RELU = 1;
+export const ADD = 2;
 
 export interface Kernels {
   readonly embed: Kernel<["buffer", "buffer", "buffer", "buffer"]>;

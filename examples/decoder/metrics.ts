@@ -65,7 +65,8 @@ function metrics<T>(prefix: string, fields: Field<T>[], sources: [labels: string
 
 /** Figures can be read while the pool is asleep, so monitoring has no gap. */
 export function formatMetrics(service: Service): string {
-  const { pool, budgets, batcher, prefixes } = service, stats = pool.stats();
+  const { pool, budgets, batcher, prefixes } = service;
+  const stats = pool.stats();
   const labelled = Object.entries(pool.bytesByLabel()).map(([name, bytes]): Sample => [label("label", name), bytes]);
   const steps = [...batcher.steps].map(([size, count]): Sample => [label("batch_size", size), count]);
   return [

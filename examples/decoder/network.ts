@@ -79,7 +79,8 @@ export class Network implements Disposable {
   }
 
   #forward(batch: number): void {
-    const { pool, stream, cache } = this.#parts, { embed, normalize, linear, attend, choose } = this.#kernels;
+    const { pool, stream, cache } = this.#parts;
+    const { embed, normalize, linear, attend, choose } = this.#kernels;
     const { tokens, positions, layers, head } = this.#tensors;
     const threads = (block: number) => ({ grid: batch, block, stream });
     const temporary = (width: number): DeviceBuffer => pool.allocate(batch * width * 4, stream);

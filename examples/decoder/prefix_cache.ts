@@ -39,7 +39,8 @@ export class PrefixCache implements Disposable {
     const match = this.#longestMatch(wanted);
     if (match === undefined) return 0;
     // The last token has to be run, for its logits.
-    const { entry } = match, length = Math.min(match.length, wanted.prompt.length - 1);
+    const { entry } = match;
+    const length = Math.min(match.length, wanted.prompt.length - 1);
     using target = this.#kv.start(slot, length);
     target.copyFrom(entry.buffer, { byteLength: length * POSITION_BYTES });
     this.#entries.delete(entry);

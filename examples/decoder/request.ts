@@ -13,7 +13,9 @@ export interface Incoming {
 }
 
 export async function readJob({ query, body, signal }: Incoming): Promise<Job> {
-  const tenant = query.get("tenant") ?? "default", tokens = query.get("tokens") ?? "16", count = Number(tokens);
+  const tenant = query.get("tenant") ?? "default";
+  const tokens = query.get("tokens") ?? "16";
+  const count = Number(tokens);
   const prompt = await readPrompt(body);
   if (tenant.length === 0 || tenant.length > LONGEST_TENANT) {
     throw new Refusal(400, `tenant must have 1 to ${LONGEST_TENANT} characters, not ${JSON.stringify(tenant)}`);

@@ -53,8 +53,10 @@ export async function serveDecoder(device: Device, options: ServiceOptions, port
 }
 
 async function handle(service: Service, request: IncomingMessage, response: ServerResponse): Promise<void> {
-  const [path] = request.url!.split("?"), query = new URLSearchParams(request.url!.slice(path.length));
-  const left = new AbortController(), { signal } = left;
+  const [path] = request.url!.split("?");
+  const query = new URLSearchParams(request.url!.slice(path.length));
+  const left = new AbortController();
+  const { signal } = left;
   response.on("close", () => left.abort());
   function reply(status: number, type: string, body: string): void {
     response.writeHead(status, { "content-type": type }).end(body);

@@ -82,7 +82,8 @@ export class Service implements Disposable {
   }
 
   #budgetOf(name: string): Budget {
-    const { budgets } = this, { tenantLimit, maxTenants } = this.#options;
+    const { budgets } = this;
+    const { tenantLimit, maxTenants } = this.#options;
     if (!budgets.has(name)) {
       if (budgets.size >= maxTenants) {
         throw new Refusal(429, `Cannot add the tenant ${JSON.stringify(name)}: there are ${maxTenants} already`);

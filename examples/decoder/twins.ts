@@ -5,7 +5,8 @@ import { CONTEXT, POSITION_BYTES, VOCABULARY, WIDTH } from "./model.ts";
 
 /** Reads `length` integers for each block of the launch. */
 function readRows(gpu: SimulatedLaunch, address: number, length: number): Int32Array[] {
-  const [blocks] = gpu.grid, all = gpu.read(address, new Int32Array(blocks * length));
+  const [blocks] = gpu.grid;
+  const all = gpu.read(address, new Int32Array(blocks * length));
   return Array.from({ length: blocks }, (_, block) => all.subarray(block * length, (block + 1) * length));
 }
 
@@ -31,7 +32,8 @@ function normalize(gpu: SimulatedLaunch, out: number, x: number): void {
 }
 
 function linear(gpu: SimulatedLaunch, out: number, x: number, matrix: number, inputs: number, finish: number): void {
-  const [outputs] = gpu.block, weights = gpu.read(matrix, new Int8Array(inputs * outputs));
+  const [outputs] = gpu.block;
+  const weights = gpu.read(matrix, new Int8Array(inputs * outputs));
   const before = finish === ADD ? readRows(gpu, out, outputs) : undefined;
   const results = readRows(gpu, x, inputs).map((row, block) => {
     const result = before?.[block] ?? new Int32Array(outputs);
@@ -49,7 +51,8 @@ function attend(gpu: SimulatedLaunch, out: number, qkv: number, cache: number, r
   const projections = readRows(gpu, qkv, 3 * WIDTH);
   const keyAt = (position: number): number => position * POSITION_BYTES / 4 + layer * 2 * WIDTH;
   const results = readRows(gpu, rows, ROW_BYTES / 4).map(([, position, slot], block) => {
-    const query = projections[block], start = cache + slot * CONTEXT * POSITION_BYTES;
+    const query = projections[block];
+    const start = cache + slot * CONTEXT * POSITION_BYTES;
     gpu.write(start + keyAt(position) * 4, query.subarray(WIDTH));
     const past = gpu.read(start, new Int32Array(keyAt(position) + 2 * WIDTH));
 
@@ -58,7 +61,8 @@ function attend(gpu: SimulatedLaunch, out: number, qkv: number, cache: number, r
       for (let k = 0, key = keyAt(p); k < WIDTH; k++) dot += query[k] * past[key + k];
       return dot >> 15;
     });
-    const best = Math.max(...scores), sums = new Int32Array(WIDTH);
+    const best = Math.max(...scores);
+    const sums = new Int32Array(WIDTH);
     let total = 0;
     scores.forEach((score, p) => {
       const share = 256 >> Math.min(best - score, 9);

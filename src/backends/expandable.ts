@@ -1,7 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
-import { roundDown } from "../size.ts";
+import { roundDown } from "../util/size.ts";
 import type { PageBackend } from "./backend.ts";
 
 /** CUDA's virtual memory calls: address ranges, and physical pages that can be mapped anywhere in them. */

@@ -1,5 +1,5 @@
 import type { Context } from "../device/context.ts";
-import { USUAL_PAGE_BYTES } from "../size.ts";
+import { USUAL_PAGE_BYTES } from "../util/size.ts";
 import type { SegmentBackend } from "./backend.ts";
 
 /** `cudaMalloc`. Its `cudaFree` waits for the whole GPU. */

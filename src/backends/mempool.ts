@@ -3,7 +3,7 @@ import { CudaError, hasCode } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
 import type { Driver, DriverReserve, Handle } from "../device/driver.ts";
 import { Rollbacks } from "../device/rollbacks.ts";
-import { MiB, roundDown } from "../size.ts";
+import { MiB, roundDown } from "../util/size.ts";
 import type { SegmentBackend } from "./backend.ts";
 
 /** A `cudaMemPool` of its own. The driver keeps released segments, and can piece them together for larger ones. */
@@ -54,7 +54,8 @@ export class MempoolBackend implements SegmentBackend {
 
   #allocate(driver: Driver, bytes: number, stream: Handle | undefined): number {
     if (stream !== undefined) return driver.mallocAsync(this.#pool, bytes, stream);
-    const own = this.#ownStream ??= driver.createStream(), address = driver.mallocAsync(this.#pool, bytes, own);
+    const own = this.#ownStream ??= driver.createStream();
+    const address = driver.mallocAsync(this.#pool, bytes, own);
     this.#rollbacks.attempt(() => driver.syncStream(own), () => driver.freeAsync(address, own));
     return address;
   }

@@ -1,5 +1,5 @@
 import type { Context } from "../device/context.ts";
-import { KiB } from "../size.ts";
+import { KiB } from "../util/size.ts";
 import type { SegmentBackend } from "./backend.ts";
 
 /** Page-locked host memory from `cudaHostAlloc`. */

@@ -1,6 +1,6 @@
 // Checks a kernel's arguments and writes them where the driver reads them.
-import { asBytes } from "../bytes.ts";
-import { checkInteger, explainIfPosted, show } from "../check.ts";
+import { asBytes } from "../util/bytes.ts";
+import { checkInteger, explainIfPosted, show } from "../util/check.ts";
 import type { KernelParameter, ParameterType } from "./api.ts";
 import { type DriverKernel, SLOT_BYTES } from "./driver.ts";
 import { sizeOf } from "./parameters.ts";
@@ -18,7 +18,8 @@ export interface Operand {
 }
 
 const useOn: typeof USE_ON = USE_ON;
-const BUFFER = -1, OTHER = -2;
+const BUFFER = -1;
+const OTHER = -2;
 
 interface Parameter {
   readonly type: ParameterType | "struct";
@@ -30,7 +31,8 @@ interface Parameter {
 
 function describe(type: KernelParameter, what: string): Parameter {
   if (typeof type !== "string") return { type: "struct", what, least: 0, most: 0 };
-  const signed = type[0] === "i", bits = 8 * sizeOf(type);
+  const signed = type[0] === "i";
+  const bits = 8 * sizeOf(type);
   const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
   const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
   return { type, what, least, most };
@@ -76,12 +78,14 @@ export class Arguments {
 
   /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */
   set(values: readonly unknown[], stream: GpuStream): void {
-    const mostPlain = this.#mostPlain, words = this.#words;
+    const mostPlain = this.#mostPlain;
+    const words = this.#words;
     if (values.length !== mostPlain.length) {
       throw new TypeError(`Kernel "${this.#name}" takes ${mostPlain.length} arguments, not ${values.length}`);
     }
     for (let i = 0; i < values.length; i++) {
-      const most = mostPlain[i], value = values[i];
+      const most = mostPlain[i];
+      const value = values[i];
       if (most === BUFFER && (value as Partial<Operand> | undefined)?.[useOn] !== undefined) {
         const address = (value as Operand)[useOn](stream);
         words[2 * i] = address;
@@ -99,7 +103,9 @@ export class Arguments {
   }
 
   #setOther(i: number, value: unknown): void {
-    const { type, what, least, most } = this.#parameters[i], slots = this.#slots, at = i * SLOT_BYTES;
+    const { type, what, least, most } = this.#parameters[i];
+    const slots = this.#slots;
+    const at = i * SLOT_BYTES;
     if (type === "buffer") {
       if (value !== null) {
         throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}${explainIfPosted(value)}`);

@@ -4,7 +4,7 @@ import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
 import { formatVersion } from "../../ffi/load.ts";
 import { loadNvrtc, type Nvrtc } from "../../ffi/nvrtc.ts";
 import { folderOf } from "../../ffi/search.ts";
-import { checkOptions, checkString, show } from "../check.ts";
+import { checkOptions, checkString, show } from "../util/check.ts";
 import type { CompileOptions, Module } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type ModuleImage, readImage } from "./image.ts";
@@ -15,7 +15,8 @@ import type { Streams } from "./stream.ts";
 const UNCHECKED: ModuleImage = { bytes: new Uint8Array(), binary: true, kernels: undefined };
 
 function checkText(what: string, value: unknown): string {
-  const text = checkString(what, value), at = text.indexOf("\0");
+  const text = checkString(what, value);
+  const at = text.indexOf("\0");
   if (at >= 0) {
     throw new RangeError(`${what} has a NUL character at index ${at}, where the compiler would stop reading`);
   }

@@ -1,5 +1,5 @@
 import { CudaError, isSticky } from "../../ffi/errors.ts";
-import type { Token } from "../sharing/token.ts";
+import type { Token } from "./sharing/token.ts";
 import type { Driver, DriverKernel, Feature, Handle } from "./driver.ts";
 
 /** Something that lives on a device, and is closed with it. */

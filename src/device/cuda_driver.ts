@@ -7,9 +7,9 @@ import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
-import { fromHex, toHex } from "../bytes.ts";
-import type { Exchange } from "../sharing/exchange.ts";
-import { SocketExchange } from "../sharing/socket_exchange.ts";
+import { fromHex, toHex } from "../util/bytes.ts";
+import type { Exchange } from "./sharing/exchange.ts";
+import { SocketExchange } from "./sharing/socket_exchange.ts";
 import type { KernelParameter } from "./api.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
 import {

@@ -8,7 +8,8 @@ import { structSlots } from "./parameters.ts";
 
 /** A loaded function with its argument table built once, so that a launch only writes values. */
 export function cudaKernel(cu: DriverSymbols, func: Handle, parameters: readonly KernelParameter[]): DriverKernel {
-  const count = parameters.length, structs = structSlots(parameters);
+  const count = parameters.length;
+  const structs = structSlots(parameters);
   // The slots, then a pointer to each. An ArrayBuffer's bytes never move.
   const memory = new ArrayBuffer((2 * count + 1) * SLOT_BYTES);
   const base = hostAddress(memory);
@@ -34,7 +35,8 @@ export function cudaKernel(cu: DriverSymbols, func: Handle, parameters: readonly
  * and is never lowered, since every `Kernel` of the same function shares it.
  */
 function allowShared(cu: DriverSymbols, func: Handle, bytes: number): number {
-  const attribute = C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit = new Int32Array(1);
+  const attribute = C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  const limit = new Int32Array(1);
   let status = cu.cuFuncGetAttribute(limit, attribute, func);
   if (status === 0 && limit[0] < bytes) status = cu.cuFuncSetAttribute(func, attribute, bytes);
   if (status !== 0) throw driverError(cu, `Asking for ${bytes} bytes of shared memory`, status);
@@ -43,7 +45,9 @@ function allowShared(cu: DriverSymbols, func: Handle, bytes: number): number {
 
 function parameterSizes(cu: DriverSymbols, func: Handle): number[] | undefined {
   if (cu.cuFuncGetParamInfo === null) return undefined;
-  const sizes: number[] = [], offset = new BigUint64Array(1), size = new BigUint64Array(1);
+  const sizes: number[] = [];
+  const offset = new BigUint64Array(1);
+  const size = new BigUint64Array(1);
   for (;;) {
     const status = cu.cuFuncGetParamInfo(func, BigInt(sizes.length), offset, size);
     // An index past the last parameter is the only way to learn their number.

@@ -1,4 +1,4 @@
-import { checkNoMore, isPointer, show } from "../check.ts";
+import { checkNoMore, isPointer, show } from "../util/check.ts";
 import type { Module, Stream } from "./api.ts";
 import { Context } from "./context.ts";
 import type { Driver } from "./driver.ts";

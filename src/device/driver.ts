@@ -1,5 +1,5 @@
 import type { Cuda } from "../../ffi/load.ts";
-import type { Exchange } from "../sharing/exchange.ts";
+import type { Exchange } from "./sharing/exchange.ts";
 import type { KernelParameter } from "./api.ts";
 import type { ModuleImage } from "./image.ts";
 

@@ -1,4 +1,4 @@
-import { checkNoMore, show } from "../check.ts";
+import { checkNoMore, show } from "../util/check.ts";
 import type { Event } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
@@ -51,7 +51,9 @@ export class GpuEvent implements Event {
 
   elapsedSince(start: Event): number {
     if (!(start instanceof GpuEvent)) throw new TypeError(`elapsedSince() takes an Event, not ${show(start)}`);
-    const { context } = this.timeline, from = start.#timed("The start"), to = this.#timed("The end");
+    const { context } = this.timeline;
+    const from = start.#timed("The start");
+    const to = this.#timed("The end");
     if (start.timeline.context !== context) throw new TypeError("The two events are of different Devices");
     start.synchronize();
     this.synchronize();

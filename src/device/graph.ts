@@ -1,6 +1,6 @@
 import type { Graph, Stream } from "./api.ts";
-import { checkSynchronous } from "../check.ts";
-import { cleanUpEach } from "../each.ts";
+import { checkSynchronous } from "../util/check.ts";
+import { cleanUpEach } from "../util/each.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import type { Fence, Timeline } from "./timeline.ts";
@@ -70,7 +70,8 @@ export class GpuGraph implements Graph {
   }
 
   #capture(fn: () => unknown): void {
-    const context = this.context, origin = this.#origin;
+    const context = this.context;
+    const origin = this.#origin;
     let begun = false;
     try {
       this.#enlist(origin);
@@ -180,7 +181,8 @@ export class GpuGraph implements Graph {
 
   close(): void {
     if (this.closed) return;
-    const context = this.context, executable = this.#executable;
+    const context = this.context;
+    const executable = this.#executable;
     context.ignoringFault(() => this.lastRun = this.#lastStream?.timeline.partingFence());
     if (executable !== undefined) context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;

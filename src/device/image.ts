@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { show } from "../util/check.ts";
 import { type DeclaredKernels, declaredKernels } from "./ptx.ts";
 
 const ELF_MAGIC = 0x464c457f;
@@ -21,7 +21,8 @@ export function readImage(image: unknown): ModuleImage {
   }
   const copy = new Uint8Array(Math.max(bytes.length + 1, 64));
   copy.set(bytes);
-  const declared = binaryLength(new DataView(copy.buffer)), binary = declared !== undefined;
+  const declared = binaryLength(new DataView(copy.buffer));
+  const binary = declared !== undefined;
   if (binary && declared > bytes.length) {
     throw new RangeError(`The module image is cut off: it has ${bytes.length} of its ${declared} bytes`);
   }
@@ -30,7 +31,8 @@ export function readImage(image: unknown): ModuleImage {
 }
 
 function binaryLength(header: DataView): number | undefined {
-  const u16 = (at: number) => header.getUint16(at, true), u64 = (at: number) => Number(header.getBigUint64(at, true));
+  const u16 = (at: number) => header.getUint16(at, true);
+  const u64 = (at: number) => Number(header.getBigUint64(at, true));
   const magic = header.getUint32(0, true);
   if (magic === FATBIN_MAGIC) return Math.max(16, u16(6) + u64(8));
   // The ends of the program and section header tables.

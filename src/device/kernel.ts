@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions } from "../check.ts";
+import { checkInteger, checkOptions } from "../util/check.ts";
 import type { Kernel, KernelParameter, LaunchOptions } from "./api.ts";
 import { Arguments } from "./arguments.ts";
 import type { DriverKernel } from "./driver.ts";
@@ -72,7 +72,8 @@ export class GpuKernel implements Kernel {
   }
 
   launch(options: LaunchOptions, ...args: unknown[]): void {
-    const kernel = this.#kernel, streams = this.#module.streams;
+    const kernel = this.#kernel;
+    const streams = this.#module.streams;
     if (!plainOptions(options)) checkOptions("launch()", options, LAUNCH_OPTIONS);
     const chosen = options.stream === undefined ? this.#arguments.commonStream(args) : options.stream;
     const stream = chosen === undefined ? streams.default : streams.check(chosen);

@@ -1,6 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError, hasCode } from "../../ffi/errors.ts";
-import { show } from "../check.ts";
+import { show } from "../util/check.ts";
 import type { Kernel, KernelParameter, Module } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
@@ -69,7 +69,8 @@ export class GpuModule implements Module, KernelModule {
   }
 
   close(): void {
-    const { context } = this.streams, handle = this.#handle;
+    const { context } = this.streams;
+    const handle = this.#handle;
     this.#closed = true;
     // Unloading waits for the whole GPU, so during a capture it is left to the device's close.
     if (handle === undefined || this.#graphs.size > 0 || context.capture !== undefined) return;

@@ -1,5 +1,5 @@
 // The types of a kernel's parameters.
-import { checkChoice, checkInteger, checkOptions } from "../check.ts";
+import { checkChoice, checkInteger, checkOptions } from "../util/check.ts";
 import type { KernelParameter, ParameterType } from "./api.ts";
 
 const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {

@@ -1,6 +1,6 @@
 // An event that is recorded again and again, and that other processes can wait for. Its token carries CUDA's own handle.
-import { checkNoMore } from "../check.ts";
-import { newToken, parseToken } from "../sharing/token.ts";
+import { checkNoMore } from "../util/check.ts";
+import { newToken, parseToken } from "./sharing/token.ts";
 import type { SharedEvent, Stream } from "./api.ts";
 import type { Resource } from "./context.ts";
 import type { Driver, Handle } from "./driver.ts";
@@ -30,9 +30,12 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   }
 
   static open(streams: Streams, text: unknown): GpuSharedEvent {
-    const { context } = streams, { exchange } = context.driver, token = parseToken("event", text);
+    const { context } = streams;
+    const { exchange } = context.driver;
+    const token = parseToken("event", text);
     context.prepareToOpen(token);
-    const { sameProcess } = exchange.verify(token), [gpu, ...handle] = token.payload;
+    const { sameProcess } = exchange.verify(token);
+    const [gpu, ...handle] = token.payload;
     context.checkSameGpu(gpu);
     return new GpuSharedEvent(streams, context.call((driver) => driver.importEvent(handle, sameProcess)), token.text);
   }
@@ -82,7 +85,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   }
 
   close(): void {
-    const { context } = this.#streams, handle = this.#handle;
+    const { context } = this.#streams;
+    const handle = this.#handle;
     if (handle === undefined) return;
     this.#withdraw?.();
     this.#withdraw = undefined;

@@ -1,4 +1,4 @@
-import { checkBoolean, checkNoMore, checkOptions, show } from "../check.ts";
+import { checkBoolean, checkNoMore, checkOptions, show } from "../util/check.ts";
 import type { CaptureOptions, Event, Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
@@ -99,7 +99,8 @@ export class GpuStream implements Stream, GraphStream {
     if (timed) this.checkWaitable("time");
     else this.checkOpen();
     // The reading comes first, so that it has passed when the ticket has.
-    const { graph } = this, reading = timed ? Stopwatch.of(this.context).record(this.handle) : undefined;
+    const { graph } = this;
+    const reading = timed ? Stopwatch.of(this.context).record(this.handle) : undefined;
     const position = graph === undefined
       ? this.timeline.mark()
       : { graph, event: graph.record(this), seen: new Map(this.#seenInCapture) };

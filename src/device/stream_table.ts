@@ -1,4 +1,4 @@
-import { show } from "../check.ts";
+import { show } from "../util/check.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { Rollbacks } from "./rollbacks.ts";

@@ -1,6 +1,6 @@
 // How a promise learns that GPU work has finished: by polling. A host callback never fires after a fault, and a thread
 // that sleeps in the driver takes 100 to 500 µs to wake.
-import { onNextTurn } from "../turn.ts";
+import { onNextTurn } from "../util/turn.ts";
 import type { Context } from "./context.ts";
 
 /** At first a stream is polled on every turn of the event loop. */
@@ -51,7 +51,9 @@ export class Watch {
   }
 
   #poll(): void {
-    const waiters = this.#waiters, { fault } = this.#progress.context, before = waiters.length;
+    const waiters = this.#waiters;
+    const { fault } = this.#progress.context;
+    const before = waiters.length;
     try {
       if (fault !== undefined) throw fault;
       while (waiters.length > 0 && this.#progress.reached(waiters[0].ticket)) waiters.shift()!.resolve();
@@ -65,7 +67,8 @@ export class Watch {
   }
 
   static #turn(): void {
-    const due = [...Watch.#due], eagerSince = performance.now() - EAGER_MS;
+    const due = [...Watch.#due];
+    const eagerSince = performance.now() - EAGER_MS;
     Watch.#due.clear();
     if (due.every((watch) => watch.#since < eagerSince)) {
       Atomics.wait(Watch.#neverNotified ??= new Int32Array(new SharedArrayBuffer(4)), 0, 0, NAP_MS);

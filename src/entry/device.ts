@@ -1,7 +1,7 @@
 // The Device that programs get. It adds to the one that pools rest on the calls that rest on pools.
 // This comes first so that a bundle has the pool's code in one piece, which is how call stacks leave it out.
 import "../pool/pool.ts";
-import { checkNoMore } from "../check.ts";
+import { checkNoMore } from "../util/check.ts";
 import type { CompileOptions, Module, SharedEvent } from "../device/api.ts";
 import { compile } from "../device/compile.ts";
 import { GpuDevice } from "../device/device.ts";

@@ -1,10 +1,10 @@
 import { CudaError, CudaUnavailableError } from "../../ffi/errors.ts";
 import { type Cuda, loadCuda } from "../../ffi/load.ts";
-import { checkInteger, checkOptions, show } from "../check.ts";
+import { checkInteger, checkOptions, show } from "../util/check.ts";
 import { CudaDriver } from "../device/cuda_driver.ts";
 import { WorkerDriver } from "../device/workers/worker_driver.ts";
 import type { Device } from "../pool/types.ts";
-import { IN_WORKER } from "../thread.ts";
+import { IN_WORKER } from "../util/thread.ts";
 import { PublicDevice } from "./device.ts";
 import { checkRuntime } from "./runtime.ts";
 

@@ -58,7 +58,10 @@ function headOf(list: FreeList, bin: number): Block {
 
 /** Adds a block of `units` to the front of its bin. */
 export function insert(list: FreeList, block: Block, units: number): void {
-  const { fields, next, previous } = table, bin = binOf(units), head = headOf(list, bin), first = next[head];
+  const { fields, next, previous } = table;
+  const bin = binOf(units);
+  const head = headOf(list, bin);
+  const first = next[head];
   table.list[block] = list;
   previous[block] = head;
   next[block] = first;
@@ -69,7 +72,10 @@ export function insert(list: FreeList, block: Block, units: number): void {
 }
 
 export function remove(list: FreeList, block: Block): void {
-  const { fields, next, previous } = table, before = previous[block], after = next[block], bin = before - list | 0;
+  const { fields, next, previous } = table;
+  const before = previous[block];
+  const after = next[block];
+  const bin = before - list | 0;
   table.list[block] = TAKEN;
   next[before] = after;
   previous[after] = before;
@@ -83,8 +89,10 @@ export function remove(list: FreeList, block: Block): void {
 
 /** The first bin in use above `bin`, or 0, which is always empty. */
 function binAbove(list: FreeList, bin: number): number {
-  const { fields } = table, bitmaps = list + Field.binBitmaps | 0;
-  let level = bin >> 5, bins = fields[bitmaps + level | 0] & (-2 << bin);
+  const { fields } = table;
+  const bitmaps = list + Field.binBitmaps | 0;
+  let level = bin >> 5;
+  let bins = fields[bitmaps + level | 0] & (-2 << bin);
   if (bins === 0) {
     const levels = fields[list + Field.levelBitmap | 0] & (-2 << level);
     if (levels === 0) return 0;
@@ -99,7 +107,8 @@ function binAbove(list: FreeList, bin: number): number {
  * first few of each bin, so it can miss one that `findWhere` finds.
  */
 export function find(list: FreeList, units: number): Block {
-  const { next } = table, bin = binOf(units);
+  const { next } = table;
+  const bin = binOf(units);
   let block = next[headOf(list, bin)];
   // Nearly always it is the first of the request's own bin, or else the first of the next bin in use.
   if (table.units[block] < units) {
@@ -138,7 +147,9 @@ export function findWhere(
 
 /** Up to `most` blocks, from the largest bin down to that of `leastUnits`. */
 export function largestBlocks(list: FreeList, most = Infinity, leastUnits = 1): Block[] {
-  const { fields, next } = table, found: Block[] = [], lastBin = binOf(leastUnits);
+  const { fields, next } = table;
+  const found: Block[] = [];
+  const lastBin = binOf(leastUnits);
   for (let level = 31 - Math.clz32(fields[list + Field.levelBitmap]); level >= 0; level--) {
     for (let bins = fields[list + Field.binBitmaps + level]; bins !== 0;) {
       const bin = (level << 5) + 31 - Math.clz32(bins);

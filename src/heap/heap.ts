@@ -12,7 +12,8 @@ const { table } = tables;
 
 /** Takes the first `size` units of a free block, and leaves the rest in its list. */
 export function carve(block: Block, size: number): Block {
-  const list = table.list[block], spare = table.units[block] - size | 0;
+  const list = table.list[block];
+  const spare = table.units[block] - size | 0;
   remove(list, block);
   if (spare > 0) insert(list, cut(block, size), spare);
   return block;
@@ -20,8 +21,10 @@ export function carve(block: Block, size: number): Block {
 
 /** Frees a taken block into a list, and merges it with its neighbours there. Returns the merged block. */
 export function coalesce(list: FreeList, block: Block): Block {
-  const { units, left, right } = table, before = left[block];
-  let after = right[block], size = units[block];
+  const { units, left, right } = table;
+  const before = left[block];
+  let after = right[block];
+  let size = units[block];
   if (table.list[after] === list) {
     const swallowed = after;
     remove(list, swallowed);
@@ -44,7 +47,9 @@ export function coalesce(list: FreeList, block: Block): Block {
 
 /** Cuts a block that is in no list after `size` units, and returns the second part. */
 function cut(block: Block, size: number): Block {
-  const rest = blockRows.claim() as Block, { units, offset, region, left, right } = table, after = right[block];
+  const rest = blockRows.claim() as Block;
+  const { units, offset, region, left, right } = table;
+  const after = right[block];
   units[rest] = units[block] - size;
   offset[rest] = offset[block] + size;
   region[rest] = region[block];
@@ -65,7 +70,9 @@ export function split(block: Block, size: number): Block {
 
 /** Makes a taken block and the taken block after it one. */
 export function joinNext(block: Block): void {
-  const { units, left, right } = table, swallowed = right[block], after = right[swallowed];
+  const { units, left, right } = table;
+  const swallowed = right[block];
+  const after = right[swallowed];
   units[block] += units[swallowed];
   right[block] = after;
   left[after] = block;
@@ -75,7 +82,8 @@ export function joinNext(block: Block): void {
 /** Takes `size` units out of a free block, `skip` units from its start, and leaves what is on either side in its list. */
 export function carveAt(block: Block, skip: number, size: number): Block {
   if (skip === 0) return carve(block, size);
-  const list = table.list[block], spare = table.units[block] - skip - size;
+  const list = table.list[block];
+  const spare = table.units[block] - skip - size;
   remove(list, block);
   const piece = split(block, skip);
   insert(list, block, skip);

@@ -34,7 +34,9 @@ export function releaseQuickList(list: QuickList): void {
 }
 
 export function pop(list: QuickList, units: number): Block {
-  const { fields, next } = table, top = list + units | 0, block = fields[top] as Block;
+  const { fields, next } = table;
+  const top = list + units | 0;
+  const block = fields[top] as Block;
   if (block !== NONE) {
     fields[top] = next[block];
     fields[list] = fields[list] - 1 | 0;
@@ -44,7 +46,8 @@ export function pop(list: QuickList, units: number): Block {
 
 /** Returns whether it is now full, and must be emptied. */
 export function push(list: QuickList, block: Block, units: number): boolean {
-  const { fields, next } = table, top = list + units | 0;
+  const { fields, next } = table;
+  const top = list + units | 0;
   next[block] = fields[top] as Block;
   fields[top] = block;
   fields[list + (Field.bitmap + (units >> 5)) | 0] |= 1 << units;
@@ -57,7 +60,9 @@ function sizeAt(word: number, sizes: number): number {
 }
 
 export function stackedBlocks(list: QuickList): Block[] {
-  const { fields, next } = table, stacked: Block[] = [], count = fields[list + Field.count];
+  const { fields, next } = table;
+  const stacked: Block[] = [];
+  const count = fields[list + Field.count];
   for (let word = 0; stacked.length < count; word++) {
     for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
       const units = sizeAt(word, sizes);

@@ -30,7 +30,8 @@ export class Region {
   readonly #row: RegionRow;
 
   constructor(base: number, units: number) {
-    const row = regionRows.claimZeroed() as RegionRow, first = blockRows.claimZeroed() as Block;
+    const row = regionRows.claimZeroed() as RegionRow;
+    const first = blockRows.claimZeroed() as Block;
     const id = spareIds.pop() ?? byId.length;
     this.base = base;
     this.units = units;
@@ -86,7 +87,8 @@ export function regionOf(block: Block): Region {
 }
 
 export function addressOf(block: Block): number {
-  const { fields, region, offset } = table, row = region[block];
+  const { fields, region, offset } = table;
+  const row = region[block];
   return fields[row + Field.baseHigh | 0] * 2 ** 32 + (fields[row + Field.baseLow | 0] >>> 0) + offset[block] * UNIT;
 }
 

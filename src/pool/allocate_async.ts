@@ -1,4 +1,4 @@
-import { checkOptions, show } from "../check.ts";
+import { checkOptions, show } from "../util/check.ts";
 import type { QueuedTenant } from "./allocator/waiters.ts";
 import type { Assembly } from "./assembly.ts";
 import type { PoolBuffer } from "./buffer/buffer.ts";

@@ -7,8 +7,8 @@ import { GpuStream } from "../device/stream.ts";
 import type { Timeline } from "../device/timeline.ts";
 import { type Block, NONE, UNIT, unitsFor } from "../heap/block.ts";
 import { useTable } from "../heap/table.ts";
-import { roundDown } from "../size.ts";
-import { SweptSet } from "../swept_set.ts";
+import { roundDown } from "../util/size.ts";
+import { SweptSet } from "../util/swept_set.ts";
 import { Allocator } from "./allocator/allocate.ts";
 import { evict, free } from "./allocator/free.ts";
 import { Graphs } from "./allocator/graphs.ts";
@@ -95,8 +95,11 @@ export class Assembly implements Resource, DeviceListener {
     makeKind: (pool: OwningPool) => PoolKind,
     handlers: Handlers = {},
   ) {
-    const { context } = device, { usage } = this, state = this.#state;
-    const checkOpen = () => this.checkOpen(), wakeWaiters = () => this.waiters.wake();
+    const { context } = device;
+    const { usage } = this;
+    const state = this.#state;
+    const checkOpen = () => this.checkOpen();
+    const wakeWaiters = () => this.waiters.wake();
     this.device = device;
     this.settings = settings;
     this.guardBytes = settings.debug ? GUARD_BYTES : 0;
@@ -112,15 +115,19 @@ export class Assembly implements Resource, DeviceListener {
       free: (buffer) => free(freeParts, buffer),
       evict: (buffer) => evict(freeParts, buffer),
     };
-    const kind = this.kind = makeKind(this.owner), { totalBytes } = kind;
+    const kind = this.kind = makeKind(this.owner);
+    const { totalBytes } = kind;
 
     // Opening the backend may throw, so it comes before anything that would have to be given back.
-    const name = settings.backend, onChange = history && observers.reserveChanged.bind(observers);
+    const name = settings.backend;
+    const onChange = history && observers.reserveChanged.bind(observers);
     const backend = name === "expandable" ? expandableBackend(context) : openSegmentBackend(name, context);
     this.#limitStep = "acquire" in backend ? 1 : backend.granularity;
     const reserve = this.reserve = new Reserve(roundDown(settings.limit, this.#limitStep), backend, onChange);
     this.#leaveTable = useTable();
-    const idle = new Shelf(), budget = new SplitBudget(usage), trading = new Trading();
+    const idle = new Shelf();
+    const budget = new SplitBudget(usage);
+    const trading = new Trading();
     const growth = this.growth = "acquire" in backend
       ? new Segments(backend, { context, usage, reserve, budget, trading, idle })
       : new Pages(new Pager(backend, reserve, context), totalBytes, { usage, reserve, idle });
@@ -234,7 +241,8 @@ export class Assembly implements Resource, DeviceListener {
   }
 
   allocate(lane: Lane<PoolKind>, bytes: number): PoolBuffer {
-    const request = this.possibleRequest(lane, bytes), block = this.allocator.allocate(request);
+    const request = this.possibleRequest(lane, bytes);
+    const block = this.allocator.allocate(request);
     return this.deliver(new this.kind.Buffer(lane, block, bytes), block, request);
   }
 
@@ -246,7 +254,8 @@ export class Assembly implements Resource, DeviceListener {
 
   /** Finishes the buffer for a block that the allocator has just given. If `prepare` throws, it is freed. */
   deliver<B extends PoolBuffer>(handle: B, block: Block, { placement, prepare }: Delivery = {}): B {
-    const { stream } = handle, lifetime = () => PoolBuffer.lifetimeOf(handle);
+    const { stream } = handle;
+    const lifetime = () => PoolBuffer.lifetimeOf(handle);
     try {
       prepare?.();
       if (stream.graph !== undefined) lifetime().allocatedIn(stream.graph);
@@ -288,7 +297,8 @@ export class Assembly implements Resource, DeviceListener {
   }
 
   setLimit(given: number): void {
-    const { reserve, settings } = this, limit = roundDown(given, this.#limitStep);
+    const { reserve, settings } = this;
+    const limit = roundDown(given, this.#limitStep);
     this.checkOpen();
     if (limit < reserve.bytes) {
       this.device.context.checkNotCapturing("lower the limit under the reserve");

@@ -1,8 +1,8 @@
-import { checkInteger, checkOptions, checkString, show } from "../check.ts";
+import { checkInteger, checkOptions, checkString, show } from "../util/check.ts";
 import type { Stream } from "../device/api.ts";
-import { cleanUpEach } from "../each.ts";
+import { cleanUpEach } from "../util/each.ts";
 import { UNIT } from "../heap/block.ts";
-import { formatSize, roundUp } from "../size.ts";
+import { formatSize, roundUp } from "../util/size.ts";
 import { allocateInTurn, type Tenant } from "./allocate_async.ts";
 import type { Assembly } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
@@ -69,7 +69,8 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
 
   tryAllocate(bytes: number, stream?: Stream): B | null {
     this.#check(bytes, stream);
-    const admitted = this.#admits(bytes), buffer = admitted ? this.#pool.tryAllocate(bytes, stream) : null;
+    const admitted = this.#admits(bytes);
+    const buffer = admitted ? this.#pool.tryAllocate(bytes, stream) : null;
     if (buffer !== null) return this.#accept(buffer);
     if (!admitted) this.#parts.shortage.failures++;
     this.#counts.failedAllocations++;
@@ -102,7 +103,9 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   }
 
   #accept<T extends DeviceBuffer>(buffer: T): T {
-    const counts = this.#counts, bytes = buffer.byteLength, rounded = roundUp(bytes, UNIT);
+    const counts = this.#counts;
+    const bytes = buffer.byteLength;
+    const rounded = roundUp(bytes, UNIT);
     // One of the pool's handlers may have just closed the budget, or allocated from it.
     if (this.#closed || !this.#admits(bytes)) {
       buffer.free();
@@ -128,7 +131,9 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   }
 
   #overLimit(bytes: number): OutOfMemoryError {
-    const { device, observers, shortage } = this.#parts, liveBytes = this.#counts.allocatedBytes, limit = this.#limit;
+    const { device, observers, shortage } = this.#parts;
+    const liveBytes = this.#counts.allocatedBytes;
+    const limit = this.#limit;
     const figures = shortage.describe({ bytes, units: roundUp(bytes, UNIT) / UNIT, size: "large" });
     const advice = roundUp(bytes, UNIT) > limit
       ? "The request alone is more than that."

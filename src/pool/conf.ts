@@ -1,7 +1,7 @@
 import { grantedVariable } from "../../ffi/environment.ts";
 import { DEVICE_BACKENDS } from "../backends/open.ts";
-import { checkChoice, checkInteger, show } from "../check.ts";
-import { parseSize } from "../size.ts";
+import { checkChoice, checkInteger, show } from "../util/check.ts";
+import { parseSize } from "../util/size.ts";
 
 const NAME = "GPUPOOL_CONF";
 
@@ -48,7 +48,8 @@ const KEYS: Record<string, (what: string, text: string) => Conf> = {
 
 /** Reads settings such as "backend:expandable,limit:80%". */
 export function parseConf(text: string): Conf {
-  const options: Conf = {}, plain = (key: string) => key.toLowerCase().replaceAll("_", "");
+  const options: Conf = {};
+  const plain = (key: string) => key.toLowerCase().replaceAll("_", "");
   for (const item of text.split(",").filter((item) => item.trim() !== "")) {
     const [, given, value] = /^\s*([^:=]*?)\s*[:=]\s*(.*?)\s*$/s.exec(item) ?? [];
     if (given === undefined) throw new RangeError(`${NAME} takes key:value pairs, not ${show(item.trim())}`);

@@ -1,11 +1,11 @@
 // Buffers over memory that is not a pool's: another library's, or another owner's shared buffer. They belong to a pool
 // of the device's own, which gives them streams, graphs and transfers, and never has memory to allocate.
-import { checkInteger, checkOptions, explainIfPosted, isPointer, show } from "../check.ts";
+import { checkInteger, checkOptions, explainIfPosted, isPointer, show } from "../util/check.ts";
 import type { Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { NONE } from "../heap/block.ts";
-import type { Claim } from "../sharing/exchange.ts";
-import { parseToken } from "../sharing/token.ts";
+import type { Claim } from "../device/sharing/exchange.ts";
+import { parseToken } from "../device/sharing/token.ts";
 import { allocateInArena } from "./allocator/dedicated.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
@@ -42,14 +42,17 @@ export class ForeignMemory implements Resource {
 
   wrap(pointer: unknown, byteLength: number, options: WrapOptions): DeviceBuffer {
     checkOptions("wrapMemory()", options, ["stream"]);
-    const address = addressIn(pointer), bytes = checkInteger("byteLength", byteLength), lane = this.#laneFor(options);
+    const address = addressIn(pointer);
+    const bytes = checkInteger("byteLength", byteLength);
+    const lane = this.#laneFor(options);
     if (bytes > 0) this.#checkOnDevice(address, bytes);
     return this.#handleFor(new WrappedLifetime(this.#parts.owner, lane, bytes === 0 ? 0 : address, bytes));
   }
 
   /** A kernel that is given a bad address ends the GPU's use for the whole process, so both ends are looked up. */
   #checkOnDevice(address: number, bytes: number): void {
-    const { context } = this.#device, what = `Cannot wrap ${bytes} bytes at 0x${address.toString(16)}`;
+    const { context } = this.#device;
+    const what = `Cannot wrap ${bytes} bytes at 0x${address.toString(16)}`;
     const [first, last] = [address, address + bytes - 1].map((at) => context.call((driver) => driver.locate(at)));
     if (first === undefined) throw new TypeError(`${what}: CUDA knows no memory there`);
     if (first === "host") throw new TypeError(`${what}: that is host memory`);
@@ -61,7 +64,8 @@ export class ForeignMemory implements Resource {
 
   async open(text: unknown, options: WrapOptions): Promise<DeviceBuffer> {
     checkOptions("openShared()", options, ["stream"]);
-    const { context, context: { driver } } = this.#device, token = parseToken("memory", text);
+    const { context, context: { driver } } = this.#device;
+    const token = parseToken("memory", text);
     this.#laneFor(options);
     context.prepareToOpen(token);
     const claim = await driver.exchange.claim(token);
@@ -73,7 +77,9 @@ export class ForeignMemory implements Resource {
   }
 
   #import({ terms, descriptor }: Claim, options: WrapOptions): DeviceBuffer {
-    const parts = this.#parts, { context } = this.#device, lane = this.#laneFor(options);
+    const parts = this.#parts;
+    const { context } = this.#device;
+    const lane = this.#laneFor(options);
     context.checkSameGpu(terms.gpu);
     const create = () => context.call((driver) => driver.importPage(descriptor));
     const source = { create, imported: true, readOnly: terms.readOnly };

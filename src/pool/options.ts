@@ -1,8 +1,8 @@
 import { type BackendName, defaultBackend, DEVICE_BACKENDS } from "../backends/open.ts";
-import { checkBoolean, checkChoice, checkInteger, checkOptions, show } from "../check.ts";
+import { checkBoolean, checkChoice, checkInteger, checkOptions, show } from "../util/check.ts";
 import type { GpuDevice } from "../device/device.ts";
-import { formatCount } from "../insight/table.ts";
-import { formatSize, parseSize } from "../size.ts";
+import { formatCount } from "../util/table.ts";
+import { formatSize, parseSize } from "../util/size.ts";
 import { type Conf, ConfError, confFromEnvironment, MOST_EVENTS } from "./conf.ts";
 import type { DebugReport } from "./types.ts";
 
@@ -39,8 +39,8 @@ export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings
     given[key as keyof typeof given] === undefined
   );
   const options: GivenOptions = { ...given, ...Object.fromEntries(defaults) };
-  const { backend = defaultBackend(device.context) } = options,
-    debug = switchOrOptions("debug", options.debug, ["onReport"]);
+  const { backend = defaultBackend(device.context) } = options;
+  const debug = switchOrOptions("debug", options.debug, ["onReport"]);
   checkFunction("debug.onReport", debug?.onReport);
   const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
   const fellBack = options.backend === undefined && backend !== "mempool";
@@ -54,7 +54,8 @@ export function pinnedSettings(options: GivenOptions): Settings {
 
 function checkFits(settings: Settings): Settings {
   if (settings.initialSize <= settings.limit) return settings;
-  const keys = ["initialSize", "limit"] as const, inherited = (key: string) => settings.fromEnvironment?.includes(key);
+  const keys = ["initialSize", "limit"] as const;
+  const inherited = (key: string) => settings.fromEnvironment?.includes(key);
   const [size, limit] = keys.map((key) =>
     `${key} (${formatSize(settings[key])}${inherited(key) ? " from GPUPOOL_CONF" : ""})`
   );

@@ -1,10 +1,10 @@
 // The calls that rest on virtual memory: their checks, and the parts that each is given.
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { checkInteger, checkOptions, show } from "../check.ts";
+import { checkInteger, checkOptions, show } from "../util/check.ts";
 import type { GraphMemory, Stream } from "../device/api.ts";
 import { MAX_UNITS, UNIT } from "../heap/block.ts";
-import { roundDown } from "../size.ts";
+import { roundDown } from "../util/size.ts";
 import { CaptureLayout } from "./allocator/capture_layout.ts";
 import { allocateInArena } from "./allocator/dedicated.ts";
 import { PoolGraphMemory } from "./allocator/graph_memory.ts";
@@ -26,8 +26,8 @@ function checkOnGpu(parts: Assembly, method: string): void {
 export function newResizable(parts: Assembly, bytes: number, options: ResizableOptions): ResizableBuffer {
   checkOnGpu(parts, "allocateResizable()");
   checkOptions("allocateResizable()", options, ["maxByteLength", "stream"]);
-  const { usage, arenas, observers, allocator, shortage, waiters, guardBytes } = parts,
-    lane = parts.laneFor(options.stream);
+  const { usage, arenas, observers, allocator, shortage, waiters, guardBytes } = parts;
+  const lane = parts.laneFor(options.stream);
   const maxByteLength = checkInteger("maxByteLength", options.maxByteLength, 0, MAX_UNITS * UNIT - 2 * guardBytes);
   if (checkInteger("The size in bytes", bytes) > maxByteLength) {
     throw new RangeError(`Cannot allocate ${bytes} bytes with a maxByteLength of ${maxByteLength}`);
@@ -52,7 +52,9 @@ export function newResizable(parts: Assembly, bytes: number, options: ResizableO
 
 export function newShared(parts: Assembly, bytes: number, stream: Stream | undefined): SharedBuffer {
   checkOnGpu(parts, "allocateShared()");
-  const { context } = parts.device, { ordinal } = context, lane = parts.laneFor(stream);
+  const { context } = parts.device;
+  const { ordinal } = context;
+  const lane = parts.laneFor(stream);
   context.checkNotCapturing("allocate a shared buffer");
   context.driver.exchange.checkAvailable();
   if (!context.supports("sharing")) {
@@ -73,7 +75,8 @@ export function newGraphMemory(parts: Assembly): GraphMemory {
   checkOnGpu(parts, "graphMemory()");
   const { device, kind, arenas, graphs, shortage, waiters } = parts;
   // Room for all that could be mapped, and for a request on top of that which fails.
-  const { granularity } = arenas.pager, most = Math.min(MAX_UNITS * UNIT, 2 * (kind.totalBytes + granularity));
+  const { granularity } = arenas.pager;
+  const most = Math.min(MAX_UNITS * UNIT, 2 * (kind.totalBytes + granularity));
   const arena = arenas.open(roundDown(most, granularity), "graphs");
   if (arena === undefined) throw shortage.describe({ bytes: 0, units: 0, size: "large" });
   return new PoolGraphMemory(arena, {

@@ -1,11 +1,11 @@
 // First, so that in a bundle the rest of the pool lies between this file and the mark at the end of this one.
 import { markEndOfOwnCode } from "./observe/stack.ts";
-import { checkNoMore, checkOptions, show } from "../check.ts";
+import { checkNoMore, checkOptions, show } from "../util/check.ts";
 import type { GraphMemory, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import * as blocks from "../heap/block.ts";
-import type { Snapshot } from "../insight/snapshot.ts";
-import type { PoolStats } from "../insight/stats.ts";
+import type { Snapshot } from "../observe/snapshot_format.ts";
+import type { PoolStats } from "../observe/stats_format.ts";
 import { allocateInTurn, type Tenant } from "./allocate_async.ts";
 import { Assembly, type PoolKind } from "./assembly.ts";
 import { PoolBudget } from "./budget.ts";
@@ -101,7 +101,8 @@ export class MemoryPool implements Disposable {
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
-    const gpu = GpuDevice.from(device), pinned = this instanceof PinnedPool;
+    const gpu = GpuDevice.from(device);
+    const pinned = this instanceof PinnedPool;
     const settings = pinned ? pinnedSettings(options) : deviceSettings(gpu, options);
     const { onPressure, onOutOfMemory } = options;
     this.#parts = new Assembly(
@@ -126,7 +127,8 @@ export class MemoryPool implements Disposable {
       this.#lane = this.#parts.switchTo(stream, this.#lane);
       this.#stream = stream;
     }
-    const lane = this.#lane, size = typeof bytes === "number" ? bytes | 0 : 0;
+    const lane = this.#lane;
+    const size = typeof bytes === "number" ? bytes | 0 : 0;
     // From 2 GiB up, sizes are no small integers, and take the general path.
     if (size > 0 && size === bytes && lane.plain) {
       const block = lane.take(size) || lane.takeAfterMerging(size);
@@ -137,7 +139,8 @@ export class MemoryPool implements Disposable {
 
   /** A buffer, or `null` if there is no room now. It never blocks, and calls neither `onPressure` nor `onOutOfMemory`. */
   tryAllocate(bytes: number, stream?: Stream): DeviceBuffer | null {
-    const parts = this.#parts, lane = parts.laneFor(stream);
+    const parts = this.#parts;
+    const lane = parts.laneFor(stream);
     const buffer = parts.tryAllocate(lane, { ...parts.request(lane, bytes), neverBlocks: true });
     if (buffer === undefined) parts.shortage.failures++;
     return buffer ?? null;
@@ -207,7 +210,9 @@ export class MemoryPool implements Disposable {
    */
   async sleep(options: SleepOptions = {}): Promise<void> {
     checkOptions("sleep()", options, ["discard", "into"]);
-    const parts = this.#parts, { discard = [], into } = options, discarded = checkSleep(parts, discard);
+    const parts = this.#parts;
+    const { discard = [], into } = options;
+    const discarded = checkSleep(parts, discard);
     if (into !== undefined) {
       if (!(into instanceof PinnedPool)) throw new TypeError(`into must be a PinnedPool, not ${show(into)}`);
       if (into.#parts.closed) throw new TypeError("The PinnedPool to sleep into is closed");

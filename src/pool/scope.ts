@@ -1,7 +1,7 @@
-import { show } from "../check.ts";
+import { show } from "../util/check.ts";
 import type { Stream } from "../device/api.ts";
-import { cleanUpEach } from "../each.ts";
-import { SweptSet } from "../swept_set.ts";
+import { cleanUpEach } from "../util/each.ts";
+import { SweptSet } from "../util/swept_set.ts";
 import { PoolBuffer } from "./buffer/buffer.ts";
 import type { DeviceBuffer, Scope } from "./types.ts";
 

@@ -1,7 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Handle } from "../device/driver.ts";
-import { GiB } from "../size.ts";
+import { GiB } from "../util/size.ts";
 import type { Gpu } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
 import type { Mapping } from "./memory.ts";
@@ -31,7 +31,8 @@ export class Allocator {
   }
 
   #map(bytes: number, owner: Owner): Mapping {
-    const { space } = this.#machine, ordinal = owner === "host" ? undefined : this.#machine.gpu().ordinal;
+    const { space } = this.#machine;
+    const ordinal = owner === "host" ? undefined : this.#machine.gpu().ordinal;
     const accessible = typeof owner === "string";
     const mapping = { base: space.reserve(bytes), bytes, store: new Store(), ordinal, accessible };
     space.add(mapping);
@@ -83,10 +84,12 @@ export class Allocator {
   }
 
   mallocAsync(handle: Handle, bytes: number, stream: Handle): number {
-    const pool = this.pools.get(handle), queue = this.#machine.uncaptured(stream, "Allocating from a pool");
+    const pool = this.pools.get(handle);
+    const queue = this.#machine.uncaptured(stream, "Allocating from a pool");
     this.#machine.checkCurrent(pool.gpu, "memory pool");
     const growth = Math.max(0, pool.live + bytes - pool.reserved);
-    const { gpu } = pool, gathered = Math.min(growth, gpu.total - gpu.used, gpu.poolCap - pool.reserved);
+    const { gpu } = pool;
+    const gathered = Math.min(growth, gpu.total - gpu.used, gpu.poolCap - pool.reserved);
     // Like CUDA's, the pool gathers what it can before it finds out that it must fail, and keeps that.
     gpu.charge(gathered);
     pool.reserved += gathered;
@@ -99,7 +102,8 @@ export class Allocator {
 
   freeAsync(address: number, stream: Handle): void {
     const queue = this.#machine.uncaptured(stream, "Freeing to a pool");
-    const { mapping, owner } = this.#take(address, "pool"), pool = owner as Pool;
+    const { mapping, owner } = this.#take(address, "pool");
+    const pool = owner as Pool;
     pool.live -= mapping.bytes;
     pool.freeing += mapping.bytes;
     this.#machine.push(queue, {
@@ -112,7 +116,8 @@ export class Allocator {
   }
 
   trimPool(handle: Handle): void {
-    const pool = this.pools.get(handle), keep = Math.min(pool.reserved, pool.live + pool.freeing);
+    const pool = this.pools.get(handle);
+    const keep = Math.min(pool.reserved, pool.live + pool.freeing);
     this.#machine.checkCurrent(pool.gpu, "memory pool");
     pool.gpu.used -= pool.reserved - keep;
     pool.reserved = keep;

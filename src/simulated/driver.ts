@@ -1,6 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { checkSynchronous } from "../check.ts";
+import { checkSynchronous } from "../util/check.ts";
 import type { KernelParameter } from "../device/api.ts";
 import {
   type Driver,
@@ -12,7 +12,7 @@ import {
 } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { structSlots } from "../device/parameters.ts";
-import { USUAL_PAGE_BYTES } from "../size.ts";
+import { USUAL_PAGE_BYTES } from "../util/size.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, captureOf } from "./capture.ts";
 import { Events } from "./events.ts";
@@ -302,7 +302,8 @@ export class SimulatedDriver implements Driver {
   }
 
   fill(address: number, byte: number, bytes: number, stream: Handle): void {
-    const { ordinal } = this.machine.gpu(), { space } = this.machine;
+    const { ordinal } = this.machine.gpu();
+    const { space } = this.machine;
     this.machine.submit(stream, () => space.fill(ordinal, address, bytes, byte));
   }
 
@@ -320,13 +321,16 @@ export class SimulatedDriver implements Driver {
   }
 
   getKernel(handle: Handle, name: string, parameters: readonly KernelParameter[]): DriverKernel {
-    const gpu = this.machine.gpu(), module = this.#modules.get(handle), { space } = this.machine;
+    const gpu = this.machine.gpu();
+    const module = this.#modules.get(handle);
+    const { space } = this.machine;
     if (module.kernels?.has(name) === false) throw new CudaError(C.cudaErrorSymbolNotFound, `No kernel "${name}"`);
     if (!Object.hasOwn(gpu.kernels, name)) {
       const advice = `pass its CPU twin as createSimulatedDevice({ kernels: { ${name} } })`;
       throw new TypeError(`A simulated device cannot run GPU code; to launch "${name}", ${advice}`);
     }
-    const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES)), structs = structSlots(parameters);
+    const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES));
+    const structs = structSlots(parameters);
     const launch = (shape: Int32Array, stream: Handle): void => {
       checkLaunch(shape);
       const [gx, gy, gz, bx, by, bz] = shape;

@@ -53,14 +53,17 @@ export class Events {
   }
 
   record(handle: Handle, stream: Handle): void {
-    const queue = this.#machine.queue(stream), event = this.#get(handle), capture = captureOf(queue);
+    const queue = this.#machine.queue(stream);
+    const event = this.#get(handle);
+    const capture = captureOf(queue);
     const run = event.kind === "timing" ? () => event.milliseconds = performance.now() : undefined;
     if (!capture) this.#machine.push(queue, { instant: true, run });
     this.#place(event, capture?.point(queue) ?? queue.end);
   }
 
   recordAll(handle: Handle): void {
-    const event = this.#get(handle), all = new Queue(event.gpu);
+    const event = this.#get(handle);
+    const all = new Queue(event.gpu);
     all.push({ after: this.#machine.everything("Recording the whole context"), instant: true });
     this.#place(event, all.end);
   }
@@ -72,7 +75,8 @@ export class Events {
   }
 
   order(stream: Handle, event: Handle): void {
-    const queue = this.#machine.queue(stream), { at } = this.handles.get(event);
+    const queue = this.#machine.queue(stream);
+    const { at } = this.handles.get(event);
     if (at === undefined) return;
     if ("capture" in at) return at.capture.add(queue, at);
     const capture = captureOf(queue);

@@ -1,6 +1,6 @@
-import { type Claim, type Exchange, type Offer, withdrawn } from "../sharing/exchange.ts";
-import { isSimulated, type Token } from "../sharing/token.ts";
-import { nextTurn } from "../turn.ts";
+import { type Claim, type Exchange, type Offer, withdrawn } from "../device/sharing/exchange.ts";
+import { isSimulated, type Token } from "../device/sharing/token.ts";
+import { nextTurn } from "../util/turn.ts";
 
 /** Passes tokens among the simulated GPUs of one thread. It opens no socket, and needs no permission. */
 export class SimulatedExchange implements Exchange {

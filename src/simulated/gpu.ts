@@ -2,7 +2,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError, isSticky } from "../../ffi/errors.ts";
 import type { Feature } from "../device/driver.ts";
-import { type Random, seededRandom } from "../random.ts";
+import { type Random, seededRandom } from "../util/random.ts";
 import type { SimulatedKernel } from "./kernel.ts";
 
 /** The moment when a queue has run `count` operations. */
@@ -135,7 +135,8 @@ export class Queue {
 export function advance(points: readonly Point[], random: Random): void {
   const goals = points.filter((point) => !passed(point));
   while (goals.length > 0) {
-    const index = random(goals.length), goal = goals[index];
+    const index = random(goals.length);
+    const goal = goals[index];
     // Short bursts interleave streams finely, and long ones let one overtake the rest.
     for (let burst = 1 << random(6); burst > 0 && !passed(goal); burst--) {
       const blockers = goal.queue.blockers();

@@ -1,5 +1,5 @@
-import { asBytes } from "../bytes.ts";
-import { checkInteger, show } from "../check.ts";
+import { asBytes } from "../util/bytes.ts";
+import { checkInteger, show } from "../util/check.ts";
 import type { KernelParameter, ParameterType } from "../device/api.ts";
 import { type DriverKernel, SLOT_BYTES } from "../device/driver.ts";
 

@@ -1,7 +1,7 @@
 // What CUDA refuses to launch, beyond what gpupool checks itself. The figures are an H100's.
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { KiB } from "../size.ts";
+import { KiB } from "../util/size.ts";
 
 const MOST_BLOCK_Z = 64;
 const MOST_SHARED_BYTES = 227 * KiB;

@@ -88,7 +88,8 @@ export class Machine {
 
   /** The stream's queue, for a call that a capture forbids. */
   uncaptured(stream: Handle, what: string): Queue {
-    const queue = this.queue(stream), capture = captureOf(queue);
+    const queue = this.queue(stream);
+    const capture = captureOf(queue);
     if (capture) throw capture.violate(C.cudaErrorStreamCaptureUnsupported, what);
     return queue;
   }
@@ -103,7 +104,8 @@ export class Machine {
 
   /** Queues work, or captures it. */
   submit(stream: Handle, work: () => void): void {
-    const queue = this.queue(stream), capture = captureOf(queue);
+    const queue = this.queue(stream);
+    const capture = captureOf(queue);
     if (capture) capture.add(queue, work);
     else this.push(queue, { run: this.space.asOfNow(work) });
   }

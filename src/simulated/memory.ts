@@ -1,6 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
-import { MiB, roundUp } from "../size.ts";
+import { MiB, roundUp } from "../util/size.ts";
 import type { Store } from "./store.ts";
 
 export interface Mapping {
@@ -92,7 +92,8 @@ export class AddressSpace {
     visit: (store: Store, offset: number, done: number, length: number) => void,
   ): void {
     for (let done = 0; done < bytes;) {
-      const at = address + done, mapping = this.find(at);
+      const at = address + done;
+      const mapping = this.find(at);
       if (!mapping?.accessible || (mapping.ordinal ?? ordinal) !== ordinal) {
         const message = `Illegal address: 0x${at.toString(16)} is not allocated on simulated GPU ${ordinal}`;
         throw new CudaError(C.cudaErrorIllegalAddress, message);

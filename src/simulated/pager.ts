@@ -1,8 +1,8 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Handle } from "../device/driver.ts";
-import { partitionPoint } from "../search.ts";
-import { USUAL_PAGE_BYTES } from "../size.ts";
+import { partitionPoint } from "../util/search.ts";
+import { USUAL_PAGE_BYTES } from "../util/size.ts";
 import type { Gpu } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
 import type { Mapping } from "./memory.ts";
@@ -69,7 +69,8 @@ export class Pager {
 
   freeRange(address: number, bytes: number): void {
     this.#checkGranular(address, bytes);
-    const index = this.#rangeIndex(address), range = this.#ranges.at(index);
+    const index = this.#rangeIndex(address);
+    const range = this.#ranges.at(index);
     check(range?.base === address && range.bytes === bytes, "A range is freed whole, as it was reserved");
     check(this.#machine.space.find(address, bytes) === undefined, "The range still has pages mapped");
     this.#ranges.splice(index, 1);
@@ -92,7 +93,8 @@ export class Pager {
   }
 
   importPage(descriptor: number): Handle {
-    const page = this.#descriptors.get(BigInt(descriptor)), { ordinal } = this.#machine.gpu();
+    const page = this.#descriptors.get(BigInt(descriptor));
+    const { ordinal } = this.#machine.gpu();
     page.references++;
     return this.#pages.add({ page, ordinal });
   }
@@ -111,7 +113,8 @@ export class Pager {
   }
 
   map(base: number, bytes: number, handle: Handle): void {
-    const { page, ordinal } = this.#pages.get(handle), { space } = this.#machine;
+    const { page, ordinal } = this.#pages.get(handle);
+    const { space } = this.#machine;
     const range = this.#ranges.at(this.#rangeIndex(base));
     const inside = range !== undefined && range.base <= base && base + bytes <= range.base + range.bytes;
     this.#checkGranular(base, bytes);

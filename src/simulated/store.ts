@@ -15,7 +15,8 @@ export class Store {
     visit: (index: number, at: number, done: number, n: number) => void,
   ): void {
     for (let done = 0; done < length;) {
-      const at = (offset + done) % CHUNK, n = Math.min(CHUNK - at, length - done);
+      const at = (offset + done) % CHUNK;
+      const n = Math.min(CHUNK - at, length - done);
       visit(Math.floor((offset + done) / CHUNK), at, done, n);
       done += n;
     }
@@ -23,7 +24,8 @@ export class Store {
 
   #eachView(offset: number, length: number, visit: (part: Uint8Array, done: number) => void): void {
     for (const [start, view] of this.#views) {
-      const from = Math.max(start, offset), to = Math.min(start + view.length, offset + length);
+      const from = Math.max(start, offset);
+      const to = Math.min(start + view.length, offset + length);
       if (from < to) visit(view.subarray(from - start, to - start), from - offset);
     }
   }

@@ -10,13 +10,15 @@ export const NO_BROWSER = !executablePath && "no Chromium";
 
 /** Starts Chromium. Its `open` shows a report, and checks that the page raises no error and loads nothing. */
 export async function launchBrowser() {
-  const { chromium } = await import("playwright-core"), browser = await chromium.launch({ executablePath });
+  const { chromium } = await import("playwright-core");
+  const browser = await chromium.launch({ executablePath });
   return {
     async open(html, body, options = {}) {
       using dir = tempDir();
       Deno.writeTextFileSync(`${dir.path}/report.html`, html);
       await using page = await browser.newPage({ viewport: { width: 1280, height: 1200 }, ...options });
-      const trouble = [], url = pathToFileURL(`${dir.path}/report.html`).href;
+      const trouble = [];
+      const url = pathToFileURL(`${dir.path}/report.html`).href;
       page.setDefaultTimeout(15_000);
       page.on("pageerror", (error) => trouble.push(error.stack));
       page.on("request", (request) => request.url() === url || trouble.push(request.url()));

@@ -1,9 +1,10 @@
 import { format } from "node:util";
-import { runCommand } from "../../src/cli/commands.ts";
+import { runCommand } from "../../src/tools/cli/commands.ts";
 
 /** Runs a command in this process, which is far quicker than starting one. Only one may run at a time. */
 export async function cli(...args) {
-  const { log, error } = console, result = { stdout: "", stderr: "" };
+  const { log, error } = console;
+  const result = { stdout: "", stderr: "" };
   console.log = (...parts) => result.stdout += `${format(...parts)}\n`;
   console.error = (...parts) => result.stderr += `${format(...parts)}\n`;
   try {

@@ -3,13 +3,13 @@ import assert from "node:assert/strict";
 import { TWINS } from "../../kernels/twins.ts";
 import { CudaError, MemoryPool, openDevice, OutOfMemoryError, PinnedPool } from "../../mod.ts";
 import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
-import { firstOther } from "../../src/bytes.ts";
-import { plugIn } from "../../src/simulated/device.ts";
+import { firstOther } from "../../src/util/bytes.ts";
+import { plugIn } from "../../src/entry/simulated_device.ts";
 import { SimulatedDriver } from "../../src/simulated/driver.ts";
 import { checkPools } from "./invariants.ts";
 import { loadProbes, PROBE_TWINS } from "./probes.ts";
 
-export { GiB, KiB, MiB } from "../../src/size.ts";
+export { GiB, KiB, MiB } from "../../src/util/size.ts";
 export { DEVICE_BACKENDS };
 export const ALL_BACKENDS = [...DEVICE_BACKENDS, "pinned"];
 
@@ -84,7 +84,8 @@ export function contractOnce(name, body) {
 
 /** Records the names of the driver calls that `action` makes, leaving out the context checks. */
 export function driverCalls(device, action) {
-  const { driver } = device.context, calls = [];
+  const { driver } = device.context;
+  const calls = [];
   const names = driverMethods(driver);
   for (const name of names) {
     driver[name] = function (...args) {

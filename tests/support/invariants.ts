@@ -7,12 +7,14 @@ import { Assembly } from "../../src/pool/assembly.ts";
 
 /** Checks links, sizes, bins and merging. Returns every block, in address order within each region. */
 export function checkHeap(regions, lists) {
-  const all = [], listed = new Set();
+  const all = [];
+  const listed = new Set();
   for (const list of lists) {
     const blocks = largestBlocks(list);
     assert.equal(isEmpty(list), blocks.length === 0);
     blocks.forEach((block, i) => {
-      const bin = binFor(unitsOf(block)), binBefore = i === 0 ? Infinity : binFor(unitsOf(blocks[i - 1]));
+      const bin = binFor(unitsOf(block));
+      const binBefore = i === 0 ? Infinity : binFor(unitsOf(blocks[i - 1]));
       assert.ok(binBefore >= bin && table.previous[block] === (binBefore === bin ? blocks[i - 1] : list + bin));
       assert.ok(listOf(block) === list && !listed.has(block), "a block is in one list, once");
       assert.ok(listOf(rightOf(block)) !== list, "free neighbours are merged");
@@ -20,7 +22,8 @@ export function checkHeap(regions, lists) {
     });
   }
   for (const region of regions) {
-    let address = region.base, left = NONE;
+    let address = region.base;
+    let left = NONE;
     for (const block of region.blocks()) {
       assert.ok(unitsOf(block) > 0 && regionOf(block) === region);
       assert.ok(leftOf(block) === left && addressOf(block) === address, "blocks tile their region");
@@ -43,7 +46,8 @@ export function poolsOf(device) {
 /** Checks that every reserved byte of each of a device's pools is live, pending or free, exactly once. */
 export function checkPools(device) {
   for (const { cache, growth, slabs, reserve, usage, observers, graphs, arenas, asleep } of poolsOf(device)) {
-    const shelves = cache.shelves(), layout = growth.layout().flat();
+    const shelves = cache.shelves();
+    const layout = growth.layout().flat();
     const regions = new Set([...layout.map(regionOf), ...slabs.all]);
     for (const { parents } of regions) for (const parent of parents) regions.add(regionOf(parent));
     checkHeap(regions, [...shelves.flatMap((shelf) => [shelf.small, shelf.large]), growth.vacant ?? []].flat());
@@ -54,11 +58,13 @@ export function checkPools(device) {
       assert.ok(parents.length === 0 || totalBytes(parents) === bytes, "a slab or a loan is as large as what it took");
       assert.ok(parents.every((block) => listOf(block) === TAKEN));
     }
-    const pending = cache.pending.blocks(), unmerged = cache.unmergedBlocks();
+    const pending = cache.pending.blocks();
+    const unmerged = cache.unmergedBlocks();
     assert.ok([...pending, ...unmerged].every((block) => listOf(block) === TAKEN));
     assert.equal(totalBytes([...slabs.all].map((slab) => slab.parents[0])), slabs.bytes);
     assert.equal(totalBytes(pending), cache.pending.bytes);
-    const placed = totalBytes(layout), owed = reserve.bytes === placed + arenas.bytes ? 0 : arenas.pager.owedBytes;
+    const placed = totalBytes(layout);
+    const owed = reserve.bytes === placed + arenas.bytes ? 0 : arenas.pager.owedBytes;
     if (!asleep) assert.equal(placed + arenas.bytes + owed, reserve.bytes);
     assert.ok(reserve.bytes <= reserve.limit, "the limit holds");
     assert.equal([...arenas.all].reduce((sum, { bytes }) => sum + bytes, 0), arenas.bytes);

@@ -24,7 +24,8 @@ export const PROBE_TWINS = {
 export const ECHO = ["buffer", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "buffer"];
 
 export function loadProbes(device) {
-  const module = device.loadModule(PTX), spin = module.kernel("spin", ["u32"]);
+  const module = device.loadModule(PTX);
+  const spin = module.kernel("spin", ["u32"]);
   return {
     module,
     /** Keeps a stream busy: on a GPU for this long, and in simulation until someone waits for it. */

@@ -28,8 +28,8 @@ export function startProcess() {
     for await (const line of createInterface(process.stdin)) console.log(JSON.stringify(await evaluate(JSON.parse(line))));`;
   const args = ["run", "--no-config", "--allow-ffi", `--allow-read=${ROOT.pathname}`, moduleUrl(source)];
   const child = new Deno.Command(Deno.execPath(), { args, stdin: "piped", stdout: "piped" }).spawn();
-  const writer = child.stdin.getWriter(),
-    lines = createInterface(Readable.fromWeb(child.stdout))[Symbol.asyncIterator]();
+  const writer = child.stdin.getWriter();
+  const lines = createInterface(Readable.fromWeb(child.stdout))[Symbol.asyncIterator]();
   const tell = (code) => writer.write(new TextEncoder().encode(`${JSON.stringify(code)}\n`));
   const endings = {
     // With nothing more to read, it runs off its end, with all that it has still open.

@@ -1,7 +1,7 @@
 // A seeded program of public calls, misuse included, that notes what came of each. It waits before it reads, so nothing
 // that it notes depends on timing or on addresses.
 import { MemoryPool, PinnedPool } from "../../mod.ts";
-import { seededRandom } from "../../src/random.ts";
+import { seededRandom } from "../../src/util/random.ts";
 import { DEVICE_BACKENDS, KiB, MiB } from "./contract.ts";
 import { loadProbes } from "./probes.ts";
 
@@ -10,20 +10,28 @@ const PER_THREAD_STREAM = Deno.UnsafePointer.create(2n);
 const HEAD = 256;
 
 export async function runRandomProgram(device, seed, steps) {
-  const random = seededRandom(seed), pick = (items) => items[random(items.length)];
-  const pool = new MemoryPool(device, { backend: DEVICE_BACKENDS[seed % 3], limit: "1GiB" }),
-    pinned = new PinnedPool(device);
-  const { module, stamp } = loadProbes(device), relay = module.kernel("relay", ["buffer", { bytes: 4 }, "u32"]);
+  const random = seededRandom(seed);
+  const pick = (items) => items[random(items.length)];
+  const pool = new MemoryPool(device, { backend: DEVICE_BACKENDS[seed % 3], limit: "1GiB" });
+  const pinned = new PinnedPool(device);
+  const { module, stamp } = loadProbes(device);
+  const relay = module.kernel("relay", ["buffer", { bytes: 4 }, "u32"]);
   const streams = [
     device.defaultStream,
     device.createStream(),
     device.createStream(),
     device.wrapStream(PER_THREAD_STREAM),
   ];
-  const memory = pool.graphMemory(), shared = device.createSharedEvent(), budget = pool.budget({ limit: "12MiB" });
+  const memory = pool.graphMemory();
+  const shared = device.createSharedEvent();
+  const budget = pool.budget({ limit: "12MiB" });
   // Closed and freed things stay in these for a while, to be misused.
-  const buffers = [pool.allocate(0)], graphs = [], events = [shared], tokens = ["gpupool1"];
-  const recent = (items) => pick(items.slice(-6)), size = () => pick([HEAD, 3 * KiB, MiB, 5 * MiB]);
+  const buffers = [pool.allocate(0)];
+  const graphs = [];
+  const events = [shared];
+  const tokens = ["gpupool1"];
+  const recent = (items) => pick(items.slice(-6));
+  const size = () => pick([HEAD, 3 * KiB, MiB, 5 * MiB]);
   const head = () => ({ byteLength: HEAD, stream: pick(streams) });
   const keep = (buffer) => void (buffers.push(buffer), buffer.fill(random(256), { byteLength: HEAD }));
 
@@ -32,7 +40,8 @@ export async function runRandomProgram(device, seed, steps) {
     write: () => recent(buffers).write(new Uint8Array(HEAD).fill(random(256)), { stream: pick(streams) }),
     copy: () => recent(buffers).copyFrom(recent(buffers), head()),
     launch: () => {
-      const target = recent(buffers), block = pick([32, [2, 2, 64], [1, 1, 128], 1025]);
+      const target = recent(buffers);
+      const block = pick([32, [2, 2, 64], [1, 1, 128], 1025]);
       stamp.launch(
         { grid: 1, block, stream: pick(streams) },
         target,
@@ -42,7 +51,8 @@ export async function runRandomProgram(device, seed, steps) {
       );
     },
     sharedMemory: () => {
-      const sharedMemory = pick([KiB, 40 * KiB, MiB]), target = recent(buffers).subarray(0, 4);
+      const sharedMemory = pick([KiB, 40 * KiB, MiB]);
+      const target = recent(buffers).subarray(0, 4);
       const words = pick([Uint32Array.of(256), Uint32Array.of(8), Uint16Array.of(8)]);
       relay.launch({ grid: 1, block: 1, sharedMemory, stream: pick(streams) }, target, words, random(99));
     },
@@ -53,7 +63,9 @@ export async function runRandomProgram(device, seed, steps) {
   };
 
   function capture() {
-    const stream = pick(streams), [input, output] = [recent(buffers), recent(buffers)], misuse = random(4) === 0;
+    const stream = pick(streams);
+    const [input, output] = [recent(buffers), recent(buffers)];
+    const misuse = random(4) === 0;
     const body = () => {
       using temporary = pool.allocate(size(), stream);
       temporary.copyFrom(input, { byteLength: HEAD });
@@ -79,7 +91,8 @@ export async function runRandomProgram(device, seed, steps) {
     },
     open: async () => void buffers.push(await device.openShared(recent(tokens), { stream: pick(streams) })),
     async openReadOnly() {
-      using owned = pool.allocateShared(HEAD), opened = await device.openShared(await owned.share({ readOnly: true }));
+      using owned = pool.allocateShared(HEAD);
+      using opened = await device.openShared(await owned.share({ readOnly: true }));
       return random(2) === 0 ? opened.fill(1) : `${opened.read(new Uint8Array(4))}`;
     },
     openEvent: () => void events.push(device.openSharedEvent(pick([shared.token, recent(tokens)]))),

@@ -1,6 +1,6 @@
 // Builds snapshots in PyTorch's layout from a few calls, for cases that no sample file has.
-import { analyze } from "../../src/insight/analysis.ts";
-import { readSnapshot } from "../../src/trace/snapshot/read.ts";
+import { analyze } from "../../src/tools/analysis/analysis.ts";
+import { readSnapshot } from "../../src/tools/trace/snapshot/read.ts";
 
 export const sample = (name) => Deno.readFileSync(new URL(`../data/${name}`, import.meta.url));
 
@@ -19,7 +19,8 @@ export class FakeTorch {
   #next = 2 ** 46;
 
   allocate(size, { segment = size, block = size, pool = [0, 0], stream = 0, frames = [], label } = {}) {
-    const addr = this.#next, state = "active_allocated";
+    const addr = this.#next;
+    const state = "active_allocated";
     const blocks = [{ size: block, requested_size: size, state, frames, user_metadata: label }];
     if (segment > block) blocks.push({ size: segment - block, state: "inactive" });
     this.#next += 2 * segment;

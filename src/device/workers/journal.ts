@@ -61,13 +61,15 @@ export class Journal {
   }
 
   #enter({ kind, context, handle, bytes }: Entry): void {
-    const key = `${kind} ${handle}`, row = this.#rows.get(key) ?? this.#spareRows.pop() ?? this.#rows.size;
+    const key = `${kind} ${handle}`;
+    const row = this.#rows.get(key) ?? this.#spareRows.pop() ?? this.#rows.size;
     this.#rows.set(key, row);
     writeRow(this.#file!, row, BigUint64Array.of(BigInt(KINDS.indexOf(kind) + 1), context, handle, BigInt(bytes)));
   }
 
   remove(kind: Kind, handle: bigint): void {
-    const key = `${kind} ${handle}`, row = this.#rows.get(key);
+    const key = `${kind} ${handle}`;
+    const row = this.#rows.get(key);
     if (row === undefined) return;
     writeRow(this.#file!, row);
     this.#rows.delete(key);
@@ -91,7 +93,8 @@ export interface Orphan extends Entry {
 }
 
 function readEntries(file: number): Orphan[] {
-  const entries: Orphan[] = [], words = new BigUint64Array(1024 * WORDS);
+  const entries: Orphan[] = [];
+  const words = new BigUint64Array(1024 * WORDS);
   for (let at = 0, length = 1; length > 0; at += length) {
     length = checked("pread", libc().pread(file, words, BigInt(words.byteLength), BigInt(at)));
     for (let i = 0; i < length / 8; i += WORDS) {

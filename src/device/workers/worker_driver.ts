@@ -1,7 +1,7 @@
 // The driver of a Worker. It enters each thing in the journal after making it, and strikes it out before giving it
 // back, so that whenever the Worker ends, nothing is given back twice.
 import type { Cuda } from "../../../ffi/load.ts";
-import { SocketExchange } from "../../sharing/socket_exchange.ts";
+import { SocketExchange } from "../sharing/socket_exchange.ts";
 import { CudaDriver } from "../cuda_driver.ts";
 import type { EventKind, Handle } from "../driver.ts";
 import type { ModuleImage } from "../image.ts";

@@ -89,7 +89,8 @@ export class Allocator {
 
   /** Polls events, takes in what other streams have finished with, and merges it with this stream's blocks. */
   #gatherFinished(request: Request): Block {
-    const { cache, arenas } = this.#parts, { lane, size, units } = request;
+    const { cache, arenas } = this.#parts;
+    const { lane, size, units } = request;
     cache.gather(lane, () => lane.holds(size, units));
     arenas.collect();
     if (size === "small") lane.flush();
@@ -99,7 +100,8 @@ export class Allocator {
 
   /** A small request gets a new slab, or failing that one of just its size. */
   #newBlock(request: Request): Block {
-    const { slabs } = this.#parts, { lane, size, units } = request;
+    const { slabs } = this.#parts;
+    const { lane, size, units } = request;
     if (size === "large") return this.#largeBlock(request);
     const slabUnits = slabs.unitsFor(units);
     const parent = this.#largeBlock({ ...request, units: slabUnits }) ||
@@ -193,7 +195,8 @@ export class Allocator {
   }
 
   #count({ lane, bytes, units, size }: Request, block: Block): Block {
-    const { usage } = this.#parts, padding = units * UNIT - bytes | 0;
+    const { usage } = this.#parts;
+    const padding = units * UNIT - bytes | 0;
     if (block !== NONE) stamp(block, lane.stream.clock, padding);
     usage.add(units, padding, size === "small");
     return block;

@@ -63,7 +63,8 @@ export class CaptureLayout {
 
   /** The arena would need only what the whole pages of the other holes fall short by. */
   #endIfLent(lane: Lane, units: number): number {
-    const { base, bytes, mapping } = this.#arena, tail = this.#tail(lane);
+    const { base, bytes, mapping } = this.#arena;
+    const tail = this.#tail(lane);
     const elsewhere = freePagesOn([this.temporaries.shelfOf(lane)], UNIT).filter(({ block }) => block !== tail);
     const missing = units * UNIT - totalLength(elsewhere);
     return Math.max(bytes, mapping.boundaryAfter(addressOf(tail)) - base + missing);
@@ -71,7 +72,8 @@ export class CaptureLayout {
 
   /** Gives a lane the addresses up to `end`, as part of its tail. */
   #raiseTop(lane: Lane, end: number): void {
-    const piece = this.#top, units = end / UNIT - offsetOf(piece);
+    const piece = this.#top;
+    const units = end / UNIT - offsetOf(piece);
     if (units <= 0) return;
     this.#top = split(piece, units);
     this.temporaries.bytes += units * UNIT;

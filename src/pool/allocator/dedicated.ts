@@ -23,7 +23,8 @@ export function allocateInArena(
   mostBytes: number,
   source?: PageSource,
 ): Block {
-  const { arenas, allocator, shortage, guardBytes } = parts, units = unitsFor(bytes + 2 * guardBytes);
+  const { arenas, allocator, shortage, guardBytes } = parts;
+  const units = unitsFor(bytes + 2 * guardBytes);
   const request: Request = { lane, bytes, units, size: "large" };
   const arena = arenas.open(mostBytes + 2 * guardBytes, "buffer", source);
   if (arena === undefined) throw shortage.describe(request);

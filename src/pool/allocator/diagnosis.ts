@@ -1,5 +1,5 @@
 // Says in words why a request failed, and what would help.
-import { formatSize, GiB, MiB, roundUp, USUAL_PAGE_BYTES } from "../../size.ts";
+import { formatSize, GiB, MiB, roundUp, USUAL_PAGE_BYTES } from "../../util/size.ts";
 import type { Refusal } from "../growth/reserve.ts";
 import type { Settings } from "../options.ts";
 import { OutOfMemoryError } from "../out_of_memory.ts";
@@ -57,7 +57,8 @@ function blameGraphs(f: Figures, room: number, where: string): string | undefine
 }
 
 function overCapacity(f: Figures): Cause | undefined {
-  const total = f.deviceTotalBytes, alone = f.roundedBytes > total;
+  const total = f.deviceTotalBytes;
+  const alone = f.roundedBytes > total;
   if (neededBytes(f) <= total || (f.limit < total && !alone)) return undefined;
   const graphs = blameGraphs(f, total, "the GPU");
   if (graphs !== undefined) return ["live-data", `${graphs} ${CLOSE_GRAPHS}`];
@@ -67,7 +68,8 @@ function overCapacity(f: Figures): Cause | undefined {
 
 function overLimit(f: Figures, useLess: string, capacity: number): Cause | undefined {
   if (neededBytes(f) <= f.limit) return undefined;
-  const least = roundUp(neededBytes(f), f.pageBytes ?? 1), graphs = blameGraphs(f, f.limit, "the limit");
+  const least = roundUp(neededBytes(f), f.pageBytes ?? 1);
+  const graphs = blameGraphs(f, f.limit, "the limit");
   const [cause, less] = graphs === undefined
     ? ["the limit, which live data and the request exceed.", useLess]
     : [graphs, CLOSE_GRAPHS];
@@ -93,7 +95,8 @@ function refusedByDriver(f: Figures): Cause | undefined {
 
 /** `room` is what the system would still give. */
 function fragmentation(f: Figures, room: number, advice: string): Cause | undefined {
-  const free = f.reservedBytes - f.liveBytes - f.pendingBytes, trapped = free + f.footprintBytes - f.reservedBytes;
+  const free = f.reservedBytes - f.liveBytes - f.pendingBytes;
+  const trapped = free + f.footprintBytes - f.reservedBytes;
   const limitBinds = f.reservedBytes + f.roundedBytes > f.limit && free > 0 && f.limit - f.reservedBytes <= room;
   if (!limitBinds && (trapped === 0 || trapped + room < f.roundedBytes)) return undefined;
   if (2 * f.slackBytes > trapped) {
@@ -118,7 +121,8 @@ function againstFragmentation(f: Figures): string {
 }
 
 function fullGpu(f: Figures): Cause {
-  const total = f.deviceTotalBytes, others = total - f.deviceFreeBytes - f.footprintBytes;
+  const total = f.deviceTotalBytes;
+  const others = total - f.deviceFreeBytes - f.footprintBytes;
   const context = f.simulated ? 0 : CONTEXT_BYTES;
   // The program can close its graphs, where it may have no say over another process.
   const graphs = blameGraphs(f, total - others, "the GPU");
@@ -142,7 +146,8 @@ function causeOnHost(f: Figures): Cause {
 }
 
 export function diagnose(f: Figures): OutOfMemoryError {
-  const { backend, limit: givenLimit, fromEnvironment = [] } = f.settings, host = backend === "pinned";
+  const { backend, limit: givenLimit, fromEnvironment = [] } = f.settings;
+  const host = backend === "pinned";
   const [reason, cause] = host ? causeOnHost(f) : causeOnGpu(f);
   const request = `${formatSize(f.requestedBytes)} (${f.requestedBytes} bytes)`;
   const limit = f.limit === Infinity ? "" : ` of a ${formatSize(f.limit)} limit`;

@@ -44,7 +44,8 @@ export interface FreeParts {
 }
 
 export function free(parts: FreeParts, buffer: Freeable): void {
-  const { cache, arenas, observers } = parts, { lane, block, users } = buffer;
+  const { cache, arenas, observers } = parts;
+  const { lane, block, users } = buffer;
   const temporary = users?.temporaryOf !== undefined && users.temporaryOf === lane.stream.graph;
   const inArena = block !== NONE && !poolRegionOf(block).reusable;
 
@@ -91,7 +92,8 @@ export function evict(parts: FreeParts, buffer: Freeable): void {
 
 /** Stops counting a buffer. Returns false if it has no block, or that can still be reached or is withheld by `debug`. */
 function end({ usage, observers }: FreeParts, buffer: Freeable): boolean {
-  const { block } = buffer, reusable = buffer.end();
+  const { block } = buffer;
+  const reusable = buffer.end();
   if (block === NONE) usage.remove(0, 0, true);
   else usage.remove(unitsOf(block), paddingOf(block), poolRegionOf(block).size === "small");
   return block !== NONE && reusable && !observers.freed(block);

@@ -30,7 +30,8 @@ export class PoolGraphMemory implements GraphMemory, CaptureMemory {
 
   [ADMIT](graph: GpuGraph): void {
     if (this.#closed) throw new TypeError("The graph memory is closed");
-    const arena = this.#arena, bytesBefore = arena.bytes;
+    const arena = this.#arena;
+    const bytesBefore = arena.bytes;
     this.#owner.beginCapture(graph);
     const loans = arena.loans!;
     this.#openGraphs++;

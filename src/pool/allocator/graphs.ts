@@ -111,7 +111,8 @@ export class Graphs {
 
   /** The bytes that open graphs, graph memory and the current capture hold, but for live buffers. */
   get heldBytes(): number {
-    const { pending, arenas } = this.#parts, { layout, temporaries } = this.#capture ?? {};
+    const { pending, arenas } = this.#parts;
+    const { layout, temporaries } = this.#capture ?? {};
     const inCapture = layout === undefined ? temporaries?.bytes ?? 0 : -layout.liveBytes;
     return pending.graphBytes + arenas.graphBytes - arenas.spareBytes(({ graphsId }) => graphsId > 0) + inCapture;
   }

@@ -55,7 +55,8 @@ export class Prospects {
 
   /** By how much that is more than the limit and the GPU allow. If it is not, the holes are too small for all of it. */
   shortfall(request: Request): number {
-    const { reserve } = this.#parts, excess = this.neededBytes(request) - reserve.bytes - reserve.measureRoom();
+    const { reserve } = this.#parts;
+    const excess = this.neededBytes(request) - reserve.bytes - reserve.measureRoom();
     return excess > 0 ? excess : this.addedBytes(request);
   }
 
@@ -71,9 +72,11 @@ export class Prospects {
 
   /** Whether a request that has just failed might be served once queued work has finished. */
   waitingCouldHelp(request: Request): boolean {
-    const { cache, growth, arenas, reserve } = this.#parts, { size, units, placement } = request;
+    const { cache, growth, arenas, reserve } = this.#parts;
+    const { size, units, placement } = request;
     if (!this.withinReach(request)) return false;
-    const shelves = cache.shelves(), pending = cache.pending.blocksAwaitingStreams();
+    const shelves = cache.shelves();
+    const pending = cache.pending.blocksAwaitingStreams();
     const allIdle = pending.length === 0 && shelves.every((shelf) => shelf === cache.idle || shelf.empty);
     if (allIdle && growth.fences().length === 0 && arenas.shrinking.size === 0) return false;
 
@@ -106,7 +109,8 @@ export class Prospects {
 
   /** What could be released if these blocks were free too. It looks at every free block. */
   releasableBytes(freed: readonly Block[]): number {
-    const { cache } = this.#parts, unshelved = freed.concat(cache.unmergedBlocks());
+    const { cache } = this.#parts;
+    const unshelved = freed.concat(cache.unmergedBlocks());
     const free = cache.shelves().flatMap((shelf) => shelf.blocks()).concat(unshelved);
     return this.#spareBytes(new Survey(unshelved).runsAfterDissolving(free));
   }

@@ -1,4 +1,4 @@
-import { checkInteger } from "../../check.ts";
+import { checkInteger } from "../../util/check.ts";
 import { type Block, MAX_UNITS, UNIT, unitsFor } from "../../heap/block.ts";
 import type { Lane } from "../cache/lane.ts";
 import { type SizeClass, sizeClassOf } from "../cache/shelf.ts";

@@ -24,10 +24,15 @@ export interface ResizeParts extends DedicatedParts {
 
 /** `handle` is what the program holds. */
 export function resize(parts: ResizeParts, buffer: Resizable, handle: WeakKey, bytes: number): void {
-  const { usage, arenas, observers, allocator, guardBytes } = parts, { block } = buffer;
-  const own = buffer.lane.stream, lane = own.closed ? parts.defaultLane() : buffer.lane;
-  const region = poolRegionOf(block) as ArenaRegion, { arena } = region;
-  const units = unitsFor(bytes + 2 * guardBytes), padding = units * UNIT - bytes, shrinks = bytes < buffer.bytes;
+  const { usage, arenas, observers, allocator, guardBytes } = parts;
+  const { block } = buffer;
+  const own = buffer.lane.stream;
+  const lane = own.closed ? parts.defaultLane() : buffer.lane;
+  const region = poolRegionOf(block) as ArenaRegion;
+  const { arena } = region;
+  const units = unitsFor(bytes + 2 * guardBytes);
+  const padding = units * UNIT - bytes;
+  const shrinks = bytes < buffer.bytes;
 
   // The driver calls come first, so that if one fails the buffer is as it was.
   observers.aboutToResize(block);

@@ -71,7 +71,8 @@ export class Shortage {
 
   /** A request that may block is about to fail. The others are tried again and again, and search only now and then. */
   #reclaimFromWorkers(mayBlock: boolean): boolean {
-    const { context } = this.#parts.device, began = performance.now();
+    const { context } = this.#parts.device;
+    const began = performance.now();
     if (context.capture !== undefined || (!mayBlock && began < this.#nextSearch)) return false;
     if (context.driver.reclaimFromWorkers({ wait: mayBlock })) return true;
     this.#nextSearch = began + (performance.now() - began) / SEARCH_SHARE;
@@ -80,7 +81,8 @@ export class Shortage {
 
   /** Throws `OutOfMemoryError`, unless `onOutOfMemory` asks for another try and has made some room for one. */
   giveUp(request: Request, mayRetry: boolean): void {
-    const { observers, handlers: { onOutOfMemory } } = this.#parts, error = this.describe(request);
+    const { observers, handlers: { onOutOfMemory } } = this.#parts;
+    const error = this.describe(request);
     observers.failed(error, request.lane.stream);
     if (onOutOfMemory && this.#makesRoom("onOutOfMemory", () => onOutOfMemory(error) === true && mayRetry)) return;
     this.failures++;
@@ -90,7 +92,8 @@ export class Shortage {
   /** Runs a handler, whose `call` says whether another try is wanted. Without progress, that would never end. */
   #makesRoom(handler: keyof Handlers, call: () => boolean): boolean {
     if (this.#running.has(handler)) return false;
-    const { gpuIsFull } = this.#parts.reserve, before = this.#measuresOfRoom(gpuIsFull);
+    const { gpuIsFull } = this.#parts.reserve;
+    const before = this.#measuresOfRoom(gpuIsFull);
     this.#running.add(handler);
     try {
       if (!call()) return false;
@@ -125,7 +128,8 @@ export class Shortage {
 
   #figures(request: Omit<Request, "lane">): Figures {
     const { device, settings, usage, reserve, growth, arenas, graphs, prospects } = this.#parts;
-    const { free, total } = device.memoryInfo(), { driver, pageBytes, releasesInCapture } = growth.facts();
+    const { free, total } = device.memoryInfo();
+    const { driver, pageBytes, releasesInCapture } = growth.facts();
     return {
       requestedBytes: request.bytes,
       roundedBytes: prospects.addedBytes(request),

@@ -59,7 +59,8 @@ export class Temporaries {
 
   /** The best free block that `lane` may use, still on its shelf. */
   find(lane: Lane, size: SizeClass, units: number): Block {
-    const shelf = this.shelfOf(lane), block = find(shelf[size], units);
+    const shelf = this.shelfOf(lane);
+    const block = find(shelf[size], units);
     if (block !== NONE) return block;
     this.#gatherJoined(lane, MOST_UNJOINED);
     return find(shelf[size], units);
@@ -74,7 +75,8 @@ export class Temporaries {
 
   /** Moves to a lane's shelf the blocks whose users its stream has waited for. */
   #gatherJoined(lane: Lane, patience: number): void {
-    const { stream } = lane, shelf = this.shelfOf(lane);
+    const { stream } = lane;
+    const shelf = this.shelfOf(lane);
     const took = () => this.#lastShelved.set(lane, stream.clock);
     visitInTurn(this.#parked, patience, ({ block, lane: home, uses }) => {
       if ((home !== lane && !this.#confined) || !uses.every((use) => stream.follows(use.stream, use.time))) {
@@ -95,7 +97,8 @@ export class Temporaries {
 
   /** Joins the side streams that hold blocks which `lane` could have. Returns whether there were any. */
   join(lane: Lane): boolean {
-    const { stream } = lane, parked = [...this.#parked].filter((entry) => this.#confined || entry.lane === lane);
+    const { stream } = lane;
+    const parked = [...this.#parked].filter((entry) => this.#confined || entry.lane === lane);
     const users = new Set(parked.flatMap(({ uses }) => uses.map((use) => use.stream)));
     for (const [other, shelf] of this.#confined ? this.#shelves : []) if (!shelf.empty) users.add(other.stream);
     users.delete(stream);

@@ -1,5 +1,5 @@
 // Giving memory back on request: `emptyCache` and `setLimit`.
-import { formatSize } from "../../size.ts";
+import { formatSize } from "../../util/size.ts";
 import type { Cache } from "../cache/cache.ts";
 import type { Slabs } from "../cache/slabs.ts";
 import type { Growth } from "../growth/growth.ts";

@@ -76,7 +76,8 @@ export class Waiters {
 
   /** Resolves with the first result of `attempt`, which is tried in its turn whenever memory is freed. */
   join<T>({ request, tenant, attempt, signal }: Claim<T>): Promise<T> {
-    const { promise, resolve, reject } = Promise.withResolvers<T>(), queue = this.#queues.get(tenant) ?? new Set();
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    const queue = this.#queues.get(tenant) ?? new Set();
     const leave = () => {
       if (!queue.delete(waiter)) return;
       this.#progress = true;
@@ -126,7 +127,8 @@ export class Waiters {
   }
 
   #serve(settled: boolean): void {
-    const round = ++this.#round, obstacles = new Set<Obstacle>();
+    const round = ++this.#round;
+    const obstacles = new Set<Obstacle>();
     clearTimeout(this.#timer);
     this.#settled = settled;
     this.#progress = false;
@@ -163,7 +165,9 @@ export class Waiters {
   }
 
   #try(waiter: Waiter): Obstacle {
-    const { request } = waiter, { lane, size, units } = request, least = this.#failed.get(lane);
+    const { request } = waiter;
+    const { lane, size, units } = request;
+    const least = this.#failed.get(lane);
     const hopeless = least?.request.size === size && least.request.units <= units;
     if (hopeless && this.#parts.prospects.possible(request)) return least.obstacle;
     const obstacle = waiter.attempt() ? "nothing" : this.#obstacleTo(waiter);

@@ -1,5 +1,5 @@
 import * as pointers from "../../../ffi/pointer.ts";
-import { checkNoMore, explainIfPosted, show } from "../../check.ts";
+import { checkNoMore, explainIfPosted, show } from "../../util/check.ts";
 import type { Stream } from "../../device/api.ts";
 import { type Operand, USE_ON } from "../../device/arguments.ts";
 import type { GpuStream } from "../../device/stream.ts";
@@ -92,7 +92,8 @@ export class PoolBuffer implements DeviceBuffer, Operand {
   }
 
   free(extra?: unknown): void {
-    const block = this.#block, lane = this.#lane;
+    const block = this.#block;
+    const lane = this.#lane;
     if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
     if (block === NONE || !lane.plain) return PoolBuffer.extentOf(this).free();
     this.#block = NONE;
@@ -104,7 +105,8 @@ export class PoolBuffer implements DeviceBuffer, Operand {
   }
 
   [USE_ON](stream: GpuStream): number {
-    const block = this.#block, lane = this.#lane;
+    const block = this.#block;
+    const lane = this.#lane;
     if (block !== NONE && lane.plain && stream === lane.stream) return addressOf(block);
     return PoolBuffer.extentOf(this).useInKernel(stream);
   }
@@ -180,7 +182,8 @@ export class PinnedPoolBuffer extends PoolBuffer implements PinnedBuffer {
   view(): Uint8Array<ArrayBuffer>;
   view<T extends ArrayBufferView>(type: new (buffer: ArrayBuffer) => T): T;
   view(type: new (buffer: ArrayBuffer) => ArrayBufferView = Uint8Array, ...extra: unknown[]): ArrayBufferView {
-    const extent = PoolBuffer.extentOf(this), { start, bytes } = extent;
+    const extent = PoolBuffer.extentOf(this);
+    const { start, bytes } = extent;
     extent.checkLive();
     checkNoMore("view() takes only a class (subarray() gives a part)", extra);
     const width = type === DataView ? 1 : (type as { BYTES_PER_ELEMENT?: number } | null)?.BYTES_PER_ELEMENT;

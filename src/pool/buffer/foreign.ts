@@ -2,7 +2,7 @@
 import type { GpuStream } from "../../device/stream.ts";
 import { type Block, NONE } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
-import type { Terms } from "../../sharing/exchange.ts";
+import type { Terms } from "../../device/sharing/exchange.ts";
 import type { Lane } from "../cache/lane.ts";
 import { Lifetime, type OwningPool } from "./lifetime.ts";
 

@@ -1,4 +1,4 @@
-import { checkString, show } from "../../check.ts";
+import { checkString, show } from "../../util/check.ts";
 import type { Stream } from "../../device/api.ts";
 import { GpuGraph } from "../../device/graph.ts";
 import { GpuStream } from "../../device/stream.ts";
@@ -158,7 +158,8 @@ export class Lifetime implements Extent, Freeable, Confined {
 
   /** Orders a stream after the block's last owner, and the block's next owner after the stream. */
   protected orderUse(stream: GpuStream): void {
-    const own = this.lane.stream, captured = stream.graph !== undefined;
+    const own = this.lane.stream;
+    const captured = stream.graph !== undefined;
     if (stream === own || (!captured && this.users?.streams.has(stream))) return;
     stream.catchUp(own, allocatedAt(this.block));
     if (!captured) this.ensureUsers().streams.add(stream);

@@ -1,5 +1,5 @@
 // How bytes travel between JavaScript and each kind of memory.
-import { MiB } from "../../size.ts";
+import { MiB } from "../../util/size.ts";
 import { PinnedLifetime } from "./pinned_lifetime.ts";
 import { type Access, copy, type Mover } from "./transfers.ts";
 
@@ -44,7 +44,8 @@ export class DeviceMover implements Mover {
   }
 
   async downloadAsync({ buffer, offset, stream }: Access, into: Uint8Array): Promise<void> {
-    const options = { sourceOffset: offset, byteLength: into.length, stream }, pinned = PinnedLifetime.ownerOf(into);
+    const options = { sourceOffset: offset, byteLength: into.length, stream };
+    const pinned = PinnedLifetime.ownerOf(into);
     if (pinned !== undefined) {
       copy(pinned, buffer, { ...options, offset: into.byteOffset });
       return await stream.done();

@@ -1,6 +1,6 @@
 // Bounds and argument checks for a buffer's transfers.
-import { asBytes } from "../../bytes.ts";
-import { checkInteger, explainIfPosted, show } from "../../check.ts";
+import { asBytes } from "../../util/bytes.ts";
+import { checkInteger, explainIfPosted, show } from "../../util/check.ts";
 
 export type HostData = ArrayBufferView | ArrayBufferLike;
 

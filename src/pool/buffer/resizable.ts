@@ -1,5 +1,5 @@
 // The handle of a buffer that grows and shrinks in place. It refuses misuse; allocator/resize.ts moves the end.
-import { checkInteger } from "../../check.ts";
+import { checkInteger } from "../../util/check.ts";
 import type { GpuGraph } from "../../device/graph.ts";
 import { type Block, NONE } from "../../heap/block.ts";
 import { resize, type ResizeParts } from "../allocator/resize.ts";

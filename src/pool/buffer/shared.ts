@@ -1,7 +1,7 @@
 // The owner's handle on memory that other processes and Workers can open.
-import { checkBoolean, checkOptions } from "../../check.ts";
+import { checkBoolean, checkOptions } from "../../util/check.ts";
 import { type Block, NONE } from "../../heap/block.ts";
-import { newToken } from "../../sharing/token.ts";
+import { newToken } from "../../device/sharing/token.ts";
 import { poolRegionOf } from "../cache/shelf.ts";
 import type { Lane } from "../cache/lane.ts";
 import type { ArenaRegion } from "../growth/pages/arena.ts";
@@ -33,10 +33,11 @@ export class SharedLifetime extends Lifetime {
   }
 
   #publish(readOnly: boolean): void {
-    const { context } = this.lane.stream, { exchange } = context.driver;
+    const { context } = this.lane.stream;
+    const { exchange } = context.driver;
     const [{ address, page }] = (poolRegionOf(this.block) as ArenaRegion).arena.mapping.slots();
-    const gpu = context.call((driver) => driver.deviceUuid(context.ordinal)),
-      token = newToken("memory", exchange.owner);
+    const gpu = context.call((driver) => driver.deviceUuid(context.ordinal));
+    const token = newToken("memory", exchange.owner);
     const withdraw = exchange.publish(token, {
       terms: { gpu, pageBytes: page.bytes, offset: this.address - address, byteLength: this.bytes, readOnly },
       describe: () => context.call((driver) => driver.exportPage(page.handle!)),

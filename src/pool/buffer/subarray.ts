@@ -1,4 +1,4 @@
-import { checkInteger, checkString, show } from "../../check.ts";
+import { checkInteger, checkString, show } from "../../util/check.ts";
 import type { Stream } from "../../device/api.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { Extent, Lifetime } from "./lifetime.ts";

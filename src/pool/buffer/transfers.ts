@@ -1,5 +1,5 @@
 // A buffer's reads, writes, fills and copies: their checks, and the choice of stream.
-import { checkInteger, checkOptions } from "../../check.ts";
+import { checkInteger, checkOptions } from "../../util/check.ts";
 import type { Stream } from "../../device/api.ts";
 import { GpuStream } from "../../device/stream.ts";
 import type { CopyOptions, RangeOptions, TransferOptions } from "../types.ts";
@@ -33,12 +33,15 @@ function streamFor({ lane: { stream: own } }: Lifetime, given: Stream | undefine
 function begin(method: string, extent: Extent, options: TransferOptions, keys: readonly string[]): Access {
   extent.checkLive();
   checkOptions(method, options, keys);
-  const { offset = 0 } = options, buffer = extent.whole, stream = streamFor(buffer, options.stream);
+  const { offset = 0 } = options;
+  const buffer = extent.whole;
+  const stream = streamFor(buffer, options.stream);
   return { buffer, offset: extent.start + checkInteger("offset", offset), stream };
 }
 
 export function write(mover: Mover, extent: Extent, data: HostData, options: TransferOptions): void {
-  const to = begin("write()", extent, options, TRANSFER_OPTIONS), bytes = hostBytes("The data to write", data);
+  const to = begin("write()", extent, options, TRANSFER_OPTIONS);
+  const bytes = hostBytes("The data to write", data);
   to.buffer.checkWritable();
   if (checkRange("write", extent.bytes, options.offset ?? 0, bytes.length) > 0) mover.upload(to, bytes);
 }
@@ -77,7 +80,9 @@ export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
   checkOptions("copyFrom()", options, COPY_OPTIONS);
   outOf.checkLive();
   into.whole.checkWritable();
-  const { offset = 0, sourceOffset = 0, stream: given } = options, target = into.whole, source = outOf.whole;
+  const { offset = 0, sourceOffset = 0, stream: given } = options;
+  const target = into.whole;
+  const source = outOf.whole;
   const bytes = checkRange("copy", outOf.bytes, sourceOffset, options.byteLength, "sourceOffset");
   checkRange("copy", into.bytes, offset, bytes);
   const [start, sourceStart] = [into.start + offset, outOf.start + sourceOffset];
@@ -85,7 +90,8 @@ export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
     throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceStart} to ${start}: the ranges overlap`);
   }
   // Either side's GPU may run the copy. By default it is the target's, unless that is on the host.
-  const toGpu = target.lane.stream.context, fromGpu = source.lane.stream.context;
+  const toGpu = target.lane.stream.context;
+  const fromGpu = source.lane.stream.context;
   const onSource = given instanceof GpuStream && given.context === fromGpu;
   const stream = streamFor(onSource || (target.onHost && !source.onHost) ? source : target, given);
   // Every GPU reaches pinned memory, but not every other GPU's.
@@ -95,7 +101,8 @@ export function copy(into: Extent, outOf: Extent, options: CopyOptions): void {
       `A copy between pinned memory and GPU ${needed} needs a stream of that GPU, not of GPU ${chosen}`,
     );
   }
-  const from = source.noteUse(stream) + sourceStart, to = target.noteUse(stream) + start;
+  const from = source.noteUse(stream) + sourceStart;
+  const to = target.noteUse(stream) + start;
   if (bytes === 0) return;
   stream.context.call((driver) => {
     if (toGpu.ordinal === fromGpu.ordinal || target.onHost || source.onHost) {

@@ -1,7 +1,7 @@
 import type { GpuGraph } from "../../device/graph.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { Fence, Timeline } from "../../device/timeline.ts";
-import { SweptSet } from "../../swept_set.ts";
+import { SweptSet } from "../../util/swept_set.ts";
 import type { FreedUsers } from "../allocator/free.ts";
 import type { SideUse } from "../allocator/temporaries.ts";
 

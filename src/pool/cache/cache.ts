@@ -75,7 +75,8 @@ export class Cache<Owner = unknown> {
    * merged first. Otherwise the next would begin in the scraps that are idle, and pin them.
    */
   beginTurn(lane: Lane): void {
-    const { allocations } = this.#commons.usage, long = allocations - this.#turnBegan >= LONG_TURN;
+    const { allocations } = this.#commons.usage;
+    const long = allocations - this.#turnBegan >= LONG_TURN;
     this.#turnBegan = allocations;
     if (!long || !lane.ordered || lane.stream.closed) return;
     this.gather(lane, () => true);

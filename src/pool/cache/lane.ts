@@ -64,7 +64,8 @@ export class Lane<Owner = unknown> {
 
   /** The cache hit: a block, counted as live, for a whole number of bytes from 1 to 2^31 - 1. */
   take(bytes: number): Block {
-    const units = (bytes - 1 >> 8) + 1, small = bytes < SMALL_BYTES;
+    const units = (bytes - 1 >> 8) + 1;
+    const small = bytes < SMALL_BYTES;
     const block = (small ? pop(this.quick, units) : NONE) || this.#takeBestFit(small, units);
     if (block === NONE) return NONE;
     const padding = 0 - bytes & 255;
@@ -74,7 +75,8 @@ export class Lane<Owner = unknown> {
   }
 
   #takeBestFit(small: boolean, units: number): Block {
-    const { recent, idle, trading } = this, idleList = small ? idle.small : idle.large;
+    const { recent, idle, trading } = this;
+    const idleList = small ? idle.small : idle.large;
     let block = find(small ? recent.small : recent.large, units);
     if (!isEmpty(idleList)) block = smaller(block, find(idleList, units));
     return block === NONE || (trading.left > 0 && trading.refuses(block, units)) ? NONE : carve(block, units);
@@ -89,7 +91,9 @@ export class Lane<Owner = unknown> {
 
   /** The plain free. Large blocks merge at once, since where they go decides how much memory the pool needs. */
   put(block: Block): void {
-    const { usage, recent } = this, units = unitsOf(block), padding = paddingOf(block);
+    const { usage, recent } = this;
+    const units = unitsOf(block);
+    const padding = paddingOf(block);
     // This is whether its bytes are under `SMALL_BYTES`, in small integers.
     const small = units - (padding + UNIT - 1 >> 8) < SMALL_UNITS;
     usage.remove(units, padding, small);

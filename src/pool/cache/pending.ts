@@ -66,7 +66,8 @@ export class Pending {
   }
 
   #waitFor(entry: Entry, fence: Fence): void {
-    const { timeline, ticket } = fence, queue = this.#queues.get(timeline) ?? [];
+    const { timeline, ticket } = fence;
+    const queue = this.#queues.get(timeline) ?? [];
     this.#queues.set(timeline, queue);
     this.#timelines.add(timeline);
     queue.splice(queue.findLastIndex((item) => item.ticket <= ticket) + 1, 0, { ticket, entry });

@@ -3,7 +3,7 @@ import { type Block, type FreeList, leftOf, listOf, NONE, rightOf, TAKEN } from 
 import { claimList, isEmpty, largestBlocks, releaseList, remove } from "../../heap/free_list.ts";
 import * as heap from "../../heap/heap.ts";
 import * as regions from "../../heap/region.ts";
-import { MiB } from "../../size.ts";
+import { MiB } from "../../util/size.ts";
 
 const { coalesce, joinNext } = heap;
 const { emptiesWatchedRegion, regionOf } = regions;

@@ -2,7 +2,7 @@ import { type Block, fillsRegion, listOf, UNIT, unitsOf } from "../../heap/block
 import { remove } from "../../heap/free_list.ts";
 import { split } from "../../heap/heap.ts";
 import { addressOf } from "../../heap/region.ts";
-import { MiB } from "../../size.ts";
+import { MiB } from "../../util/size.ts";
 import { PoolRegion, poolRegionOf, Shelf } from "./shelf.ts";
 import type { SplitBudget } from "./splitting.ts";
 

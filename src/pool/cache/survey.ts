@@ -25,7 +25,8 @@ export class Survey {
 
   /** The runs that these free blocks are in. */
   runs(blocks: Iterable<Block>): FreeRun[] {
-    const runs: FreeRun[] = [], seen = new Set<Block>();
+    const runs: FreeRun[] = [];
+    const seen = new Set<Block>();
     for (let first of blocks) {
       if (seen.has(first)) continue;
       while (this.isFree(leftOf(first))) first = leftOf(first);

@@ -2,7 +2,12 @@
 import type { GpuDevice } from "../../device/device.ts";
 import { type Block, bytesOf, requestedBytesOf } from "../../heap/block.ts";
 import { addressOf } from "../../heap/region.ts";
-import { type Snapshot, SNAPSHOT_VERSION, type SnapshotBlock, type SnapshotSegment } from "../../insight/snapshot.ts";
+import {
+  type Snapshot,
+  SNAPSHOT_VERSION,
+  type SnapshotBlock,
+  type SnapshotSegment,
+} from "../../observe/snapshot_format.ts";
 import type { Graphs } from "../allocator/graphs.ts";
 import type { Cache } from "../cache/cache.ts";
 import { type PoolRegion, poolRegionOf } from "../cache/shelf.ts";
@@ -37,13 +42,15 @@ function slabIn(block: Block): PoolRegion | undefined {
 
 export function takeSnapshot(parts: SnapshotParts): Snapshot {
   const { device, settings: { backend }, cache, growth, arenas, graphs, observers, history } = parts;
-  const ordinal = device.simulated ? 0 : device.ordinal, finished = cache.pending.finishedBlocks();
+  const ordinal = device.simulated ? 0 : device.ordinal;
+  const finished = cache.pending.finishedBlocks();
   const survey = new Survey(finished.concat(cache.unmergedBlocks()));
   const pending = new Set([...cache.pending.blocks(), ...graphs.temporaries(), ...observers.withheld()]);
   const temporaries = new Set([...graphs.temporaries(), ...graphs.scratch()]);
 
   function describe(block: Block): SnapshotBlock {
-    const place = { address: addressOf(block), size: bytesOf(block) }, record = observers.records.get(block);
+    const place = { address: addressOf(block), size: bytesOf(block) };
+    const record = observers.records.get(block);
     if (survey.isFree(block)) return inactive(place.address, place.size);
     return {
       ...place,
@@ -74,7 +81,8 @@ export function takeSnapshot(parts: SnapshotParts): Snapshot {
 
   /** All that lies between an arena's buffers is shown as free. Lent memory is where its buffer is, and not at home. */
   function ofArena({ base, bytes, graphsId, blocksInUse, loans }: Arena): SnapshotSegment[] {
-    const away = [...loans?.all ?? []], lent = new Set(away.flatMap(({ parents }) => parents));
+    const away = [...loans?.all ?? []];
+    const lent = new Set(away.flatMap(({ parents }) => parents));
     const stretches: SnapshotBlock[][] = [[]];
     let at = base;
     const freeUpTo = (address: number) => address > at && stretches.at(-1)!.push(inactive(at, address - at));

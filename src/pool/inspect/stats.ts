@@ -1,8 +1,8 @@
 // Reads a pool's figures. Like everything in this folder, it changes nothing.
 import type { GpuDevice } from "../../device/device.ts";
 import { type Block, totalBytes, UNIT, unitsOf } from "../../heap/block.ts";
-import type { PoolStats, SizeClassStats } from "../../insight/stats.ts";
-import { formatSummary } from "../../insight/summary.ts";
+import type { PoolStats, SizeClassStats } from "../../observe/stats_format.ts";
+import { formatSummary } from "../../observe/summary.ts";
 import type { Graphs } from "../allocator/graphs.ts";
 import type { Prospects } from "../allocator/prospects.ts";
 import type { Shortage } from "../allocator/shortage.ts";
@@ -71,7 +71,8 @@ function driverReserve({ device, growth, arenas }: StatsParts): PoolStats["drive
 function unusedBytes(parts: StatsParts): Pick<PoolStats, "pendingBytes" | "graphBytes" | "largestFreeBlock"> {
   const { cache, cache: { pending }, arenas, graphs, observers } = parts;
   if (parts.closed || parts.asleep) return { pendingBytes: 0, graphBytes: 0, largestFreeBlock: 0 };
-  const finished = pending.finishedBlocks(), graphBytes = graphs.heldBytes;
+  const finished = pending.finishedBlocks();
+  const graphBytes = graphs.heldBytes;
   const awaitingStreams = pending.bytes - pending.graphBytes - totalBytes(finished) +
     arenas.spareBytes((arena) => !arena.finished);
   return {
@@ -82,10 +83,11 @@ function unusedBytes(parts: StatsParts): Pick<PoolStats, "pendingBytes" | "graph
 }
 
 export function readStats(parts: StatsParts): PoolStats {
-  const { usage, slabs, reserve, growth, kind, shortage, waiters } = parts,
-    { pageMoves } = growth,
-    { total, small } = usage;
-  const driver = parts.closed ? undefined : driverReserve(parts), slabBytes = Math.min(slabs.bytes, reserve.bytes);
+  const { usage, slabs, reserve, growth, kind, shortage, waiters } = parts;
+  const { pageMoves } = growth;
+  const { total, small } = usage;
+  const driver = parts.closed ? undefined : driverReserve(parts);
+  const slabBytes = Math.min(slabs.bytes, reserve.bytes);
   return {
     requestedBytes: total.requestedBytes,
     peakRequestedBytes: usage.peakRequestedBytes,

@@ -1,4 +1,4 @@
-import { formatSize } from "../../size.ts";
+import { formatSize } from "../../util/size.ts";
 import type { DebugReport } from "../types.ts";
 import type { BufferRecord } from "./observer.ts";
 import { formatStack } from "./stack.ts";

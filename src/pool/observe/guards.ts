@@ -1,8 +1,8 @@
-import { firstOther } from "../../bytes.ts";
+import { firstOther } from "../../util/bytes.ts";
 import type { Context } from "../../device/context.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import { type Block, bytesOf, NONE, UNIT } from "../../heap/block.ts";
-import { MiB } from "../../size.ts";
+import { MiB } from "../../util/size.ts";
 import type { Findings } from "./findings.ts";
 import type { BufferRecord, BufferUsers, NewBuffer, Observer } from "./observer.ts";
 
@@ -97,7 +97,8 @@ export class Guards implements Observer {
 
   /** Checks and poisons a block, unless a graph or a capture is involved with it. */
   aboutToFree(block: Block, users: BufferUsers | null): void {
-    const context = this.#context, record = this.#guarded.get(block);
+    const context = this.#context;
+    const record = this.#guarded.get(block);
     const inGraph = context.capture !== undefined || [...users?.graphs ?? []].some((graph) => !graph.closed);
     if (record === undefined || inGraph || this.#absent) return;
     context.ignoringFault(() => {

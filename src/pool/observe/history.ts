@@ -1,4 +1,4 @@
-import type { SnapshotEvent } from "../../insight/snapshot.ts";
+import type { SnapshotEvent } from "../../observe/snapshot_format.ts";
 import type { ReserveChange } from "../growth/reserve.ts";
 import type { OutOfMemoryError } from "../out_of_memory.ts";
 import type { BufferRecord, Observer } from "./observer.ts";
@@ -52,7 +52,8 @@ export class History implements Observer {
    * now, since a buffer gets its label after it is allocated.
    */
   events(completed: readonly BufferRecord[]): SnapshotEvent[] {
-    const oldest = this.#count % this.#capacity, now = performance.now();
+    const oldest = this.#count % this.#capacity;
+    const now = performance.now();
     const latest = completed.map((subject): Entry => ({
       action: "free_completed",
       subject,

@@ -1,4 +1,4 @@
-import { IN_WORKER } from "../../thread.ts";
+import { IN_WORKER } from "../../util/thread.ts";
 import type { BufferRecord, Observer } from "./observer.ts";
 
 /** A Worker gets no event before it is terminated, so there no line waits. */

@@ -2,7 +2,7 @@ import type { GpuGraph } from "../../device/graph.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { Fence } from "../../device/timeline.ts";
 import type { Block } from "../../heap/block.ts";
-import type { SnapshotFrame } from "../../insight/snapshot.ts";
+import type { SnapshotFrame } from "../../observe/snapshot_format.ts";
 import type { ReserveChange } from "../growth/reserve.ts";
 import type { OutOfMemoryError } from "../out_of_memory.ts";
 

@@ -53,7 +53,8 @@ export class Observers {
 
   /** Recordings know only allocations and frees, so a change of size is one of each at the same address. */
   resized(buffer: NewBuffer, bytes: number): void {
-    const { block, stream } = buffer, old = this.records.get(block);
+    const { block, stream } = buffer;
+    const old = this.records.get(block);
     if (old === undefined) return;
     this.freed(block);
     this.reusable(block);

@@ -1,4 +1,4 @@
-import type { SnapshotFrame } from "../../insight/snapshot.ts";
+import type { SnapshotFrame } from "../../observe/snapshot_format.ts";
 
 const DEPTH = 32;
 const MOST_REMEMBERED = 10_000;
@@ -15,7 +15,8 @@ interface Trace {
 
 /** The frames below the latest call of `callee`. */
 function traceBelow(callee: () => unknown, depth: number): Trace {
-  const trace = {}, usualDepth = Error.stackTraceLimit;
+  const trace = {};
+  const usualDepth = Error.stackTraceLimit;
   Error.stackTraceLimit = depth;
   Error.captureStackTrace(trace, callee);
   Error.stackTraceLimit = usualDepth;

@@ -1,7 +1,7 @@
 // The copy on the host of what a sleeping pool must not lose.
 import type { GpuStream } from "../../device/stream.ts";
-import { partitionPoint } from "../../search.ts";
-import { formatSize, MiB } from "../../size.ts";
+import { partitionPoint } from "../../util/search.ts";
+import { formatSize, MiB } from "../../util/size.ts";
 import { PoolBuffer } from "../buffer/buffer.ts";
 import type { PinnedLifetime } from "../buffer/pinned_lifetime.ts";
 import type { Page, Slot } from "../growth/pages/mapping.ts";
@@ -31,9 +31,11 @@ export class Image {
 
   /** Finds host memory for those of `spans` that lie in `slots`. It awaits `pause` whenever it has taken some. */
   async reserve(memory: HostMemory, slots: readonly Slot[], spans: Span[], pause: () => Promise<void>): Promise<void> {
-    const within = spanFinder(spans), wanted = slots.map((slot) => ({ page: slot.page, spans: within(slot) }));
+    const within = spanFinder(spans);
+    const wanted = slots.map((slot) => ({ page: slot.page, spans: within(slot) }));
     let left = wanted.flatMap(({ spans }) => spans).reduce((sum, { bytes }) => sum + bytes, 0);
-    let host: PinnedLifetime | undefined, offset = 0;
+    let host: PinnedLifetime | undefined;
+    let offset = 0;
     const total = left;
     for (const { page, spans } of wanted) {
       const parts: Part[] = [];
@@ -54,7 +56,8 @@ export class Image {
 
   /** Memory that is pinned already is taken in the pieces that it has. */
   #take(memory: HostMemory, most: number, total: number): PinnedLifetime {
-    const { largestFreeBlock } = memory.stats(), piece = largestFreeBlock >= MiB ? largestFreeBlock : PINNED_AT_ONCE;
+    const { largestFreeBlock } = memory.stats();
+    const piece = largestFreeBlock >= MiB ? largestFreeBlock : PINNED_AT_ONCE;
     let buffer: PoolBuffer;
     try {
       buffer = memory.allocate(Math.min(most, piece)) as PoolBuffer;
@@ -89,8 +92,8 @@ export class Image {
     }
     for (const { address, bytes, host, offset } of runs) {
       host.checkLive();
-      const onHost = host.noteUse(stream) + offset,
-        [to, from] = direction === "out" ? [onHost, address] : [address, onHost];
+      const onHost = host.noteUse(stream) + offset;
+      const [to, from] = direction === "out" ? [onHost, address] : [address, onHost];
       stream.context.call((driver) => driver.copy(to, from, bytes, stream.handle));
     }
   }
@@ -109,7 +112,8 @@ export class Image {
 function spanFinder(spans: Span[]): (slot: Slot) => Span[] {
   spans.sort((a, b) => a.address - b.address);
   return ({ address: start, page }) => {
-    const end = start + page.bytes, pieces: Span[] = [];
+    const end = start + page.bytes;
+    const pieces: Span[] = [];
     let at = partitionPoint(spans, (span) => span.address + span.bytes <= start);
     for (; at < spans.length && spans[at].address < end; at++) {
       const address = Math.max(start, spans[at].address);

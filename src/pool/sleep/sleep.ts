@@ -4,8 +4,8 @@ import type { GpuDevice } from "../../device/device.ts";
 import type { GpuStream } from "../../device/stream.ts";
 import type { Work } from "../../device/context.ts";
 import { UNIT } from "../../heap/block.ts";
-import { MiB } from "../../size.ts";
-import { nextTurn } from "../../turn.ts";
+import { MiB } from "../../util/size.ts";
+import { nextTurn } from "../../util/turn.ts";
 import type { Graphs } from "../allocator/graphs.ts";
 import type { Shortage } from "../allocator/shortage.ts";
 import { releaseFinished, type TrimParts } from "../allocator/trim.ts";
@@ -90,7 +90,8 @@ export class Sleep {
   }
 
   async #fallAsleep(discard: readonly Lifetime[], memory: HostMemory): Promise<void> {
-    const { cache, slabs, growth, arenas, graphs, observers } = this.#parts, stream = this.#stream!;
+    const { cache, slabs, growth, arenas, graphs, observers } = this.#parts;
+    const stream = this.#stream!;
     await this.#pause(Promise.all(this.#parts.work().map((work) => work.drained())));
     observers.letGo(true);
     observers.report();
@@ -101,7 +102,8 @@ export class Sleep {
     slabs.dissolveEmpty();
 
     const spans = keptSpans(growth, arenas, new Set([...discard.map(({ block }) => block), ...graphs.scratch()]));
-    const slots = this.#slots(), image = new Image();
+    const slots = this.#slots();
+    const image = new Image();
     this.#saved = { image, discarded: discard };
     arenas.frozen = true;
     observers.fallAsleep(reservedSpans(growth, arenas));
@@ -146,11 +148,15 @@ export class Sleep {
 
   /** Maps and fills the pages that are missing, all or none. */
   async #restore(image: Image, discarded: readonly Lifetime[]): Promise<void> {
-    const { arenas, observers } = this.#parts, { pager } = arenas, stream = this.#stream!, { timeline } = stream;
+    const { arenas, observers } = this.#parts;
+    const { pager } = arenas;
+    const stream = this.#stream!;
+    const { timeline } = stream;
     await this.#pause(timeline.drained());
     if (pager.slots().every(({ mapped }) => mapped)) return;
     this.#dropFreed();
-    const slots = this.#slots().filter(({ mapped }) => !mapped), tickets: number[] = [];
+    const slots = this.#slots().filter(({ mapped }) => !mapped);
+    const tickets: number[] = [];
     const bytes = slots.reduce((sum, { owner, page }) => sum + (owner ? page.bytes : 0), 0);
     if (image.lost && bytes > 0) {
       throw new TypeError("Cannot wake the pool: the PinnedPool that held its contents was closed");

@@ -5,7 +5,8 @@ using pool = new MemoryPool(device);
 
 function firstBytes() {
   using scope = pool.scope();
-  const temporary = scope.allocate(1024), result = scope.allocate(4);
+  const temporary = scope.allocate(1024);
+  const result = scope.allocate(4);
   temporary.fill(7);
   result.copyFrom(temporary, { byteLength: 4 });
   return scope.keep(result);

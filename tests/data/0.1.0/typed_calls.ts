@@ -8,7 +8,9 @@ function twin(gpu: SimulatedLaunch, address: number, _seed: bigint): void {
 
 export async function calls(): Promise<void> {
   const [device] = [openDevice(), openDevice(0), createSimulatedDevice(), createSimulatedDevice({ kernels: { twin } })];
-  const pool = new MemoryPool(device), pinned = new PinnedPool(device), x = await pool.allocateAsync(4);
+  const pool = new MemoryPool(device);
+  const pinned = new PinnedPool(device);
+  const x = await pool.allocateAsync(4);
   x.read(new ArrayBuffer(4)) satisfies ArrayBuffer;
   x.read(new Float32Array(1)) satisfies Float32Array;
   await x.readAsync(new SharedArrayBuffer(4)) satisfies SharedArrayBuffer;

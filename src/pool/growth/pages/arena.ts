@@ -3,7 +3,7 @@ import type { Fence, Timeline } from "../../../device/timeline.ts";
 import { type Block, listOf, totalBytes } from "../../../heap/block.ts";
 import { remove } from "../../../heap/free_list.ts";
 import { regionOf } from "../../../heap/region.ts";
-import { roundUp } from "../../../size.ts";
+import { roundUp } from "../../../util/size.ts";
 import { PATIENCE, visitInTurn } from "../../cache/rotation.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
@@ -62,7 +62,9 @@ export class Arena {
 
   /** Makes sure of pages up to `end`. Returns false, and changes nothing, if the limit or the GPU has no room. */
   grow(end: number): boolean {
-    const { pager, reserve } = this.#arenas, missing = this.missingBytes(end), source = this.#source;
+    const { pager, reserve } = this.#arenas;
+    const missing = this.missingBytes(end);
+    const source = this.#source;
     if (missing > 0) {
       if (!source?.imported && (missing > reserve.room || missing > pager.availableBytes())) return false;
       if (!this.mapping.map(this.base + this.bytes, source ? [missing] : this.#pageSizes(missing), source)) {
@@ -143,7 +145,8 @@ export class Arena {
     this.#fences = this.fences(closing).filter(({ timeline, ticket }) => !timeline.over(ticket));
     if (this.#fences.length > 0) return false;
     for (const loans of this.#endedLoans.splice(0)) loans.close();
-    const kept = this.#keptBytes, spare = this.bytes - kept;
+    const kept = this.#keptBytes;
+    const spare = this.bytes - kept;
     if (spare > 0) this.#arenas.reserve.onChange?.("segment_unmap", this.base + kept, spare);
     if (this.#closed) this.discard();
     else {
@@ -211,7 +214,8 @@ export class Arenas {
 
   /** Reserves addresses. Undefined if the driver has none. */
   open(mostBytes: number, use: "buffer" | "graphs", source?: PageSource): Arena | undefined {
-    const { pager } = this, mapping = Mapping.reserve(pager, roundUp(Math.max(mostBytes, 1), pager.granularity));
+    const { pager } = this;
+    const mapping = Mapping.reserve(pager, roundUp(Math.max(mostBytes, 1), pager.granularity));
     if (mapping === undefined) return undefined;
     const arena = new Arena(mapping, this, use === "graphs" ? ++this.#graphsIds : 0, source);
     this.all.add(arena);

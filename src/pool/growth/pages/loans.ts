@@ -3,7 +3,7 @@ import { type Block, bytesOf, listOf, NONE, UNIT } from "../../../heap/block.ts"
 import { remove } from "../../../heap/free_list.ts";
 import { carveAt } from "../../../heap/heap.ts";
 import { addressOf } from "../../../heap/region.ts";
-import { partitionPoint } from "../../../search.ts";
+import { partitionPoint } from "../../../util/search.ts";
 import { PoolRegion, type Shelf } from "../../cache/shelf.ts";
 import type { Reserve } from "../reserve.ts";
 import type { Page, Pager } from "./mapping.ts";
@@ -80,7 +80,8 @@ export class Loans {
   /** The oldest view that serves is taken, so that later ones never change what an earlier request of a loop gets. */
   #lendFrom(views: readonly View[], shelves: readonly Shelf[], units: number): Block {
     if (views.length === 0) return NONE;
-    const bytes = units * UNIT, holeAt = holeFinder(holesOn(shelves, this.#pager.granularity, MOST_HOLES));
+    const bytes = units * UNIT;
+    const holeAt = holeFinder(holesOn(shelves, this.#pager.granularity, MOST_HOLES));
     for (const view of views) {
       // A loan keeps its whole view mapped, so a much smaller one would break the bound on views.
       if (view.mapping.bytes < bytes || view.mapping.bytes > MOST_VIEWED * bytes) continue;
@@ -151,7 +152,8 @@ export class Loans {
    */
   #makeRoom(bytes: number): boolean {
     const mostBytes = MOST_VIEWED * this.#reserve.bytes;
-    let excess = viewedBytes(this.#views) + bytes - mostBytes, count = this.#views.length;
+    let excess = viewedBytes(this.#views) + bytes - mostBytes;
+    let count = this.#views.length;
     if (this.#forGraph) return excess <= 0 && count < MOST_VIEWS;
     for (const view of this.#views.toSorted((a, b) => a.lastUsed - b.lastUsed)) {
       if (excess <= 0 && count < MOST_VIEWS) break;

@@ -76,7 +76,8 @@ export class Pager {
 
   /** Maps slots, all or none. Returns false if the driver had no memory. */
   map(slots: readonly Slot[]): boolean {
-    const bytes = slots.reduce((sum, { page }) => sum + page.bytes, 0), owners = slots.filter(({ owner }) => owner);
+    const bytes = slots.reduce((sum, { page }) => sum + page.bytes, 0);
+    const owners = slots.filter(({ owner }) => owner);
     let done = false;
     this.settle();
     try {
@@ -165,7 +166,8 @@ export class Mapping {
   /** Maps pages one after another, all or none. A number stands for a new page of that many bytes. */
   map(address: number, pages: readonly (Page | number)[], source?: PageSource): boolean {
     const slots = pages.map((wanted): Slot => {
-      const owner = typeof wanted === "number", page = owner ? { handle: undefined, bytes: wanted, source } : wanted;
+      const owner = typeof wanted === "number";
+      const page = owner ? { handle: undefined, bytes: wanted, source } : wanted;
       address += page.bytes;
       return { address: address - page.bytes, page, owner, mapped: false };
     });
@@ -186,7 +188,8 @@ export class Mapping {
 
   /** The slots that lie between two page boundaries. */
   slots(start = this.base, end = this.base + this.bytes): Slot[] {
-    const slots: Slot[] = [], last = Math.min(this.#index(end), this.#slots.length);
+    const slots: Slot[] = [];
+    const last = Math.min(this.#index(end), this.#slots.length);
     for (let index = this.#index(start); index < last;) {
       const slot = this.#slots[index];
       if (slot !== undefined) slots.push(slot);

@@ -14,7 +14,7 @@ import {
 import { claimList, largestBlocks, releaseList, remove } from "../../../heap/free_list.ts";
 import { carve, carveAt, coalesce } from "../../../heap/heap.ts";
 import { addressOf, regionOf } from "../../../heap/region.ts";
-import { MiB, roundDown, roundUp } from "../../../size.ts";
+import { MiB, roundDown, roundUp } from "../../../util/size.ts";
 import type { Lane } from "../../cache/lane.ts";
 import { Shelf } from "../../cache/shelf.ts";
 import type { FreeRun } from "../../cache/survey.ts";
@@ -76,7 +76,9 @@ export class Pages implements Growth {
 
   /** Maps no more pages than the free ones fall short by, unless the slack covers a hole that fits. */
   grow(lane: Lane, units: number): Block {
-    const { reserve } = this.#parts, { shelves } = lane, { granularity } = this.pager;
+    const { reserve } = this.#parts;
+    const { shelves } = lane;
+    const { granularity } = this.pager;
     const shortfall = roundUp(units * UNIT - totalLength(freePagesOn(shelves, granularity)), granularity);
     if (shortfall > reserve.room || shortfall > reserve.measureRoom()) return NONE;
     if (this.#ranges.size === 0 && !this.#addRange()) return NONE;
@@ -109,7 +111,8 @@ export class Pages implements Growth {
     const freeBytes = (block: Block) => shelves.includes(Shelf.holding(block)!) ? bytesOf(block) : 0;
     let best = { gap: NONE, bytes: Infinity };
     for (const gap of largestBlocks(this.vacant, MOST_GAPS).sort((a, b) => addressOf(a) - addressOf(b))) {
-      const missing = units * UNIT - freeBytes(leftOf(gap)), bytes = Math.min(Math.max(missing, 1), bytesOf(gap));
+      const missing = units * UNIT - freeBytes(leftOf(gap));
+      const bytes = Math.min(Math.max(missing, 1), bytesOf(gap));
       if (missing <= bytesOf(gap) + freeBytes(rightOf(gap)) && bytes < best.bytes) best = { gap, bytes };
     }
     return best;
@@ -117,7 +120,8 @@ export class Pages implements Growth {
 
   /** Serves a request by mapping pages beside a free block, if `allowance` bytes of them are enough. */
   #extend(lane: Lane, units: number, allowance: number): Block {
-    const { reserve } = this.#parts, { gap, bytes } = this.#bestGap(lane, units);
+    const { reserve } = this.#parts;
+    const { gap, bytes } = this.#bestGap(lane, units);
     if (bytes > Math.min(allowance, reserve.ceiling - reserve.bytes)) return NONE;
     const block = this.#fill(gap, bytes, units, lane.shelves);
     return block === NONE ? NONE : carve(block, units);
@@ -149,7 +153,8 @@ export class Pages implements Growth {
 
   /** Maps new pages at the start of a vacant block. Returns the free block, on the first shelf, that they are part of. */
   #fill(gap: Block, bytes: number, requestUnits: number, shelves: readonly Shelf[]): Block {
-    const { reserve } = this.#parts, address = addressOf(gap);
+    const { reserve } = this.#parts;
+    const address = addressOf(gap);
     const most = Math.min(bytesOf(gap), reserve.ceiling - reserve.bytes);
     const sizes = this.#pageSizes(offsetOf(gap) * UNIT, Math.min(bytes, most), most, requestUnits);
     if (!(regionOf(gap) as Range).mapping.map(address, sizes)) return NONE;
@@ -161,7 +166,8 @@ export class Pages implements Growth {
 
   /** Pages that cover `bytes` from `offset` on, and no more than `most`. Each lies at a multiple of its size. */
   #pageSizes(offset: number, bytes: number, most: number, requestUnits: number): number[] {
-    const { usage, reserve } = this.#parts, sizes: number[] = [];
+    const { usage, reserve } = this.#parts;
+    const sizes: number[] = [];
     const peak = Math.max(usage.highWaterBytes(requestUnits), reserve.bytes);
     const forRequest = Math.max(SMALL_PAGE, requestUnits * UNIT / 2);
     const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING, forRequest);
@@ -213,7 +219,8 @@ export class Pages implements Growth {
 
   /** Lent memory is where its buffer is, and not at home. */
   layout(): Block[][] {
-    const loans = [...this.#loans.all], lent = new Set(loans.flatMap((loan) => loan.parents));
+    const loans = [...this.#loans.all];
+    const lent = new Set(loans.flatMap((loan) => loan.parents));
     const absent = (block: Block) => block === NONE || listOf(block) === this.vacant || lent.has(block);
     const stretches: Block[][] = [];
     for (const block of [...this.#ranges].flatMap((range) => range.blocks())) {

@@ -48,7 +48,8 @@ export function holesOn(shelves: readonly Shelf[], leastBytes: number, most = In
   const holes: Hole[] = [];
   for (const shelf of shelves) {
     for (const block of largestBlocks(shelf.large, most, leastBytes / UNIT)) {
-      const range = regionOf(block), start = addressOf(block);
+      const range = regionOf(block);
+      const start = addressOf(block);
       if (range instanceof Range) holes.push({ range, block, start, end: start + bytesOf(block) });
     }
   }

@@ -1,5 +1,5 @@
 import type { Fence, Timeline } from "../../../device/timeline.ts";
-import { SweptSet } from "../../../swept_set.ts";
+import { SweptSet } from "../../../util/swept_set.ts";
 import { Mapping, type Pager } from "./mapping.ts";
 import { type Hole, type Stretch, totalLength } from "./range.ts";
 
@@ -45,7 +45,10 @@ export class View {
 
   /** The first window of `bytes` that is all free. `holeAt` finds the free block, if any, around an address. */
   findWindow(bytes: number, holeAt: (address: number) => Hole | undefined): Window | undefined {
-    let pieces: Hole[] = [], missing = bytes, address = 0, stretchEnd = this.mapping.base;
+    let pieces: Hole[] = [];
+    let missing = bytes;
+    let address = 0;
+    let stretchEnd = this.mapping.base;
     // A window inside one stretch would be a hole that fits, so each runs from the end of one stretch into the next.
     for (const { range, start, end } of this.#stretches) {
       stretchEnd += end - start;

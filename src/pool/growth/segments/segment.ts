@@ -1,6 +1,6 @@
 import { type Block, bytesOf, fillsRegion, NONE } from "../../../heap/block.ts";
 import { leastRequestOf } from "../../../heap/region.ts";
-import { MiB } from "../../../size.ts";
+import { MiB } from "../../../util/size.ts";
 import { PoolRegion, Shelf } from "../../cache/shelf.ts";
 import type { SplitBudget } from "../../cache/splitting.ts";
 

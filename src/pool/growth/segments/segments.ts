@@ -4,9 +4,9 @@ import type { Fence, Timeline } from "../../../device/timeline.ts";
 import { type Block, listOf, MAX_UNITS, NONE, totalBytes, UNIT } from "../../../heap/block.ts";
 import { remove } from "../../../heap/free_list.ts";
 import { carve, split } from "../../../heap/heap.ts";
-import { partitionPoint } from "../../../search.ts";
-import { roundDown, roundUp } from "../../../size.ts";
-import { SweptSet } from "../../../swept_set.ts";
+import { partitionPoint } from "../../../util/search.ts";
+import { roundDown, roundUp } from "../../../util/size.ts";
+import { SweptSet } from "../../../util/swept_set.ts";
 import type { Lane } from "../../cache/lane.ts";
 import type { Shelf } from "../../cache/shelf.ts";
 import type { SplitBudget, Trading } from "../../cache/splitting.ts";
@@ -58,14 +58,16 @@ export class Segments implements Growth {
 
   grow(lane: Lane, units: number): Block {
     if (!this.#hasRoom(units * UNIT)) return NONE;
-    const peakBytes = this.#parts.usage.highWaterBytes(units), bytes = this.#segmentBytes(units * UNIT, peakBytes);
+    const peakBytes = this.#parts.usage.highWaterBytes(units);
+    const bytes = this.#segmentBytes(units * UNIT, peakBytes);
     if (this.#backend.streamOrdered) this.#handBack(lane, units, bytes, peakBytes);
     return this.#serve(lane, units, bytes / UNIT) || (bytes > units * UNIT ? this.#serve(lane, units, units) : NONE);
   }
 
   /** More than the request only while the budget covers all of the reserve. */
   #segmentBytes(request: number, peakBytes: number): number {
-    const { reserve, budget } = this.#parts, { streamOrdered, granularity: step } = this.#backend;
+    const { reserve, budget } = this.#parts;
+    const { streamOrdered, granularity: step } = this.#backend;
     let bytes = request;
     if (streamOrdered && reserve.bytes + request > step && reserve.ceiling >= LEAST_STEPS * step) {
       // CUDA's pool takes whole steps from the GPU anyway.
@@ -83,7 +85,8 @@ export class Segments implements Growth {
    * back to CUDA's pool, which pieces them together for the new one.
    */
   #handBack(lane: Lane, units: number, newBytes: number, peakBytes: number): void {
-    const { reserve, trading } = this.#parts, pastPeak = reserve.bytes + newBytes > peakBytes;
+    const { reserve, trading } = this.#parts;
+    const pastPeak = reserve.bytes + newBytes > peakBytes;
     if (!pastPeak && trading.left === 0) return;
     const idle = this.#releasable(lane).filter((segment) => !segment.initial);
     const traded = idle.filter((segment) => segment.admits(units) && trading.refuses(segment.first, units));
@@ -95,9 +98,11 @@ export class Segments implements Growth {
   }
 
   reclaim(lane: Lane, units: number, mayBlock: boolean): Block {
-    const { reserve } = this.#parts, bytes = units * UNIT;
+    const { reserve } = this.#parts;
+    const bytes = units * UNIT;
     if (!this.#canRelease || (!mayBlock && this.#releaseWouldBlock)) return this.#splitRegardless(lane, units);
-    const idle = this.#releasable(lane), spareBytes = totalBytes(idle.map((segment) => segment.first));
+    const idle = this.#releasable(lane);
+    const spareBytes = totalBytes(idle.map((segment) => segment.first));
     // Nothing is given up for a request that would fail anyway.
     if (spareBytes === 0 || bytes > reserve.room + spareBytes) return NONE;
     let room = bytes <= this.#backend.cachedBytes ? reserve.room : reserve.measureRoom();
@@ -123,7 +128,8 @@ export class Segments implements Growth {
   }
 
   #updateBudget(): void {
-    const { budget, reserve } = this.#parts, wasTight = budget.tight;
+    const { budget, reserve } = this.#parts;
+    const wasTight = budget.tight;
     budget.update(reserve.ceiling, reserve.bytes);
     if (budget.tight && !wasTight) { for (const segment of this.#emptied) segment.watched = true; }
   }
@@ -143,7 +149,8 @@ export class Segments implements Growth {
 
   /** The idle segments on some shelves, largest first. */
   #idleOn(shelves: readonly Shelf[]): Segment[] {
-    const wanted = new Set(shelves), idle: Segment[] = [];
+    const wanted = new Set(shelves);
+    const idle: Segment[] = [];
     for (const segment of this.#emptied) {
       const shelf = segment.idleOn;
       if (shelf === undefined) segment.forget();
@@ -176,7 +183,8 @@ export class Segments implements Growth {
   }
 
   #acquire(units: number, lane: Lane | undefined, initial: boolean): Segment | undefined {
-    const { reserve, budget } = this.#parts, bytes = units * UNIT;
+    const { reserve, budget } = this.#parts;
+    const bytes = units * UNIT;
     const stream = this.#inOrder(lane) ? lane.stream.handle : undefined;
     reserve.backendCalls++;
     const base = reserve.attempt({ what: "memory", bytes }, () => this.#backend.acquire(bytes, stream));
@@ -190,7 +198,8 @@ export class Segments implements Growth {
   }
 
   #release(segment: Segment, lane?: Lane): void {
-    const { reserve } = this.#parts, { base, bytes, first } = segment;
+    const { reserve } = this.#parts;
+    const { base, bytes, first } = segment;
     const stream = this.#inOrder(lane) ? lane.stream : undefined;
     reserve.backendCalls++;
     this.#backend.release(base, bytes, stream?.handle);
@@ -222,7 +231,8 @@ export class Segments implements Growth {
   }
 
   releaseIdle(keep: number): void {
-    const { reserve, idle } = this.#parts, segments = this.#canRelease ? this.#idleOn([idle]) : [];
+    const { reserve, idle } = this.#parts;
+    const segments = this.#canRelease ? this.#idleOn([idle]) : [];
     while (reserve.bytes > keep && segments.length > 0) {
       // The smallest that is enough, or else the largest.
       const enough = partitionPoint(segments, ({ bytes }) => bytes >= reserve.bytes - keep);

@@ -1,0 +1,95 @@
+// Each published token has a socket of its own. Whoever sends it the token gets the memory's descriptor back.
+import { libc } from "../../../ffi/libc.ts";
+import { processHasEnded } from "../../../ffi/proc.ts";
+import { type Message, UnixSocket } from "../../../ffi/unix_socket.ts";
+import { type Claim, type Exchange, type Offer, type Terms, withdrawn } from "./exchange.ts";
+import { Server } from "./server.ts";
+import { isSimulated, socketName, type Token } from "./token.ts";
+
+/** How long either side waits for the other. */
+const PATIENCE_MS = 10_000;
+
+/** Hears of the sockets that are open, for a thread that may end without closing them. */
+export interface SocketObserver {
+  opened(descriptor: number): void;
+  closing(descriptor: number): void;
+}
+
+export class SocketExchange implements Exchange {
+  readonly owner = String(Deno.pid);
+  readonly #server: Server;
+  readonly #observer: SocketObserver | undefined;
+  readonly #patience: number;
+
+  constructor(observer?: SocketObserver, patience = PATIENCE_MS) {
+    this.#server = new Server(patience);
+    this.#observer = observer;
+    this.#patience = patience;
+  }
+
+  checkAvailable(os: string = Deno.build.os): void {
+    if (os !== "linux") throw new Deno.errors.NotSupported(`Sharing GPU memory and events needs Linux, not ${os}`);
+  }
+
+  publish(token: Token, offer?: Offer): () => void {
+    const listener = this.#server.publish(token, offer);
+    this.#observer?.opened(listener.descriptor);
+    return () => {
+      this.#observer?.closing(listener.descriptor);
+      this.#server.withdraw(listener);
+    };
+  }
+
+  /** An id may be another namespace's, and some sandboxes name the caller as the peer, so both have to agree. */
+  verify(token: Token): { sameProcess: boolean } {
+    using socket = this.#connect(token);
+    return { sameProcess: token.owner === this.owner && socket.peer().pid === Deno.pid };
+  }
+
+  async claim(token: Token): Promise<Claim> {
+    using socket = this.#connect(token);
+    socket.send({ text: token.text });
+    const deadline = performance.now() + this.#patience;
+    for (let left = this.#patience; left > 0; left = deadline - performance.now()) {
+      await socket.wait(left);
+      const reply = socket.receive({ expected: true });
+      if (reply !== undefined) return readReply(token, reply);
+    }
+    throw notAnswering(token);
+  }
+
+  /** Another user could have taken over the name of an owner that has gone, and is not told the secret. */
+  #connect(token: Token): UnixSocket {
+    if (isSimulated(token)) throw new TypeError("The token is from a simulated device, and this one is a real GPU");
+    const socket = UnixSocket.connect(socketName(token));
+    if (socket === "absent") throw gone(token);
+    if (socket === "busy") throw notAnswering(token);
+    const theirs = socket.peer().uid;
+    const ours = libc().geteuid();
+    if (theirs === ours) return socket;
+    socket.close();
+    throw new Deno.errors.PermissionDenied(`The token is user ${theirs}'s, and this process runs as user ${ours}`);
+  }
+}
+
+function gone(token: Token): Error {
+  if (!processHasEnded(Number(token.owner))) return withdrawn(token);
+  return new Deno.errors.NotFound(
+    `The token's owner, process ${token.owner}, has exited, or is on another machine or in another container. ` +
+      "A token has to be opened while its owner lives.",
+  );
+}
+
+function notAnswering({ owner }: Token): Error {
+  return new Deno.errors.TimedOut(
+    `The token's owner, process ${owner}, does not answer. It can only while its event loop turns, so not in a ` +
+      "synchronous call such as outputSync(), nor in a Worker that has ended.",
+  );
+}
+
+function readReply(token: Token, { text, descriptor }: Message): Claim {
+  if (text === "") throw gone(token);
+  const { error, ...terms } = JSON.parse(text) as Terms & { error?: string };
+  if (descriptor !== undefined) return { terms, descriptor };
+  throw new Error(`The token's owner could not pass the memory on: ${error ?? "this process has too many open files"}`);
+}

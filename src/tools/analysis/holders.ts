@@ -1,0 +1,111 @@
+// Adds up who holds the memory at a moment.
+import { formatSize } from "../../util/size.ts";
+import { callSite, formatFrame } from "./call_site.ts";
+import { type Ledger, Use } from "./allocation_table.ts";
+import { formatCount } from "../../util/table.ts";
+
+export const GROUPINGS = ["call site", "label", "stream", "size"] as const;
+export type Grouping = typeof GROUPINGS[number];
+
+export interface Group {
+  readonly name: string;
+  /** The file and line of a call site, or a size to the byte. */
+  readonly detail: string;
+}
+
+export interface Holding {
+  liveBytes: number;
+  buffers: number;
+  /** Freed, but pending or held by a graph. */
+  heldBytes: number;
+}
+
+export const NOTHING: Readonly<Holding> = { liveBytes: 0, buffers: 0, heldBytes: 0 };
+
+/** Sorts all of a recording's blocks into groups, once, so that a group is the same at every moment. */
+export class Groups {
+  readonly all: Group[] = [];
+  /** By row of the ledger's blocks, an index into `all`. */
+  readonly of: Int32Array;
+
+  constructor(ledger: Ledger, grouping: Grouping) {
+    const { keyOf, describe } = RULES[grouping](ledger);
+    const byKey = new Map<number, number>();
+    const byText = new Map<string, number>();
+    this.of = ledger.blocks.site.map((_, row) => {
+      const key = keyOf(row);
+      let id = byKey.get(key);
+      if (id !== undefined) return id;
+      const group = describe(key);
+      const text = `${group.name}\n${group.detail}`;
+      if (!byText.has(text)) byText.set(text, this.all.push(group) - 1);
+      byKey.set(key, id = byText.get(text)!);
+      return id;
+    });
+  }
+}
+
+/** A cheap number for each block, and the group that it stands for. Several numbers may describe one group. */
+interface Rule {
+  keyOf(row: number): number;
+  describe(key: number): Group;
+}
+
+const BEFOREHAND = -1;
+
+function named(name: string, detail = ""): Group {
+  return { name, detail };
+}
+
+const RULES: Record<Grouping, (ledger: Ledger) => Rule> = {
+  "call site": ({ blocks: { site, since }, sites, lastMoment }) => ({
+    keyOf: (row) => since[row] === 0 && lastMoment > 0 && sites[site[row]].frames.length === 0 ? BEFOREHAND : site[row],
+    describe(key): Group {
+      if (key === BEFOREHAND) return named("Allocated before the recording began");
+      const frame = callSite(sites[key].frames);
+      return frame ? named(frame.name, frame.file && `${frame.file}:${frame.line}`) : named("No stack recorded");
+    },
+  }),
+  "label": ({ blocks, sites }) => ({
+    keyOf: (row) => blocks.site[row],
+    describe: (site) => named(sites[site].label || "No label"),
+  }),
+  "stream": ({ blocks, streams }) => ({
+    keyOf: (row) => blocks.stream[row],
+    describe: (stream) =>
+      named(streams[stream] === "0x0" ? "Default stream" : `Stream ${streams[stream] ?? "unknown"}`),
+  }),
+  "size": ({ blocks }) => ({
+    keyOf: (row) => blocks.bytes[row],
+    describe: (bytes) => named(`${formatSize(bytes)} each`, bytes < 1024 ? "" : `${formatCount(bytes)} bytes`),
+  }),
+};
+
+/** The grouping that says most about a recording. */
+export function bestGrouping({ sites }: Ledger): Grouping {
+  if (sites.some(({ frames }) => frames.length > 0)) return "call site";
+  return sites.length > 1 ? "label" : "size";
+}
+
+/** Adds up some blocks under the numbers in `keys`, which has one for each of the ledger's blocks. */
+export function addUp({ blocks: { use, bytes } }: Ledger, rows: Int32Array, keys: Int32Array): Map<number, Holding> {
+  // With a million blocks, looking each up in the Map would be most of the time that a redraw takes.
+  const holdings = new Map<number, Holding>();
+  const byKey: Holding[] = [];
+  for (let i = 0; i < rows.length; i++) {
+    const row = rows[i];
+    const key = keys[row];
+    if (byKey[key] === undefined) holdings.set(key, byKey[key] = { ...NOTHING });
+    if (use[row] !== Use.live) byKey[key].heldBytes += bytes[row];
+    else {
+      byKey[key].liveBytes += bytes[row];
+      byKey[key].buffers++;
+    }
+  }
+  return holdings;
+}
+
+/** All that a search can find of a site, in lower case. */
+export function searchableText({ label, frames }: Ledger["sites"][number]): string {
+  return [label, ...frames.map(formatFrame)].join("\n").toLowerCase();
+}

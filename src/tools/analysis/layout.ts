@@ -1,0 +1,97 @@
+// What lay where at one moment.
+import { type Ledger, levelAt, rowsDuring, Use } from "./allocation_table.ts";
+
+/** What a byte of the reserve can be. All but "live" and "hole" are memory that no buffer has and no request can get. */
+export const FILLS = ["live", "rounding", "pending", "graphs", "hole"] as const;
+export type Fill = typeof FILLS[number];
+
+const FILL_OF_USE: Record<number, Fill> = { [Use.live]: "live", [Use.pending]: "pending", [Use.graph]: "graphs" };
+
+/** Hears of one piece of a segment. `block` is its row of the ledger's blocks, or -1, and `segment` a row too. */
+export type Visitor = (fill: Fill, address: number, bytes: number, block: number, segment: number) => void;
+
+export class Layout {
+  readonly moment: number;
+  /** Rows of the ledger, in address order. */
+  readonly blocks: Int32Array;
+  readonly segments: Int32Array;
+  readonly bytes: Readonly<Record<Fill, number>>;
+  readonly reservedBytes: number;
+  readonly liveBuffers: number;
+  readonly #ledger: Ledger;
+  /** Each `visit` finds it on the way. */
+  #largestHole: number | undefined;
+
+  constructor(ledger: Ledger, moment: number) {
+    const { blocks, levels } = ledger;
+    const level = levelAt(levels, moment);
+    this.#ledger = ledger;
+    this.moment = moment;
+    this.blocks = rowsDuring(blocks, moment);
+    this.segments = rowsDuring(ledger.segments, moment);
+    this.reservedBytes = levels.reserved[level];
+
+    let rounding = 0;
+    let liveBuffers = 0;
+    for (let i = 0; i < this.blocks.length; i++) {
+      const row = this.blocks[i];
+      rounding += blocks.rounding[row];
+      if (blocks.use[row] === Use.live) liveBuffers++;
+    }
+    const live = levels.live[level];
+    const pending = levels.pending[level];
+    const graphs = levels.graphs[level];
+    // A sleeping pool has buffers, but no reserve.
+    const hole = Math.max(0, this.reservedBytes - live - rounding - pending - graphs);
+    this.bytes = { live, rounding, pending, graphs, hole };
+    this.liveBuffers = liveBuffers;
+  }
+
+  get largestHole(): number {
+    if (this.#largestHole === undefined) this.visit(() => {});
+    return this.#largestHole!;
+  }
+
+  /** Goes through every segment from end to end. */
+  visit(visitor: Visitor): void {
+    const { segments, blocks: { address, bytes, rounding, use } } = this.#ledger;
+    const rows = this.blocks;
+    const visitFree = this.#freeVisitor(visitor);
+    let next = 0;
+    this.#largestHole = 0;
+    for (const segment of this.segments) {
+      let at = segments.address[segment];
+      const end = at + segments.bytes[segment];
+      // In a damaged file, blocks may overlap each other or the segment's ends.
+      for (; next < rows.length && address[rows[next]] < end; next++) {
+        const row = rows[next];
+        const start = Math.max(at, address[row]);
+        const stop = Math.min(end, address[row] + bytes[row]);
+        if (address[row] < 0 || stop < start) continue;
+        if (start > at) visitFree(at, start, segment);
+        if (stop > start) visitor(FILL_OF_USE[use[row]], start, stop - start, row, segment);
+        at = Math.min(end, stop + rounding[row]);
+        if (at > stop) visitor("rounding", stop, at - stop, row, segment);
+      }
+      if (end > at) visitFree(at, end, segment);
+    }
+  }
+
+  /** Tells holes from what is for graphs alone. It must be given free stretches in address order. */
+  #freeVisitor(visitor: Visitor): (start: number, end: number, segment: number) => void {
+    const { graphMemory, graphMemory: { address, bytes } } = this.#ledger;
+    const rows = rowsDuring(graphMemory, this.moment);
+    let next = 0;
+    return (at, end, segment) => {
+      while (at < end) {
+        while (next < rows.length && address[rows[next]] + bytes[rows[next]] <= at) next++;
+        const from = next < rows.length ? address[rows[next]] : Infinity;
+        const inside = from <= at;
+        const stop = Math.min(end, inside ? from + bytes[rows[next]] : from);
+        visitor(inside ? "graphs" : "hole", at, stop - at, -1, segment);
+        if (!inside && stop - at > this.#largestHole!) this.#largestHole = stop - at;
+        at = stop;
+      }
+    };
+  }
+}

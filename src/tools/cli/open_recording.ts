@@ -1,0 +1,30 @@
+import { resolve } from "node:path";
+import { grantedVariable } from "../../../ffi/environment.ts";
+import { formatSize } from "../../util/size.ts";
+import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
+import { type Recording, RecordingError } from "../analysis/recording.ts";
+import { Failure } from "./flags.ts";
+
+export const FILE_HELP = `FILE is one of these, plain or gzipped:
+  - a gpupool snapshot, or a PyTorch snapshot (.pickle or JSON)
+  - a trace from PyTorch's profiler, recorded with profile_memory=True
+  - a CSV log in RMM's format, with or without its header, and even among a program's other output`;
+
+/** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
+export function userPath(path: string): string {
+  const typedIn = grantedVariable("INIT_CWD");
+  return typedIn === undefined ? path : resolve(typedIn, path);
+}
+
+export async function openRecording(path: string, gpu?: number): Promise<Recording> {
+  try {
+    const { size, isDirectory } = Deno.statSync(userPath(path));
+    if (isDirectory) throw new RecordingError("It is a folder");
+    if (size > MAX_FILE_BYTES) throw new RecordingError(`It is larger than ${formatSize(MAX_FILE_BYTES)}`);
+    return await readRecording(Deno.readFileSync(userPath(path)), { gpu });
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) throw new Failure(`Cannot read ${path}: there is no such file`);
+    if (!(error instanceof RecordingError) && !(error instanceof Error && "code" in error)) throw error;
+    throw new Failure(`Cannot read ${/\.$/.test(path) ? `"${path}"` : path}. ${error.message}`);
+  }
+}

@@ -1,0 +1,75 @@
+import { basename } from "node:path";
+import { formatSize } from "../../util/size.ts";
+import { makeReport, type Report } from "../trace/make_report.ts";
+import { type Command, Failure, Flags, UsageError } from "./flags.ts";
+import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
+import { print } from "./output.ts";
+
+const HELP = `Usage: report FILE [FLAGS]
+
+Writes one self-contained HTML page that shows where the memory went. No GPU is needed.
+
+${FILE_HELP}
+
+  --out FILE   where to write the page (default: FILE's name with .html, in the current folder)
+  --gpu N      which GPU of a snapshot or a trace that has several
+  --json       print one JSON object`;
+
+/** By any name or link. */
+function sameFile(a: string, b: string): boolean {
+  try {
+    const first = Deno.statSync(a);
+    const second = Deno.statSync(b);
+    // Some file systems do not number their files.
+    if (!first.ino) return Deno.realPathSync(a) === Deno.realPathSync(b);
+    return first.dev === second.dev && first.ino === second.ino;
+  } catch {
+    return false;
+  }
+}
+
+async function run(args: string[]): Promise<void> {
+  const flags = new Flags(args, { values: ["out", "gpu"], switches: ["json"], positionals: ["FILE"] });
+  const [file] = flags.positionals;
+  const name = basename(file);
+  const out = flags.get("out", (_, text) => text) ?? `${name.replace(/(\.[^.]+)?(\.gz)?$/, "")}.html`;
+  const recording = await openRecording(file, flags.integer("gpu", 0, 1023));
+  if (sameFile(userPath(file), userPath(out))) {
+    throw new UsageError(`The page would overwrite ${file}; give another --out`);
+  }
+  const result = makeReport(recording, name);
+  await Deno.writeTextFile(userPath(out), result.html).catch((error: Error) => {
+    throw new Failure(`Cannot write ${out}: ${error.message}`);
+  });
+  print(flags.on("json") ? [toJson(result, out)] : toLines(result, out));
+}
+
+function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, notes, fit }: Report, out: string): string[] {
+  const reserved = ledger.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
+  const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
+  const lines = [
+    `Peak live: ${formatSize(peakLiveBytes)}.${reserved}`,
+    ...notes,
+    ...verdict,
+    fit?.text,
+    `Wrote ${out}`,
+  ];
+  return lines.filter((line) => line !== undefined);
+}
+
+function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, notes }: Report, out: string): string {
+  return JSON.stringify({
+    out,
+    peakRequestedBytes: peakLiveBytes,
+    peakReservedBytes: ledger.reserve === "estimate" ? undefined : peakReservedBytes,
+    outOfMemory: failure && {
+      reason: failure.reason,
+      requestedBytes: failure.requestedBytes,
+      message: failure.text,
+      recovered: failure.recovered,
+    },
+    notes,
+  });
+}
+
+export const report: Command = { summary: "show where a recording's memory went, as an HTML page", help: HELP, run };

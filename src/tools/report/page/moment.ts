@@ -1,0 +1,95 @@
+// The controls that choose a moment, and the heading that says what the reserve was made of then.
+import { callSite, formatFrame } from "../../analysis/call_site.ts";
+import { diagnose } from "../../analysis/diagnosis.ts";
+import { FILLS } from "../../analysis/layout.ts";
+import { type Ledger, levelAt } from "../../analysis/allocation_table.ts";
+import { counted, formatCount } from "../../../util/table.ts";
+import { FILL_NAMES, legendEntry } from "./colours.ts";
+import { byId, element, fill, setEnabled } from "./dom.ts";
+import type { View } from "./view.ts";
+
+/** Such as "event 1,200, at 0.532 s". */
+export function nameMoment({ levels }: Ledger, moment: number): string {
+  const seconds = levels.seconds[levelAt(levels, moment)];
+  const time = seconds > 0 ? `, at ${Number(seconds.toPrecision(4))} s` : "";
+  return moment === 0 ? "the start" : `event ${formatCount(moment)}${time}`;
+}
+
+/** Makes a button go to a moment, for as long as there is one that the page has the details of. */
+function goesTo(view: View, button: HTMLElement, target: () => number | undefined): void {
+  const [first, last] = view.data.detailed;
+  const reachable = (moment = target()) => moment !== undefined && moment >= first && moment <= last;
+  button.onclick = () => {
+    if (reachable()) view.choose({ moment: target() });
+  };
+  view.follow(() => setEnabled(button, reachable()));
+}
+
+function addPlaces(view: View): void {
+  const { peakMoment, detailed: [first, last], ledger: { failures, lastMoment } } = view.data;
+  const places: Record<string, () => number | undefined> = {
+    [first === 0 ? "Start" : "Earliest"]: () => first,
+    "Peak": () => peakMoment,
+    ...failures.length === 1 && { "Failure": () => failures[0].moment },
+    ...failures.length > 1 && {
+      "Previous failure": () => failures.findLast(({ moment }) => moment < view.choices.moment)?.moment,
+      "Next failure": () => failures.find(({ moment }) => moment > view.choices.moment)?.moment,
+    },
+    [last === lastMoment ? "End" : "Latest"]: () => last,
+  };
+  for (const [name, target] of Object.entries(places)) {
+    goesTo(view, byId("places").appendChild(element("button", {}, name)), target);
+  }
+}
+
+export function addMomentControls(view: View): void {
+  const slider = byId<HTMLInputElement>("slider");
+  const compare = byId("compare");
+  addPlaces(view);
+  goesTo(view, byId("step-back"), () => view.choices.moment - 1);
+  goesTo(view, byId("step-on"), () => view.choices.moment + 1);
+  [slider.min, slider.max] = view.data.detailed.map(String);
+  slider.oninput = () => view.choose({ moment: slider.valueAsNumber });
+  compare.onclick = () => {
+    const { baseline, moment } = view.choices;
+    view.choose({ baseline: baseline === undefined ? moment : undefined });
+  };
+  view.follow(() => {
+    slider.valueAsNumber = view.choices.moment;
+    slider.ariaValueText = nameMoment(view.ledger, view.choices.moment);
+    compare.textContent = view.choices.baseline === undefined ? "Compare from here" : "Stop comparing";
+  });
+}
+
+function showFailure({ ledger, layout }: View): void {
+  const failure = ledger.failures.find(({ moment }) => moment === layout.moment);
+  const line = byId("failure-here");
+  line.hidden = failure === undefined;
+  if (failure === undefined) return;
+  const { text, recovered } = diagnose(ledger, failure, layout);
+  const frame = callSite(ledger.sites[failure.site].frames);
+  // The top of the page has already explained the last one.
+  const what = failure === ledger.failures.at(-1) ? "The request failed here." : text;
+  line.classList.toggle("recovered", recovered);
+  fill(line, what, frame && " It came from ", frame && element("code", {}, formatFrame(frame)));
+}
+
+export function showMoment(view: View): void {
+  view.follow(() => {
+    const { ledger, layout } = view;
+    const { bytes, moment } = layout;
+    const when = ledger.lastMoment === 0 ? "When it was taken" : `At ${nameMoment(ledger, moment)}`;
+    byId("moment").textContent = `${when}: ${view.size(bytes.live)} live in ${counted(layout.liveBuffers, "buffer")}`;
+    const segments = `, in ${counted(layout.segments.length, "segment")}; largest hole ${
+      view.size(layout.largestHole)
+    }`;
+    const reserved = `${view.size(layout.reservedBytes)} reserved${ledger.reserve === "segments" ? segments : ""}`;
+    fill(
+      byId("breakdown"),
+      ...FILLS.filter((fill) => fill !== "live" && (bytes[fill] > 0 || fill === "hole"))
+        .map((fill) => legendEntry(fill, FILL_NAMES[fill], view.size(bytes[fill]))),
+      element("span", { className: "dim" }, ledger.reserve === "estimate" ? `About ${reserved}` : reserved),
+    );
+    showFailure(view);
+  });
+}

@@ -1,0 +1,115 @@
+// What the reader has chosen, and what follows from that. Each part of the page draws itself from here.
+import { addUp, bestGrouping, type Grouping, Groups, searchableText } from "../../analysis/holders.ts";
+import { Layout } from "../../analysis/layout.ts";
+import type { Ledger } from "../../analysis/allocation_table.ts";
+import { formatCount } from "../../../util/table.ts";
+import { formatSize } from "../../../util/size.ts";
+import type { PageData } from "../data.ts";
+import { PALETTE } from "./colours.ts";
+
+export interface Choices {
+  readonly moment: number;
+  /** The moment that it is compared with. */
+  readonly baseline: number | undefined;
+  readonly grouping: Grouping;
+  /** The row that is open in the table and lit in the map. */
+  readonly group: number | undefined;
+  readonly search: string;
+  readonly exact: boolean;
+}
+
+export function clamp(value: number, least: number, most: number): number {
+  return Math.max(least, Math.min(most, value));
+}
+
+/** Keeps the result for the last argument. */
+function remembering<A, B>(compute: (argument: A) => B): (argument: A) => B {
+  let last: { argument: A; result: B } | undefined;
+  return (argument) => {
+    if (last === undefined || last.argument !== argument) last = { argument, result: compute(argument) };
+    return last.result;
+  };
+}
+
+export class View {
+  readonly data: PageData;
+  readonly ledger: Ledger;
+  #choices: Choices;
+  readonly #listeners: (() => void)[] = [];
+  readonly #layoutAt = remembering((moment: number) => new Layout(this.ledger, moment));
+  readonly #baselineAt = remembering((moment: number) => new Layout(this.ledger, moment));
+  readonly #groupsBy = remembering((grouping: Grouping) => new Groups(this.ledger, grouping));
+  readonly #coloursOf = remembering((groups: Groups) => this.#dealColours(groups));
+  readonly #sitesWith = remembering((text: string) => {
+    return this.ledger.sites.map((site) => searchableText(site).includes(text));
+  });
+
+  constructor(data: PageData) {
+    this.data = data;
+    this.ledger = data.ledger;
+    const moment = data.openingMoment;
+    const grouping = bestGrouping(data.ledger);
+    this.#choices = { moment, grouping, baseline: undefined, group: undefined, search: "", exact: false };
+  }
+
+  get choices(): Choices {
+    return this.#choices;
+  }
+
+  choose(change: Partial<Choices>): void {
+    const moment = clamp(change.moment ?? this.#choices.moment, ...this.data.detailed);
+    this.#choices = { ...this.#choices, ...change, moment };
+    for (const listener of this.#listeners) listener();
+  }
+
+  /** Calls `draw` now, and after each change. */
+  follow(draw: () => void): void {
+    this.#listeners.push(draw);
+    draw();
+  }
+
+  get layout(): Layout {
+    return this.#layoutAt(this.#choices.moment);
+  }
+
+  get baseline(): Layout | undefined {
+    return this.#choices.baseline === undefined ? undefined : this.#baselineAt(this.#choices.baseline);
+  }
+
+  get groups(): Groups {
+    return this.#groupsBy(this.#choices.grouping);
+  }
+
+  /** By group. A group keeps its colour as the moment moves. */
+  get colours(): readonly string[] {
+    return this.#coloursOf(this.groups);
+  }
+
+  /** The groups that are largest when the page opens get different colours. */
+  #dealColours(groups: Groups): string[] {
+    const opening = this.data.openingMoment;
+    const layout = opening === this.#choices.moment ? this.layout : new Layout(this.ledger, opening);
+    const holdings = addUp(this.ledger, layout.blocks, groups.of);
+    const ranked = [...holdings].sort(([, a], [, b]) => b.liveBytes - a.liveBytes).map(([group]) => group);
+    const colours = groups.all.map(() => "");
+    [...new Set([...ranked, ...groups.all.keys()])].forEach((group, rank) => {
+      colours[group] = PALETTE[rank % PALETTE.length];
+    });
+    return colours;
+  }
+
+  /** The blocks whose row, label or stack has the text that is searched for. */
+  found({ blocks }: Layout): Int32Array {
+    const text = this.#choices.search.trim().toLowerCase();
+    const { all, of } = this.groups;
+    const { site } = this.ledger.blocks;
+    if (text === "") return blocks;
+    const groupHas = all.map(({ name, detail }) => `${name} ${detail}`.toLowerCase().includes(text));
+    const siteHas = this.#sitesWith(text);
+    return blocks.filter((row) => groupHas[of[row]] || siteHas[site[row]]);
+  }
+
+  size(bytes: number): string {
+    return this.#choices.exact ? `${formatCount(bytes)} B` : formatSize(bytes);
+  }
+}

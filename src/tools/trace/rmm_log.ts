@@ -1,0 +1,85 @@
+// Turns the rows of an RMM log into events.
+import { show } from "../../util/check.ts";
+import { Action, type Recording, RecordingError } from "../analysis/recording.ts";
+import { RecordingBuilder } from "./builder.ts";
+import { eachLine, loadSplitters, LostDigitsError, wholeNumberColumn } from "./csv.ts";
+import { DELIMITERS } from "./log_layout.ts";
+import { LogLines, NotALogError, type Row } from "./log_lines.ts";
+
+const DAY = 86400;
+const POWERS_OF_TEN = Array.from({ length: 16 }, (_, exponent) => 10 ** exponent);
+
+function parseAddress(what: string, text: string): number {
+  const value = /^0x[\da-f]+$/i.test(text) ? Number(text) : /^[\da-f]{8,}$/i.test(text) ? parseInt(text, 16) : NaN;
+  if (Number.isSafeInteger(value)) return value;
+  if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
+  if (/e\+/i.test(text)) throw new LostDigitsError(`${what} ${show(text)} was rounded, as by a spreadsheet`);
+  throw new RecordingError(`${what} ${show(text)} is not a hexadecimal address under 2^53`);
+}
+
+class LogReader {
+  readonly #builder = new RecordingBuilder("log");
+  readonly #streams = new Map<string, number>();
+  readonly #size = wholeNumberColumn("the size");
+  readonly #lines: LogLines;
+  #lastTime = 0;
+
+  constructor(lines: LogLines) {
+    this.#lines = lines;
+  }
+
+  read(line: string, number: number, ended: boolean): void {
+    try {
+      const row = this.#lines.rowOf(line, ended);
+      if (row !== undefined) this.#add(row, number, ended);
+    } catch (error) {
+      if (!(error instanceof RecordingError) || error instanceof NotALogError) throw error;
+      // A logger that was killed leaves part of a line.
+      if (ended || error instanceof LostDigitsError) throw new RecordingError(`Line ${number}: ${error.message}`);
+      this.#builder.notes.push(`The last line (${number}) is cut off, and left out.`);
+    }
+  }
+
+  #add(row: Row, position: number, ended: boolean): void {
+    const { action } = row;
+    const address = action === Action.outOfMemory ? NaN : parseAddress("the pointer", row.pointer);
+    const bytes = this.#size(row.size);
+    const stream = this.#stream(row.stream, row.thread, ended);
+    this.#builder.add({ action, address, bytes, stream, site: 0, time: this.#time(row.time), position });
+  }
+
+  #stream(text: string, thread: string, ended: boolean): number {
+    let id = this.#streams.get(text);
+    if (id !== undefined) return id;
+    if (!ended && [...this.#streams.keys()].some((known) => known.startsWith(text))) {
+      throw new RecordingError("cut off");
+    }
+    const handle = /^\d+$/.test(text) ? Number(text) : parseAddress("the stream", text);
+    // 1 is the default stream's other name, and 2 is a different stream in each thread.
+    if (handle === 2) return this.#builder.stream(`0x2 of thread ${thread}`);
+    this.#streams.set(text, id = this.#builder.stream(`0x${(handle === 1 ? 0 : handle).toString(16)}`));
+    return id;
+  }
+
+  /** Only a report's tooltips use the time, so one that a spreadsheet has mangled is dropped without fuss. */
+  #time(text: string): number {
+    const parts = /^(\d{1,9}):(\d\d):(\d\d)(?:[.,:](\d{1,15}))?$/.exec(text);
+    if (parts === null) return NaN;
+    const fraction = parts[4] === undefined ? 0 : Number(parts[4]) / POWERS_OF_TEN[parts[4].length];
+    const time = 3600 * Number(parts[1]) + 60 * Number(parts[2]) + Number(parts[3]) + fraction;
+    // The clock wraps at midnight.
+    return this.#lastTime = time + DAY * Math.max(0, Math.round((this.#lastTime - time) / DAY));
+  }
+
+  finish(): Recording {
+    this.#builder.notes.push(...this.#lines.finish());
+    return this.#builder.finish();
+  }
+}
+
+/** Reads the CSV that RMM's `logging_resource_adaptor` writes, also among other output or as a spreadsheet saved it. */
+export async function readRmmLog(bytes: Uint8Array): Promise<Recording> {
+  const reader = new LogReader(new LogLines(await loadSplitters(DELIMITERS)));
+  eachLine(bytes, (line, number, ended) => reader.read(line, number, ended));
+  return reader.finish();
+}

@@ -1,0 +1,210 @@
+import assert from "node:assert/strict";
+import { MemoryPool, openDevice } from "../../mod.ts";
+import {
+  assertFilled,
+  DEVICE_BACKENDS,
+  MiB,
+  NO_GPU,
+  NO_REAL_GPU,
+  ROOT,
+  simulated,
+  tempDir,
+  testUnless,
+} from "../support/contract.ts";
+import { NOT_LINUX, openSockets, startWorker } from "../support/processes.ts";
+
+const SIZE = 256 * MiB;
+const cannot = NO_GPU || NOT_LINUX;
+const open = (options = {}) =>
+  `globalThis.device = openDevice(); globalThis.pool = new MemoryPool(device, ${JSON.stringify(options)});`;
+const SIMULATE = `const { createSimulatedDevice } = await import("${ROOT}src/entry/testing.ts");`;
+
+/** How much less is free than at the call. */
+function meter(device) {
+  const before = device.memoryInfo().free;
+  return () => before - device.memoryInfo().free;
+}
+
+testUnless(cannot, "A Worker and the main thread open each other's buffers and events [cuda]", async () => {
+  using device = openDevice();
+  await using worker = startWorker();
+  const mine = new MemoryPool(device).allocateShared(8);
+  const event = device.createSharedEvent();
+  const theirs = await worker.run(
+    `${open()} const x = await device.openShared(posted[0]), event = device.openSharedEvent(posted[1]);
+    const token = await (globalThis.y = pool.allocateShared(4)).share();
+    x.fill(5);
+    y.fill(6);
+    event.record();
+    event.close();
+    return token`,
+    [await mine.share(), event.token],
+  );
+  event.synchronize();
+  assertFilled(mine, 5);
+  const opened = await device.openShared(theirs);
+  await worker.run("device.wrapStream(openDevice().createStream().pointer)");
+  await worker.end();
+  await assert.rejects(device.openShared(theirs), /withdrawn/);
+  assert.ok(device.context.driver.reclaimFromWorkers({ wait: true }));
+  assertFilled(opened, 6);
+});
+
+for (const backend of DEVICE_BACKENDS) {
+  testUnless(
+    cannot,
+    `The next openDevice() takes back all that a terminated Worker held [cuda, ${backend}]`,
+    async () => {
+      using device = openDevice();
+      const taken = meter(device);
+      const sockets = openSockets();
+      await using worker = startWorker();
+      await worker.run(`${open({ backend })} const stream = device.createStream();
+      pool.allocate(${SIZE}, stream).fill(1, { byteLength: 1 });
+      pool.allocate(${SIZE}).free();
+      pool.allocateResizable(${SIZE}, { maxByteLength: ${2 * SIZE} });
+      await device.openShared(await pool.allocateShared(8 * MiB).share());
+      stream.capture(() => {});
+      device.synchronize();`);
+      openDevice().close();
+      assert.ok(taken() >= 2 * SIZE, "A Worker that is running keeps its memory");
+      await worker.end();
+      openDevice().close();
+      assert.ok(taken() < 4 * MiB + (NO_REAL_GPU ? 0 : 60 * MiB), `${taken()} bytes are still taken`);
+      assert.deepEqual(openSockets(), sockets);
+    },
+  );
+}
+
+testUnless(cannot, "A shortage takes back a terminated Worker's memory, in any surviving thread [cuda]", async () => {
+  using device = openDevice();
+  const most = device.memoryInfo().free - SIZE;
+  const hog = `globalThis.x = pool.allocate(${most})`;
+  await using first = startWorker();
+  await using second = startWorker();
+  const pool = new MemoryPool(device, { backend: "malloc" });
+  for (const worker of [first, second]) await worker.run(open({ backend: "malloc" }));
+  await first.run(`device.wrapStream(openDevice().createStream().pointer); ${hog}`);
+  await assert.rejects(second.run(hog), { name: "OutOfMemoryError" });
+  await first.end();
+  await second.run(hog);
+  await second.end();
+  assert.equal((await pool.allocateAsync(most)).byteLength, most);
+});
+
+testUnless(
+  NO_REAL_GPU || NOT_LINUX,
+  "A terminated Worker's memory stays until its kernels have finished [cuda]",
+  async () => {
+    using device = openDevice();
+    const taken = meter(device);
+    await using worker = startWorker();
+    await worker.run(`${open({ backend: "expandable" })}
+    const { loadProbes } = await import("${ROOT}tests/support/probes.ts"), stream = device.createStream();
+    const x = pool.allocate(${SIZE}, stream);
+    loadProbes(device).busy(stream, 1500);
+    x.fill(1);
+    stream.close();`);
+    await worker.end();
+    openDevice().close();
+    assert.ok(taken() >= SIZE);
+    device.synchronize();
+    openDevice().close();
+    assert.ok(taken() < SIZE / 2);
+  },
+);
+
+testUnless(
+  cannot,
+  "Memory that a wrapped stream may be using is taken back only by a call that may wait [cuda]",
+  async () => {
+    using device = openDevice();
+    const stream = device.createStream();
+    const pool = new MemoryPool(device, { backend: "malloc" });
+    const taken = meter(device);
+    await using worker = startWorker();
+    await worker.run(
+      `${open({ backend: "malloc" })} const stream = device.wrapStream(Deno.UnsafePointer.create(posted));
+    device.createStream().close();
+    pool.allocate(${2 * SIZE}, stream)`,
+      Deno.UnsafePointer.value(stream.pointer),
+    );
+    await worker.end();
+    openDevice().close();
+    const wanted = device.memoryInfo().free + SIZE;
+    await assert.rejects(pool.allocateAsync(wanted), { name: "OutOfMemoryError" });
+    assert.ok(taken() >= 2 * SIZE);
+    pool.allocate(wanted);
+  },
+);
+
+testUnless(cannot, "A Worker that ends in a capture does not leave synchronize() failing [cuda]", async () => {
+  using device = openDevice();
+  await using worker = startWorker();
+  const gate = new Int32Array(new SharedArrayBuffer(8));
+  await worker.run(open());
+  worker.tell(
+    `device.createStream().capture(() => {
+      Atomics.store(posted, 0, 1);
+      Atomics.notify(posted, 0);
+      Atomics.wait(posted, 1, 0);
+      close();
+      for (;;);
+    })`,
+    gate,
+  );
+  await Atomics.waitAsync(gate, 0, 0, 10_000).value;
+  assert.throws(() => device.synchronize(), { code: 900, message: /Another Worker or library is capturing/ });
+  Atomics.store(gate, 1, 1);
+  Atomics.notify(gate, 1);
+  await worker.end({ terminate: false });
+  device.synchronize();
+});
+
+testUnless(cannot, "A Worker that closes its device leaves nothing to take back [cuda]", async () => {
+  using device = openDevice();
+  await using worker = startWorker();
+  await worker.run("");
+  const taken = meter(device);
+  const sockets = openSockets();
+  await worker.run(`${open()} const stream = device.wrapStream(device.createStream().pointer);
+    await pool.allocateShared(8, stream).share();
+    pool.allocate(${SIZE}).write(new Uint8Array(8));
+    device.close();`);
+  assert.ok(taken() < SIZE / 4);
+  assert.deepEqual(openSockets(), sockets);
+});
+
+testUnless(NOT_LINUX, "A terminated Worker's log is whole", async () => {
+  using dir = tempDir();
+  await using worker = startWorker();
+  await worker.run(
+    `${SIMULATE} new MemoryPool(createSimulatedDevice(), { log: posted }).allocate(123)`,
+    `${dir.path}/log.csv`,
+  );
+  await worker.end();
+  assert.match(Deno.readTextFileSync(`${dir.path}/log.csv`), /allocate,0x[\da-f]+,123,0x0\n$/);
+});
+
+testUnless(NOT_LINUX, "Using a buffer that was posted to a Worker says what happened", async () => {
+  using device = simulated();
+  await using worker = startWorker();
+  await worker.run(`${SIMULATE} globalThis.device = createSimulatedDevice({ kernels: { f() {} } });
+    globalThis.x = new MemoryPool(device).allocate(8);
+    globalThis.f = device.loadModule(".version 8.0 .entry f(.param .u64 p)").kernel("f", ["buffer"])`);
+  const buffer = new MemoryPool(device).allocate(8);
+  for (
+    const use of [
+      "x.copyFrom(posted)",
+      "x.write(posted)",
+      "f.launch({ grid: 1, block: 1 }, posted)",
+      "device.wrapMemory(posted, 8)",
+      "await device.openShared(posted)",
+    ]
+  ) {
+    await assert.rejects(worker.run(use, buffer), {
+      name: "TypeError",
+      message: /posted to or from a Worker.*share\(\)/,
+    }, use);
+  }
+});

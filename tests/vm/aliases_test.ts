@@ -1,0 +1,218 @@
+// `expandable` lends free pages through second mappings.
+import assert from "node:assert/strict";
+import { MemoryPool } from "../../mod.ts";
+import { analyze } from "../../src/tools/analysis/analysis.ts";
+import { Layout } from "../../src/tools/analysis/layout.ts";
+import { MOST_VIEWED, MOST_VIEWS } from "../../src/pool/growth/pages/loans.ts";
+import { seededRandom } from "../../src/util/random.ts";
+import { readRecording } from "../../src/tools/trace/read.ts";
+import { assertFilled, contract, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
+import { checkPools } from "../support/invariants.ts";
+
+const backend = "expandable";
+const lending = (name, body) => contract(name, body, [backend]);
+const ends = ({ byteLength }) => [{ byteLength: 256 }, { offset: byteLength - 256 }];
+
+/** Leaves three holes of 16 MiB between live buffers, in 96 MiB. */
+function makeHoles(pool, stream) {
+  const row = Array.from({ length: 6 }, () => pool.allocate(16 * MiB, stream));
+  return row.filter((buffer, i) => i % 2 === 1 || buffer.free());
+}
+
+lending("Free pages are lent instead of growing, and go home when the loan is freed", ({ device, newPool }) => {
+  const pool = newPool();
+  const [neighbour] = makeHoles(pool);
+  const home = neighbour.address - 16 * MiB;
+  const loan = pool.allocate(40 * MiB);
+  const { address } = loan;
+  assert.deepEqual([pool.stats().reservedBytes, pool.stats().pageMoves], [96 * MiB, 20]);
+  loan.free();
+  const calls = driverCalls(device, () => {
+    const row = [0, 1, 2].map(() => pool.allocate(16 * MiB));
+    assert.ok(row.some((buffer) => buffer.address === home));
+    for (const buffer of row) buffer.free();
+    for (const size of [40, 20]) {
+      using again = pool.allocate(size * MiB);
+      assert.equal(again.address, address, "its view is still mapped");
+    }
+  });
+  assert.deepEqual(calls, []);
+});
+
+lending("The reserve grows by only what the free pages fall short of", ({ newPool }) => {
+  const pool = newPool();
+  makeHoles(pool);
+  pool.allocate(100 * MiB);
+  assert.equal(pool.stats().reservedBytes, 148 * MiB);
+});
+
+lending("Holes of under 2% of the peak are not worth a loan", ({ newPool }) => {
+  for (const [size, lent] of [[800, false], [700, true]]) {
+    using pool = newPool({ limit: "2GiB" });
+    const hole = pool.allocate(16 * MiB);
+    pool.allocate(2 * MiB);
+    hole.free();
+    pool.allocate(size * MiB);
+    assert.equal(pool.stats().pageMoves > 0, lent);
+  }
+});
+
+Deno.test("A page is at most 1/64 of the peak and 1/1024 of the limit", () => {
+  for (
+    const [peak, limit, page] of [[255, "64GiB", 2], [1024, "64GiB", 16], [2048, "4GiB", 4], [16384, "64GiB", 64]]
+  ) {
+    using device = simulated();
+    new MemoryPool(device, { backend, limit }).allocate(peak * MiB);
+    assert.equal(device.context.driver.census().pages, Math.ceil(peak / page));
+  }
+});
+
+lending("An empty slab stays in its place while free pages can be lent", ({ newPool }) => {
+  const pool = newPool();
+  const small = pool.allocate(KiB);
+  makeHoles(pool);
+  small.free();
+  pool.allocate(40 * MiB);
+  assert.equal(pool.stats().small.reservedBytes, 2 * MiB);
+  pool.allocate(10 * MiB);
+  assert.deepEqual([pool.stats().small.reservedBytes, pool.stats().reservedBytes], [0, 98 * MiB]);
+});
+
+lending(
+  "A loan's bytes are written after the last owner's, and before the next one's",
+  ({ device, newPool, probes }) => {
+    const pool = newPool({ limit: "96MiB" });
+    const [a, b] = [device.createStream(), device.createStream()];
+    makeHoles(pool, a);
+    const loan = pool.allocate(48 * MiB, a);
+    const copy = newPool().allocate(48 * MiB, b);
+    loan.fill(1);
+    b.wait(a.record());
+    probes.busy(b, 50);
+    copy.copyFrom(loan);
+    loan.free();
+    const next = [0, 1, 2].map(() => pool.allocate(16 * MiB, a));
+    for (const buffer of next) buffer.fill(2);
+    a.synchronize();
+    assertFilled(copy, 1);
+    for (const buffer of next) assertFilled(buffer, 2);
+  },
+);
+
+lending("A graph keeps its loan, view and all, until it is closed", ({ device, newPool }) => {
+  const pool = newPool();
+  const stream = device.createStream();
+  const out = pool.allocate(256, stream);
+  makeHoles(pool, stream);
+  const graph = stream.capture(() => {
+    using loan = pool.allocate(48 * MiB, stream);
+    loan.fill(7);
+    out.copyFrom(loan, { sourceOffset: 40 * MiB, byteLength: 256 });
+  });
+  assert.ok(pool.stats().pageMoves > 0);
+  pool.emptyCache();
+  const outside = pool.allocate(16 * MiB, stream);
+  outside.fill(9);
+  graph.launch();
+  assertFilled(out, 7);
+  assertFilled(outside, 9);
+  graph.close();
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 66 * MiB);
+});
+
+lending("emptyCache() gives back pages that a view in use has mapped too", ({ device, newPool }) => {
+  const pool = newPool();
+  makeHoles(pool);
+  pool.allocate(48 * MiB).free();
+  const loan = pool.allocate(20 * MiB);
+  loan.fill(3);
+  const { free } = device.memoryInfo();
+  pool.emptyCache();
+  assert.equal(device.memoryInfo().free, free + 28 * MiB);
+  assertFilled(loan, 3);
+  loan.free();
+  pool.allocate(48 * MiB).fill(4);
+  device.synchronize();
+});
+
+lending("A snapshot and its history show lent memory once, where its buffer is", async ({ newPool }) => {
+  const pool = newPool({ history: true });
+  makeHoles(pool);
+  pool.allocate(40 * MiB).free();
+  const loan = pool.allocate(36 * MiB + 1);
+  const snapshot = pool.snapshot();
+  const sum = (key) => snapshot.segments.reduce((bytes, segment) => bytes + segment[key], 0);
+  assert.deepEqual([sum("total_size"), sum("requested_size")], [96 * MiB, 84 * MiB + 1]);
+  const block = snapshot.segments.flatMap((segment) => segment.blocks).find(({ address }) => address === loan.address);
+  assert.deepEqual([block.state, block.requested_size], ["active_allocated", 36 * MiB + 1]);
+
+  const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
+  assert.equal(analyze(recording).peakReservedBytes, 96 * MiB);
+  const { ledger } = analyze(recording);
+  const { address, bytes } = ledger.segments;
+  assert.deepEqual(
+    Array.from(new Layout(ledger, ledger.lastMoment).segments, (row) => [address[row], bytes[row]]),
+    snapshot.segments.map(({ address, total_size }) => [address, total_size]),
+  );
+});
+
+Deno.test("If the free pages add up to a request it is served, with a bounded number of views and addresses", () => {
+  using device = simulated();
+  const limit = 128 * MiB;
+  const pool = new MemoryPool(device, { backend, limit });
+  const random = seededRandom(4);
+  const live = [];
+  const streams = [device.createStream(), device.createStream()];
+  const { driver } = device.context;
+  let mostAddresses = 0;
+  for (let i = 0; i < 2500; i++) {
+    const bytes = 2 * MiB * (1 + random(24));
+    while (pool.stats().requestedBytes + bytes > limit) live.splice(random(live.length), 1)[0].buffer.free();
+    const buffer = pool.allocate(bytes, streams[random(10) >> 3]);
+    for (const end of ends(buffer)) buffer.fill(i % 256, end);
+    live.push({ buffer, tag: i % 256 });
+    if (i % 1000 === 999) {
+      for (const { buffer, tag } of live) for (const end of ends(buffer)) assertFilled(buffer, tag, end);
+    }
+    const { ranges, addresses } = driver.census();
+    mostAddresses = Math.max(mostAddresses, addresses);
+    assert.ok(ranges <= 1 + 2 * MOST_VIEWS && addresses <= (2 + 2 * MOST_VIEWED) * limit, `${ranges}, ${addresses}`);
+  }
+  assert.ok(mostAddresses > MOST_VIEWED * limit, "the bound was reached");
+  checkPools(device);
+});
+
+Deno.test("However large the pool, it keeps no more than 512 views that are not in use", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend, limit: 3000 * MiB });
+  const row = Array.from({ length: 1500 }, () => pool.allocate(2 * MiB));
+  for (let i = 0; i < 700; i++) {
+    const places = [i, i + 750];
+    for (const place of places) row[place].free();
+    pool.allocate(4 * MiB).free();
+    for (const place of places) row[place] = pool.allocate(2 * MiB);
+  }
+  assert.equal(device.context.driver.census().ranges, 1 + 512);
+});
+
+Deno.test("A small loan does not keep a much larger view mapped", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend, limit: GiB });
+  const row = Array.from({ length: 512 }, () => pool.allocate(2 * MiB));
+  row.forEach((buffer, i) => i % 2 && buffer.free());
+  pool.allocate(512 * MiB).free();
+  assert.ok(driverCalls(device, () => pool.allocate(4 * MiB)).includes("reserveRange"));
+  assert.deepEqual(driverCalls(device, () => pool.allocate(16 * MiB)), []);
+});
+
+Deno.test("A page over 8 MiB is at most half of its request, so the holes on a large GPU can be lent", () => {
+  for (const size of [16 * MiB, 64 * MiB]) {
+    using device = simulated({ memory: "40GiB" });
+    const pool = new MemoryPool(device, { backend });
+    const all = Array.from({ length: 40 * 1024 * MiB / size }, () => pool.allocate(size));
+    all.forEach((buffer, i) => i % 2 && buffer.free());
+    for (let i = 0; i < 19; i++) pool.allocate(1024 * MiB);
+    assert.equal(pool.stats().allocatedBytes, 39 * 1024 * MiB);
+  }
+});
