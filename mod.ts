@@ -14,7 +14,7 @@
  * console.log(x.read(new Float32Array(4)), pool.summary());
  * ```
  *
- * It needs Deno 2.2 or later, an NVIDIA driver and libcudart 11.8, 12 or 13, but no compiler. Importing it loads no
+ * It needs Deno 2.7.6 or later, an NVIDIA driver and libcudart 11.8, 12 or 13, but no compiler. Importing it loads no
  * library and needs no permission. With no GPU, use `createSimulatedDevice()` from `@gpupool/cuda/testing`.
  *
  * ```sh
@@ -40,7 +40,7 @@
  *
  * - Buffers are freed by `free()`, `using` or a scope, never by the garbage collector.
  * - A pool belongs to one thread. Each Worker makes its own.
- * - If another library uses a buffer on another stream, you must say so with `recordStream`.
+ * - Work through a raw `pointer` is not ordered for you. If it is on another stream, say so with `recordStream`.
  * - It has run on Linux x86-64 with one H100 or H200. Windows, WSL, Arm and several real GPUs are untried.
  *
  * The manual, with the benchmarks, is the `docs` folder of this package's files.
@@ -77,25 +77,23 @@ export type {
   Budget,
   BudgetOptions,
   BudgetStats,
-  CopyOptions,
-  DebugReport,
   Device,
-  DeviceBuffer,
-  PinnedBuffer,
-  RangeOptions,
   ResizableBuffer,
   ResizableOptions,
   Scope,
   SharedBuffer,
   ShareOptions,
-  TransferOptions,
+  WrapMemoryOptions,
   WrapOptions,
-} from "./src/pool/types.ts";
-export { OutOfMemoryError } from "./src/pool/out_of_memory.ts";
+} from "./src/pool/api.ts";
+export type { DebugReport } from "./src/observe/findings.ts";
+export type { CopyOptions, DeviceBuffer, PinnedBuffer, RangeOptions, TransferOptions } from "./src/storage/api.ts";
+export { OutOfMemoryError } from "./src/allocator/out_of_memory.ts";
 export {
   MemoryPool,
   type MemoryPoolOptions,
   PinnedPool,
+  type Pool,
   type PoolOptions,
   type SleepOptions,
 } from "./src/pool/pool.ts";

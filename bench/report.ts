@@ -5,7 +5,7 @@ import { pathToFileURL } from "node:url";
 import { gunzipSync } from "node:zlib";
 import { type Browser, chromium } from "playwright-core";
 import { MemoryPool, type Snapshot } from "../mod.ts";
-import type { DeviceBuffer } from "../src/pool/types.ts";
+import type { DeviceBuffer } from "../src/storage/api.ts";
 import { formatTable } from "../src/util/table.ts";
 import { seededRandom } from "../src/util/random.ts";
 import { createSimulatedDevice } from "../src/entry/testing.ts";

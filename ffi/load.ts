@@ -37,7 +37,7 @@ export function formatVersion(version: number): string {
   return `${Math.floor(version / 1000)}.${version % 1000 / 10}`;
 }
 
-export const THIS_HOST: Host = { windows: Deno.build.os === "windows", variable: searchVariable };
+export const THIS_HOST: Host = { windows: globalThis.Deno?.build.os === "windows", variable: searchVariable };
 
 export function checkPermission(what: string): void {
   if (Deno.permissions.querySync({ name: "ffi" }).state === "granted") return;

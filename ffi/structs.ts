@@ -13,6 +13,8 @@ export const LAYOUTS = {
   cudaIpcEventHandle_t: { size: 64, fields: {} },
 } as const;
 
+export const POOL_MAX_SIZE_AT = 24;
+
 function pack<Field extends string>(
   layout: { size: number; fields: Record<Field, number> },
   values: Record<Field, number>,
@@ -22,12 +24,15 @@ function pack<Field extends string>(
   return words.buffer;
 }
 
-export function poolProperties(ordinal: number): ArrayBuffer {
-  return pack(LAYOUTS.cudaMemPoolProps, {
+/** `maxSize` must be 0, which means no cap, before CUDA 12.2. Older headers call its bytes reserved. */
+export function poolProperties(ordinal: number, maxSize: number): ArrayBuffer {
+  const properties = pack(LAYOUTS.cudaMemPoolProps, {
     "allocType": C.cudaMemAllocationTypePinned,
     "location.type": C.cudaMemLocationTypeDevice,
     "location.id": ordinal,
   });
+  new DataView(properties).setBigUint64(POOL_MAX_SIZE_AT, BigInt(maxSize), true);
+  return properties;
 }
 
 /** With `rdma`, a network card can reach the page, as NCCL wants between machines. */

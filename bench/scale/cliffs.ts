@@ -1,6 +1,6 @@
 // The slow paths, each with ten times as much in the pool. None should take much longer.
 import { type DeviceBuffer, MemoryPool, type MemoryPoolOptions, OutOfMemoryError } from "../../mod.ts";
-import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
+import { DEVICE_BACKENDS } from "../../src/resources/backends.ts";
 import { formatCount, formatTable } from "../../src/util/table.ts";
 import { KiB, MiB } from "../../src/util/size.ts";
 import { formatTime, median } from "../../src/util/timing.ts";

@@ -10,7 +10,10 @@ export interface Stream extends Disposable {
   synchronize(): void;
   /** Resolves when the work queued so far has finished, and rejects if the GPU faults. */
   done(): Promise<void>;
-  /** Records the work that the synchronous `fn` queues on this stream as a CUDA graph, instead of running it. */
+  /**
+   * Records the work that the synchronous `fn` queues as a CUDA graph, instead of running it. A call in `fn` that names
+   * no stream goes to this one.
+   */
   capture(fn: () => unknown, options?: CaptureOptions): Graph;
   /** Gives up the stream. Queued work still runs, and its cached memory passes to other streams afterwards. */
   close(): void;
@@ -42,7 +45,7 @@ export interface SharedEvent extends Event {
 
 /** Captured work that can be run many times. The buffers it uses are given to no one else until it is closed. */
 export interface Graph extends Disposable {
-  /** Queues one run, by default on the stream that captured it. */
+  /** Queues one run, after the earlier uses of its buffers, and by default on the stream that captured it. */
   launch(stream?: Stream): void;
   /** Destroys the graph. Its memory returns to the pool when the last run has finished. */
   close(): void;
@@ -73,8 +76,23 @@ export interface Module extends Disposable {
   close(): void;
 }
 
-/** A kernel parameter's type. `"buffer"` is a pointer to a pool's buffer; give any other address as `"u64"`. */
-export type ParameterType = "buffer" | "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "u64" | "f32" | "f64";
+/**
+ * A kernel parameter's type. `"buffer"` points to a buffer that the kernel may write, and `"const buffer"` to one that it
+ * only reads, which lets other readers run beside it. Give any other address as `"u64"`.
+ */
+export type ParameterType =
+  | "buffer"
+  | "const buffer"
+  | "i8"
+  | "u8"
+  | "i16"
+  | "u16"
+  | "i32"
+  | "u32"
+  | "i64"
+  | "u64"
+  | "f32"
+  | "f64";
 
 /** A kernel's parameter: a type, or the size of a struct that is passed by value, from a typed array or a `DataView`. */
 export type KernelParameter = ParameterType | { readonly bytes: number };
@@ -89,11 +107,11 @@ export interface CompileOptions {
 
 /** A GPU function with typed parameters. */
 export interface Kernel<P extends readonly KernelParameter[] = readonly ParameterType[]> {
-  /** Queues the kernel. A buffer from another stream is treated as by `recordStream`. */
+  /** Queues the kernel, to run after the earlier uses of its buffers on any stream. */
   launch(
     options: LaunchOptions,
     ...args: {
-      -readonly [I in keyof P]: P[I] extends "buffer"
+      -readonly [I in keyof P]: P[I] extends "buffer" | "const buffer"
         ? { readonly address: number; readonly stream: Stream; free(): void } | null
         : P[I] extends "i64" | "u64" ? number | bigint
         : P[I] extends { readonly bytes: number } ? ArrayBufferView

@@ -8,18 +8,32 @@ import type { GpuStream } from "./stream.ts";
 
 export const USE_ON: unique symbol = Symbol("useOn");
 
-/** Memory that a kernel can take as a `"buffer"` argument. */
+/** What a piece of work does to some bytes. A kernel's `"buffer"` may both read and write them. */
+export const enum Access {
+  read,
+  overwrite,
+  update,
+}
+
+/** Memory that a kernel can take as an argument. */
 export interface Operand {
   readonly stream: GpuStream;
   /** Pinned memory serves every stream alike. */
   readonly onHost?: boolean;
-  /** Notes that work on `stream` is about to use the memory, and returns its address. */
-  [USE_ON](stream: GpuStream): number;
+  /** Orders `stream` after the earlier uses that conflict with this one, notes it, and returns the address. */
+  [USE_ON](stream: GpuStream, access: Access): number;
 }
 
 const useOn: typeof USE_ON = USE_ON;
-const BUFFER = -1;
-const OTHER = -2;
+
+/** The marks of the parameters that are not integers. */
+const enum Mark {
+  other = -1,
+  buffer = -2,
+  constBuffer = -3,
+}
+
+const MARKS: Partial<Record<Parameter["type"], Mark>> = { "buffer": Mark.buffer, "const buffer": Mark.constBuffer };
 
 interface Parameter {
   readonly type: ParameterType | "struct";
@@ -53,14 +67,14 @@ export class Arguments {
     this.#parameters = types.map((type, i) => describe(type, `Argument ${i + 1} of kernel "${name}"`));
     this.#mostPlain = Int32Array.from(
       this.#parameters,
-      ({ type, most }) => type === "buffer" ? BUFFER : /^[iu]/.test(type) ? Math.min(most, 2 ** 31 - 1) : OTHER,
+      ({ type, most }) => /^[iu]/.test(type) ? Math.min(most, 2 ** 31 - 1) : MARKS[type] ?? Mark.other,
     );
     this.#slots = slots;
     this.#structs = structs;
     this.#words = new Int32Array(slots.buffer, slots.byteOffset, 2 * types.length);
   }
 
-  /** The stream that the GPU buffers among `values` were allocated on, if there are any. */
+  /** The stream for a launch that names none, if there are GPU buffers among `values`. */
   commonStream(values: readonly unknown[]): GpuStream | undefined {
     let common: GpuStream | undefined;
     for (const value of values) {
@@ -68,12 +82,13 @@ export class Arguments {
       const { stream, onHost } = value as Operand;
       if (onHost) continue;
       if (stream !== (common ??= stream)) {
+        if (common.table.capturing !== undefined) return common.table.capturing;
         throw new TypeError(
           `The buffers for kernel "${this.#name}" are of different streams; choose one as { stream }`,
         );
       }
     }
-    return common?.implied();
+    return common?.resolve(undefined);
   }
 
   /** Buffers and small counts are handled in the loop: a call for each would double the cost of a launch's checks. */
@@ -86,8 +101,8 @@ export class Arguments {
     for (let i = 0; i < values.length; i++) {
       const most = mostPlain[i];
       const value = values[i];
-      if (most === BUFFER && (value as Partial<Operand> | undefined)?.[useOn] !== undefined) {
-        const address = (value as Operand)[useOn](stream);
+      if (most <= Mark.buffer && (value as Partial<Operand> | undefined)?.[useOn] !== undefined) {
+        const address = (value as Operand)[useOn](stream, most === Mark.buffer ? Access.update : Access.read);
         words[2 * i] = address;
         words[2 * i + 1] = address * 2 ** -32;
       } else if (typeof value === "number" && (value | 0) === value && value >= 0 && value <= most) {
@@ -106,7 +121,7 @@ export class Arguments {
     const { type, what, least, most } = this.#parameters[i];
     const slots = this.#slots;
     const at = i * SLOT_BYTES;
-    if (type === "buffer") {
+    if (type in MARKS) {
       if (value !== null) {
         throw new TypeError(`${what} must be a pool's buffer or null, not ${show(value)}${explainIfPosted(value)}`);
       }

@@ -19,8 +19,8 @@ export interface Work {
   /** Whether the stream has gone. */
   readonly ended: boolean;
   idle(): boolean;
-  /** Resolves when all of it has finished. */
-  drained(): Promise<void>;
+  /** Notes that all of it has been seen to finish. */
+  complete(): void;
   /** Blocks until all of it has finished. */
   finish(): void;
   abandon(): void;
@@ -165,7 +165,7 @@ export class Context {
     for (const listener of this.listeners) listener.captureChanged();
   }
 
-  /** Records an event, on loan until `recycle`. With no stream, it covers all work on the GPU. */
+  /** Records an event, which is the caller's until `recycle`. With no stream, it covers all work on the GPU. */
   record(stream?: Handle): Handle {
     return this.call((driver) => {
       if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());

@@ -7,7 +7,6 @@ import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
-import { fromHex, toHex } from "../util/bytes.ts";
 import type { Exchange } from "./sharing/exchange.ts";
 import { SocketExchange } from "./sharing/socket_exchange.ts";
 import type { KernelParameter } from "./api.ts";
@@ -36,6 +35,8 @@ const EVENT_FLAGS: Record<EventKind, number> = {
   timing: 0,
   shared: C.cudaEventDisableTiming | C.cudaEventInterprocess,
 };
+
+const FIRST_WITH_POOL_CAPS = 12020;
 
 // One out-parameter for all calls: a fresh array would cost more than most of them.
 const out = new ArrayBuffer(8);
@@ -112,7 +113,7 @@ export class CudaDriver implements Driver {
   deviceUuid(ordinal: number): string {
     const uuid = new Uint8Array(LAYOUTS.CUuuid.size);
     this.#checkCu("cuDeviceGetUuid_v2", this.#cu.cuDeviceGetUuid_v2(uuid, this.#device(ordinal)));
-    return toHex(uuid);
+    return uuid.toHex();
   }
 
   #attribute(ordinal: number, attribute: number): number {
@@ -186,8 +187,10 @@ export class CudaDriver implements Driver {
     view.transfer(0);
   }
 
-  createPool(ordinal: number): Handle {
-    this.#checkRt("cudaMemPoolCreate", this.#rt.cudaMemPoolCreate(out, poolProperties(ordinal)));
+  createPool(ordinal: number, mostBytes = Infinity): Handle {
+    const capped = this.cuda.driverVersion >= FIRST_WITH_POOL_CAPS && mostBytes < this.memoryInfo().total;
+    const properties = poolProperties(ordinal, capped ? mostBytes : 0);
+    this.#checkRt("cudaMemPoolCreate", this.#rt.cudaMemPoolCreate(out, properties));
     const pool = out64[0];
     try {
       this.#setPool(pool, C.cudaMemPoolAttrReleaseThreshold, 2n ** 64n - 1n);
@@ -225,11 +228,14 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaMemPoolTrimTo", this.#rt.cudaMemPoolTrimTo(pool, 0n));
   }
 
-  poolReserve(pool: Handle): DriverReserve {
-    const reservedBytes = this.#getPool(pool, C.cudaMemPoolAttrReservedMemCurrent);
+  poolReserve(pools: readonly Handle[]): DriverReserve {
+    const reservedBytes = pools.reduce(
+      (sum, pool) => sum + this.#getPool(pool, C.cudaMemPoolAttrReservedMemCurrent),
+      0,
+    );
+    const peaks = pools.map((pool) => this.#getPool(pool, C.cudaMemPoolAttrReservedMemHigh));
     // After a reset the driver's peak reads 0 until the pool next grows.
-    const peakReservedBytes = Math.max(reservedBytes, this.#getPool(pool, C.cudaMemPoolAttrReservedMemHigh));
-    return { reservedBytes, peakReservedBytes };
+    return { reservedBytes, peakReservedBytes: Math.max(reservedBytes, ...peaks) };
   }
 
   resetPoolPeak(pool: Handle): void {
@@ -346,7 +352,7 @@ export class CudaDriver implements Driver {
     const handle = new Uint8Array(LAYOUTS.cudaIpcEventHandle_t.size);
     this.#checkRt("cudaIpcGetEventHandle", this.#rt.cudaIpcGetEventHandle(handle, event));
     this.#exportedEvents.add(event);
-    return [toHex(handle), event.toString(16)];
+    return [handle.toHex(), event.toString(16)];
   }
 
   importEvent([handle, event]: readonly string[], sameProcess: boolean): Handle {
@@ -354,7 +360,7 @@ export class CudaDriver implements Driver {
       this.#exportedEvents.add(BigInt(`0x${event}`));
       return BigInt(`0x${event}`);
     }
-    this.#checkRt("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, fromHex(handle)));
+    this.#checkRt("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, Uint8Array.fromHex(handle)));
     return out64[0];
   }
 

@@ -40,7 +40,7 @@ export class GpuDevice {
 
   createStream(...extra: unknown[]): GpuStream {
     checkNoMore("createStream() takes no flags or priority (wrapStream() adopts such a stream)", extra);
-    return this.streams.create();
+    return this.streams.noteInUse(this.streams.create());
   }
 
   wrapStream(pointer: Deno.PointerValue): Stream {
@@ -49,7 +49,7 @@ export class GpuDevice {
     if (!isPointer(pointer)) {
       throw new TypeError(`wrapStream() takes a Deno.PointerValue, not ${show(pointer)}`);
     }
-    return this.streams.wrap(Deno.UnsafePointer.value(pointer));
+    return this.streams.noteInUse(this.streams.wrap(Deno.UnsafePointer.value(pointer)));
   }
 
   loadModule(image: string | Uint8Array): Module {
@@ -58,6 +58,7 @@ export class GpuDevice {
 
   synchronize(): void {
     this.context.synchronize();
+    for (const timeline of this.context.timelines) timeline.complete();
   }
 
   close(): void {
@@ -65,6 +66,9 @@ export class GpuDevice {
     if (context.closed) return;
     context.checkNotCapturing("close the device");
     for (const resource of [...context.resources].reverse()) resource.close();
+    if (context.resources.size > 0) {
+      throw new TypeError("Cannot close the device while another device's pool is asleep in its PinnedPool");
+    }
     context.ignoringFault(() => context.drain());
     this.streams.closeAll();
     for (const timeline of context.timelines) timeline.abandon();

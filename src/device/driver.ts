@@ -68,14 +68,14 @@ export interface Driver {
   hostView(address: number, bytes: number): ArrayBuffer;
   dropHostView(address: number, view: ArrayBuffer): void;
 
-  /** Makes a memory pool that keeps idle memory until it is trimmed. */
-  createPool(ordinal: number): Handle;
+  /** Makes a memory pool that keeps idle memory until it is trimmed, and takes no more than `mostBytes` from the GPU. */
+  createPool(ordinal: number, mostBytes?: number): Handle;
   destroyPool(pool: Handle): void;
   mallocAsync(pool: Handle, bytes: number, stream: Handle): number;
   freeAsync(address: number, stream: Handle): void;
   trimPool(pool: Handle): void;
   /** Only real CUDA knows this. */
-  poolReserve(pool: Handle): DriverReserve | undefined;
+  poolReserve(pools: readonly Handle[]): DriverReserve | undefined;
   resetPoolPeak(pool: Handle): void;
 
   /** What page sizes and mapped addresses must be multiples of. */

@@ -1,20 +1,31 @@
-import type { Graph, Stream } from "./api.ts";
 import { checkSynchronous } from "../util/check.ts";
 import { cleanUpEach } from "../util/each.ts";
+import type { Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
-import type { Fence, Timeline } from "./timeline.ts";
+import { type Fence, type Timeline, unpassed } from "./timeline.ts";
 
 /** What a graph needs of the streams that it is captured from and launched on. */
 export interface GraphStream {
   readonly handle: Handle;
   readonly timeline: Timeline;
-  /** Checks that a caller's argument is an open stream of the same device. */
-  sibling(value: unknown): GraphStream;
+  readonly current: Timeline;
+  /** The open stream of the same device that a caller has named, or that a call on this one's behalf goes to. */
+  resolve(named: unknown): GraphStream;
   checkWaitable(action: string): void;
-  follow(fence: Fence): void;
+  followUse(fence: Fence): void;
   enterCapture(graph: GpuGraph): void;
   leaveCapture(): void;
+}
+
+/** Something that a graph depends on. */
+export interface GraphListener {
+  /** The captured function has returned. If this throws, the capture fails. */
+  captured?(): void;
+  /** A run is about to be queued. If this throws, none is. */
+  launching?(stream: GraphStream): void;
+  launched?(): void;
+  closed?(): void;
 }
 
 export const ADMIT: unique symbol = Symbol("admit");
@@ -28,33 +39,21 @@ export interface CaptureMemory {
 /** A CUDA graph, from the start of its capture until it is closed. */
 export class GpuGraph implements Graph {
   closed = false;
-  /** Whether its capture has succeeded. */
-  captured = false;
-  /** Once closed, the end of its last run, if it ever ran. */
+  /** The end of its latest run. CUDA orders each run after the one before, on whatever stream. */
   lastRun: Fence | undefined;
   readonly context: Context;
   readonly #origin: GraphStream;
-  #executable: Handle | undefined;
-  #lastStream: GraphStream | undefined;
-  #closedBecause = "";
-  /** Outside work that the first run has to follow. CUDA orders each later run after the one before. */
-  readonly #prerequisites = new Map<Timeline, number>();
-  readonly #closeListeners: (() => void)[] = [];
-  readonly #launchListeners: ((stream: GraphStream) => void)[] = [];
-
-  // Needed only during the capture.
+  readonly #listeners: GraphListener[] = [];
+  /** The streams in its capture. */
   readonly #members = new Set<GraphStream>();
-  readonly #events: Handle[] = [];
-  #finalCheck: (() => void) | undefined;
+  /** Outside work that its next run has to follow. */
+  #prerequisites: Fence[] = [];
+  #executable: Handle | undefined;
+  #closedBecause = "";
 
   private constructor(origin: GraphStream) {
     this.context = origin.timeline.context;
     this.#origin = origin;
-  }
-
-  /** The graph that is being captured on a device. */
-  static capturedOn({ capture }: Context): GpuGraph | undefined {
-    return capture instanceof GpuGraph ? capture : undefined;
   }
 
   static capture(origin: GraphStream, fn: () => unknown, memory?: CaptureMemory): GpuGraph {
@@ -81,17 +80,14 @@ export class GpuGraph implements Graph {
       context.setCapture(this);
       checkSynchronous("The function given to capture()", fn());
       if (this.closed) throw new TypeError(`The graph was closed during its capture${this.#closedBecause}`);
-      this.#finalCheck?.();
+      for (const listener of this.#listeners) listener.captured?.();
       this.#joinForks();
       begun = false;
       this.#executable = context.call((driver) => driver.endCapture(origin.handle));
-      this.captured = true;
     } finally {
       if (begun) this.#abort();
       for (const stream of this.#members) stream.leaveCapture();
       this.#members.clear();
-      this.#finalCheck = undefined;
-      for (const event of this.#events.splice(0)) context.recycle(event);
       context.setCapture(undefined);
     }
   }
@@ -113,64 +109,54 @@ export class GpuGraph implements Graph {
   #enlist(stream: GraphStream): void {
     stream.enterCapture(this);
     this.#members.add(stream);
-    this.require(stream.timeline.fence());
+    this.require(stream.timeline.mark());
+    if (this.#members.size === 1) return;
+    for (const member of this.#members) member.current.expectFollowers();
   }
 
   #joinForks(): void {
-    for (const stream of this.#members) if (stream !== this.#origin) this.wait(this.#origin, this.record(stream));
+    for (const stream of this.#members) this.#origin.current.follow(stream.current.now());
   }
 
-  /** Records an event in the capture. */
-  record(stream: GraphStream): Handle {
-    const event = this.context.record(stream.handle);
-    this.#events.push(event);
-    return event;
-  }
-
-  /** Makes a stream wait for a captured event, which brings that stream into the capture. */
-  wait(stream: GraphStream, event: Handle): void {
-    if (stream.timeline.context.capture !== this) {
-      throw new TypeError("The event was recorded in a capture that has ended, or on another device");
-    }
+  /** Makes a stream wait for a fence of this capture, which brings that stream into the capture. */
+  fork(stream: GraphStream, fence: Fence): void {
     if (stream.handle === NULL_STREAM) throw new TypeError("The default stream cannot join a capture");
-    if (!this.#members.has(stream)) this.#enlist(stream);
-    this.context.call((driver) => driver.waitEvent(stream.handle, event));
+    this.#enlist(stream);
+    try {
+      stream.current.follow(fence);
+    } catch (error) {
+      // CUDA has not taken the stream in, so its work would run at once.
+      this.#members.delete(stream);
+      stream.leaveCapture();
+      throw error;
+    }
   }
 
-  require({ timeline, ticket }: Fence): void {
-    if (ticket > (this.#prerequisites.get(timeline) ?? 0)) this.#prerequisites.set(timeline, ticket);
+  require(fence: Fence): void {
+    this.#prerequisites = unpassed(this.#prerequisites, [fence]);
   }
 
-  /** Calls back once the graph is closed and `lastRun` is set. */
-  onClose(listener: () => void): void {
-    this.#closeListeners.push(listener);
+  /** The end of all work, its own or earlier, that may touch the memory which it has taken. */
+  fences(): Fence[] {
+    return unpassed(this.#prerequisites, this.lastRun === undefined ? [] : [this.lastRun]);
   }
 
-  /** Calls back before each run is queued. If that throws, none is. */
-  onLaunch(listener: (stream: GraphStream) => void): void {
-    this.#launchListeners.push(listener);
-  }
-
-  /** Calls back when the captured function has returned. If that throws, the capture fails. */
-  checkAtEnd(check: () => void): void {
-    this.#finalCheck = check;
+  listen(listener: GraphListener): void {
+    this.#listeners.push(listener);
   }
 
   launch(stream?: Stream): void {
     const executable = this.#executable;
     if (executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
-    const target = this.#origin.sibling(stream === undefined ? this.#origin : stream);
+    const target = this.#origin.resolve(stream);
     target.checkWaitable("launch a graph on");
-    for (const listener of this.#launchListeners) listener(target);
-    for (const [timeline, ticket] of this.#prerequisites) target.follow({ timeline, ticket });
+    for (const listener of this.#listeners) listener.launching?.(target);
+    target.timeline.beginWork();
+    for (const fence of this.#prerequisites) target.followUse(fence);
     this.context.call((driver) => driver.launchGraph(executable, target.handle));
-    this.#prerequisites.clear();
-    this.#lastStream = target;
-  }
-
-  /** The end of the runs queued so far. */
-  runsSoFar(): Fence | undefined {
-    return this.closed ? this.lastRun : this.#lastStream?.timeline.fence();
+    this.#prerequisites = [];
+    this.lastRun = target.timeline.now();
+    for (const listener of this.#listeners) listener.launched?.();
   }
 
   /** Closes the graph because something it needs is going. */
@@ -181,14 +167,12 @@ export class GpuGraph implements Graph {
 
   close(): void {
     if (this.closed) return;
-    const context = this.context;
     const executable = this.#executable;
-    context.ignoringFault(() => this.lastRun = this.#lastStream?.timeline.partingFence());
-    if (executable !== undefined) context.release((driver) => driver.destroyGraph(executable));
+    if (executable !== undefined) this.context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;
     this.closed = true;
-    context.resources.delete(this);
-    cleanUpEach(this.#closeListeners.splice(0), (listener) => listener());
+    this.context.resources.delete(this);
+    cleanUpEach(this.#listeners.splice(0), (listener) => listener.closed?.());
   }
 
   [Symbol.dispose](): void {

@@ -34,11 +34,8 @@ function setShape({ grid, block, sharedMemory }: LaunchOptions): void {
   }
   shape[0] = grid;
   shape[3] = block;
-  shape[1] =
-    shape[2] =
-    shape[4] =
-    shape[5] =
-      1;
+  shape[1] = shape[2] = 1;
+  shape[4] = shape[5] = 1;
   shape[6] = 0;
 }
 
@@ -76,9 +73,10 @@ export class GpuKernel implements Kernel {
     const streams = this.#module.streams;
     if (!plainOptions(options)) checkOptions("launch()", options, LAUNCH_OPTIONS);
     const chosen = options.stream === undefined ? this.#arguments.commonStream(args) : options.stream;
-    const stream = chosen === undefined ? streams.default : streams.check(chosen);
+    const stream = chosen === undefined ? streams.capturing ?? streams.default : streams.check(chosen);
     this.#module.useOn(stream);
     setShape(options);
+    stream.beginWork();
     this.#arguments.set(args, stream);
     streams.context.launch(kernel, shape, stream.handle);
   }

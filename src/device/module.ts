@@ -58,9 +58,11 @@ export class GpuModule implements Module, KernelModule {
     const graph = stream.graph;
     if (graph === undefined || this.#graphs.has(graph)) return;
     this.#graphs.add(graph);
-    graph.onClose(() => {
-      this.#graphs.delete(graph);
-      if (this.#closed) this.close();
+    graph.listen({
+      closed: () => {
+        this.#graphs.delete(graph);
+        if (this.#closed) this.close();
+      },
     });
   }
 

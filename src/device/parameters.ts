@@ -4,6 +4,7 @@ import type { KernelParameter, ParameterType } from "./api.ts";
 
 const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {
   buffer: 8,
+  "const buffer": 8,
   i8: 1,
   u8: 1,
   i16: 2,

@@ -56,8 +56,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     });
   }
 
-  record(stream: Stream = this.#streams.default): void {
-    const target = this.#streams.check(stream);
+  record(stream?: Stream): void {
+    const target = this.#streams.default.resolve(stream);
     target.checkWaitable("record a shared event on");
     this.#call((driver, handle) => driver.recordEvent(handle, target.handle));
   }

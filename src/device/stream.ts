@@ -26,9 +26,14 @@ export interface OutsideEvent {
 export interface Streams {
   readonly context: Context;
   readonly default: GpuStream;
+  /** The stream whose `capture` is running, which takes the calls that name none. */
+  capturing: GpuStream | undefined;
+  /** Whether the program has several streams in use. With one, no use need be told from another. */
+  readonly concurrent: boolean;
   /** Checks that a caller's argument is an open stream of this device. */
   check(value: unknown): GpuStream;
   describe(handle: Handle): Foreign;
+  noteInUse(stream: GpuStream): void;
   remove(stream: GpuStream): void;
 }
 
@@ -48,15 +53,13 @@ export class GpuStream implements Stream, GraphStream {
   readonly slot: number;
   foreign: Foreign | undefined;
   readonly timeline: Timeline;
-  /** Counts recorded events. A buffer notes it when allocated, to tell later which events come after that. */
-  clock = 0;
+  /** Where its work is going: its timeline, or in a capture its branch of that. */
+  current: Timeline;
   /** The graph that this stream's work is going into. */
   graph: GpuGraph | undefined = undefined;
+  /** Whether the program has created it, or has queued work on it. */
+  inUse = false;
   closed = false;
-  /** For each other stream, the time of its latest event that this one has waited for. */
-  readonly #seenOutside = new WeakMap<Timeline, number>();
-  /** The same during a capture, whose waits order nothing outside it. Here waits through a third stream count too. */
-  #seenInCapture: Map<Timeline, number> | undefined;
   #pointer: Deno.PointerValue = null;
 
   constructor(table: Streams, handle: Handle, slot: number, foreign?: Foreign) {
@@ -65,17 +68,23 @@ export class GpuStream implements Stream, GraphStream {
     this.handle = handle;
     this.slot = slot;
     this.foreign = foreign;
-    this.timeline = new Timeline(table.context, handle, foreign && (() => this.#verify()));
+    this.timeline = new Timeline(table.context, handle, { verify: foreign && (() => this.#verify()) });
+    this.current = this.timeline;
   }
 
-  /** This stream, for work on its buffers that names no other. */
-  implied(): this {
-    if (this.closed) throw new TypeError("The buffer's stream is closed; pass an open one as { stream }");
+  /** The stream for a call on one of this stream's buffers or graphs: the one named, the capturing one, or this. */
+  resolve(named: unknown): GpuStream {
+    if (named !== undefined) return this.table.check(named);
+    if (this.graph === undefined && this.table.capturing !== undefined) return this.table.capturing;
+    this.context.checkOpen();
+    if (this.closed) throw new TypeError("The buffer's or graph's stream is closed; pass an open one as { stream }");
     return this;
   }
 
-  sibling(value: unknown): GpuStream {
-    return this.table.check(value);
+  /** Call it before noting the uses of new work, and queue that work straight after them. */
+  beginWork(): void {
+    if (!this.inUse) this.table.noteInUse(this);
+    this.current.beginWork();
   }
 
   checkOpen(): void {
@@ -98,15 +107,9 @@ export class GpuStream implements Stream, GraphStream {
     const timed = options !== undefined && wantsTiming(options);
     if (timed) this.checkWaitable("time");
     else this.checkOpen();
-    // The reading comes first, so that it has passed when the ticket has.
-    const { graph } = this;
-    const reading = timed ? Stopwatch.of(this.context).record(this.handle) : undefined;
-    const position = graph === undefined
-      ? this.timeline.mark()
-      : { graph, event: graph.record(this), seen: new Map(this.#seenInCapture) };
-    // The clock stays a small integer: past the top, streams merely wait more often than they must.
-    if (this.clock < 2 ** 30) this.clock++;
-    return new GpuEvent(this.timeline, this.clock, position, reading);
+    // The reading comes first, so that it has passed when the fence has.
+    const reading = timed ? Stopwatch.of(this.context).record(this.handle, this.timeline) : undefined;
+    return new GpuEvent(this.current.mark(), reading);
   }
 
   wait(event: Event): void {
@@ -116,53 +119,43 @@ export class GpuStream implements Stream, GraphStream {
       if (outside?.[ORDER] === undefined) throw new TypeError(`Expected an Event, not ${show(event)}`);
       return outside[ORDER](this);
     }
-    const { timeline, position, time } = event;
+    const { timeline } = event.fence;
     if (timeline.context.driver !== this.context.driver) {
       throw new TypeError("Cannot mix a simulated device's events or buffers with a real one's");
     }
-    if (typeof position === "number") this.follow({ timeline, ticket: position });
-    else {
-      position.graph.wait(this, position.event);
-      for (const [earlier, time] of position.seen) this.#see(earlier, time);
+    if (timeline.captured && (timeline.ended || timeline.context !== this.context)) {
+      throw new TypeError("The event was recorded in a capture that has ended, or on another device");
     }
-    this.#see(timeline, time);
+    if (timeline.captured && this.graph === undefined) (this.context.capture as GpuGraph).fork(this, event.fence);
+    else this.follow(event.fence);
   }
 
-  get #seen(): WeakMap<Timeline, number> {
-    return this.#seenInCapture ?? this.#seenOutside;
+  /**
+   * Orders this stream's later work after a fence, and returns whether that took a wait. A capture cannot wait for work
+   * outside it, so its first run does.
+   */
+  follow(fence: Fence): boolean {
+    if (this.graph === undefined || fence.timeline.captured) return this.current.follow(fence);
+    this.graph.require(fence);
+    return false;
   }
 
-  #see(timeline: Timeline, time: number): void {
-    if (time > (this.#seen.get(timeline) ?? 0)) this.#seen.set(timeline, time);
-  }
-
-  /** Whether this stream's later work comes after the moment when `other`'s clock read `time`. */
-  follows(other: GpuStream, time: number): boolean {
-    return other === this || (this.#seen.get(other.timeline) ?? 0) > time;
-  }
-
-  /** Orders this stream's later work after a fence. A capture cannot wait on the outside, so its first run does. */
-  follow(fence: Fence): void {
-    if (this.graph !== undefined) this.graph.require(fence);
-    else fence.timeline.order(fence.ticket, this.context, this.handle);
-  }
-
-  /** Orders this stream's later work after the moment when `other`'s clock read `time`, unless it is already. */
-  catchUp(other: GpuStream, time: number): void {
-    if (this.follows(other, time)) return;
-    if (other.closed || other.graph !== this.graph) this.follow(other.timeline.fence());
-    else this.wait(other.record());
+  /** The same for a wait that the program has left to gpupool. Where there is one, more are likely to come. */
+  followUse(fence: Fence): void {
+    if (!this.follow(fence)) return;
+    this.current.expectFollowers();
+    fence.timeline.expectFollowers();
   }
 
   synchronize(): void {
     this.checkWaitable("synchronize");
-    this.context.call((driver) => driver.syncStream(this.handle));
+    this.timeline.wait(this.timeline.now().value);
   }
 
   async done(...extra: unknown[]): Promise<void> {
     checkNoMore("done() takes no options", extra);
     this.checkWaitable("wait for");
-    await this.timeline.drained();
+    await this.timeline.done(this.timeline.now().value);
   }
 
   capture(fn: () => unknown, options: CaptureOptions = {}): Graph {
@@ -177,7 +170,12 @@ export class GpuStream implements Stream, GraphStream {
       throw new TypeError(`memory must come from pool.graphMemory(), not be ${show(memory)}`);
     }
     this.context.checkNotCapturing("begin another capture");
-    return GpuGraph.capture(this, fn, memory);
+    this.table.capturing = this;
+    try {
+      return GpuGraph.capture(this, fn, memory);
+    } finally {
+      this.table.capturing = undefined;
+    }
   }
 
   enterCapture(graph: GpuGraph): void {
@@ -189,15 +187,16 @@ export class GpuStream implements Stream, GraphStream {
       if (this.context.capture === undefined) this.table.default.timeline.thaw();
       throw error;
     }
-    this.#seenInCapture = new Map();
+    this.current = new Timeline(this.context, this.handle, { captured: true });
     this.graph = graph;
   }
 
   leaveCapture(): void {
     this.graph = undefined;
-    this.#seenInCapture = undefined;
+    this.current.abandon();
+    this.current = this.timeline;
     this.timeline.thaw();
-    this.table.default.timeline.thaw();
+    if (this.foreign?.blocking) this.table.default.timeline.thaw();
   }
 
   /** Notices that a wrapped stream's handle now names a new stream. */
@@ -227,7 +226,7 @@ export class GpuStream implements Stream, GraphStream {
   close(): void {
     if (this.closed || this.handle === NULL_STREAM) return;
     this.checkWaitable("close");
-    this.context.ignoringFault(() => this.timeline.partingFence());
+    this.context.ignoringFault(() => this.timeline.partingMark());
     if (this.foreign === undefined) this.context.release((driver) => driver.destroyStream(this.handle));
     // Not before: if destroying fails, the stream stays open, and its timeline has to follow its work.
     this.timeline.end();

@@ -1,7 +1,7 @@
 import { show } from "../util/check.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
-import { Rollbacks } from "./rollbacks.ts";
+import { ReleaseQueue } from "./release_queue.ts";
 import { type Foreign, GpuStream, type Streams } from "./stream.ts";
 
 /** CUDA's other name for the NULL stream. */
@@ -11,14 +11,17 @@ const LEGACY_STREAM: Handle = 1n;
 export class StreamTable implements Streams {
   readonly context: Context;
   readonly default: GpuStream;
+  capturing: GpuStream | undefined = undefined;
+  concurrent = false;
+  readonly #inUse = new Set<GpuStream>();
   readonly #byHandle = new Map<Handle, GpuStream>();
   readonly #spareSlots: number[] = [];
-  readonly #rollbacks: Rollbacks;
+  readonly #rollbacks: ReleaseQueue;
   #slots = 0;
 
   constructor(context: Context) {
     this.context = context;
-    this.#rollbacks = new Rollbacks(context);
+    this.#rollbacks = new ReleaseQueue(context);
     this.default = this.#add(NULL_STREAM);
   }
 
@@ -35,11 +38,27 @@ export class StreamTable implements Streams {
     return value;
   }
 
+  /** The stream that a caller has named, or else the capturing one, or else the default. */
+  resolve(named: unknown): GpuStream {
+    return this.default.resolve(named);
+  }
+
+  noteInUse(stream: GpuStream): GpuStream {
+    stream.inUse = true;
+    if (this.#inUse.add(stream).size === 1) return stream;
+    for (const each of this.concurrent ? [stream] : this.#inUse) each.timeline.expectFollowers();
+    this.concurrent = true;
+    return stream;
+  }
+
   create(): GpuStream {
     this.#sweep();
     return this.context.call((driver) => {
       const handle = driver.createStream();
-      this.#rollbacks.attempt(() => this.#byHandle.get(handle)?.retire(), () => driver.destroyStream(handle));
+      this.#rollbacks.attempt(
+        () => this.#byHandle.get(handle)?.retire(),
+        () => this.context.call(() => driver.destroyStream(handle)),
+      );
       return this.#add(handle);
     });
   }
@@ -77,6 +96,8 @@ export class StreamTable implements Streams {
   remove(stream: GpuStream): void {
     if (this.#byHandle.get(stream.handle) === stream) this.#byHandle.delete(stream.handle);
     this.#spareSlots.push(stream.slot);
+    this.#inUse.delete(stream);
+    this.concurrent = this.#inUse.size > 1;
   }
 
   closeAll(): void {

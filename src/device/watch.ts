@@ -1,6 +1,5 @@
 // How a promise learns that GPU work has finished: by polling. A host callback never fires after a fault, and a thread
 // that sleeps in the driver takes 100 to 500 µs to wake.
-import { onNextTurn } from "../util/turn.ts";
 import type { Context } from "./context.ts";
 
 /** At first a stream is polled on every turn of the event loop. */
@@ -8,16 +7,16 @@ const EAGER_MS = 0.25;
 /** After that the thread naps between turns, which frees the core. Linux makes even the shortest nap about 60 µs. */
 const NAP_MS = 0.001;
 /** Past this a timer takes over, which adds up to 2 ms. On Windows the shortest nap would be longer than that. */
-const NAPPING_MS = Deno.build.os === "windows" ? EAGER_MS : 100;
+const NAPPING_MS = globalThis.Deno?.build.os === "windows" ? EAGER_MS : 100;
 
 /** What a watch needs of a stream's timeline. */
 export interface Progress {
   readonly context: Context;
-  reached(ticket: number): boolean;
+  reached(value: number): boolean;
 }
 
 interface Waiter {
-  readonly ticket: number;
+  readonly value: number;
   resolve(): void;
   reject(error: unknown): void;
 }
@@ -29,7 +28,7 @@ export class Watch {
   static #neverNotified: Int32Array | undefined;
 
   readonly #progress: Progress;
-  /** In ticket order. */
+  /** In the order of their fence values. */
   readonly #waiters: Waiter[] = [];
   /** When the first waiter became so. */
   #since = 0;
@@ -39,10 +38,10 @@ export class Watch {
     this.#progress = progress;
   }
 
-  until(ticket: number): Promise<void> {
+  until(value: number): Promise<void> {
     return new Promise((resolve, reject) => {
-      const at = this.#waiters.findLastIndex((waiter) => waiter.ticket <= ticket) + 1;
-      this.#waiters.splice(at, 0, { ticket, resolve, reject });
+      const at = this.#waiters.findLastIndex((waiter) => waiter.value <= value) + 1;
+      this.#waiters.splice(at, 0, { value, resolve, reject });
       if (at > 0) return;
       this.#since = performance.now();
       clearTimeout(this.#timer);
@@ -56,14 +55,14 @@ export class Watch {
     const before = waiters.length;
     try {
       if (fault !== undefined) throw fault;
-      while (waiters.length > 0 && this.#progress.reached(waiters[0].ticket)) waiters.shift()!.resolve();
+      while (waiters.length > 0 && this.#progress.reached(waiters[0].value)) waiters.shift()!.resolve();
     } catch (error) {
       for (const waiter of waiters.splice(0)) waiter.reject(error);
     }
     if (waiters.length === 0) return;
     if (waiters.length < before) this.#since = performance.now();
     if (performance.now() - this.#since > NAPPING_MS) this.#timer = setTimeout(() => this.#poll());
-    else if (!Watch.#due.has(this) && Watch.#due.add(this).size === 1) onNextTurn(Watch.#turn);
+    else if (!Watch.#due.has(this) && Watch.#due.add(this).size === 1) setImmediate(Watch.#turn);
   }
 
   static #turn(): void {

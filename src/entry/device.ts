@@ -1,13 +1,12 @@
 // The Device that programs get. It adds to the one that pools rest on the calls that rest on pools.
-// This comes first so that a bundle has the pool's code in one piece, which is how call stacks leave it out.
-import "../pool/pool.ts";
 import { checkNoMore } from "../util/check.ts";
 import type { CompileOptions, Module, SharedEvent } from "../device/api.ts";
 import { compile } from "../device/compile.ts";
 import { GpuDevice } from "../device/device.ts";
 import { GpuSharedEvent } from "../device/shared_event.ts";
-import { ForeignMemory } from "../pool/foreign.ts";
-import type { Device, DeviceBuffer, WrapOptions } from "../pool/types.ts";
+import { ForeignMemory } from "../interop/foreign.ts";
+import type { Device, WrapMemoryOptions, WrapOptions } from "../pool/api.ts";
+import type { DeviceBuffer } from "../storage/api.ts";
 
 export class PublicDevice extends GpuDevice implements Device {
   #foreign: ForeignMemory | undefined;
@@ -20,7 +19,7 @@ export class PublicDevice extends GpuDevice implements Device {
   wrapMemory(
     pointer: Deno.PointerValue | number | bigint,
     byteLength: number,
-    options: WrapOptions = {},
+    options: WrapMemoryOptions = {},
   ): DeviceBuffer {
     return this.#foreignMemory.wrap(pointer, byteLength, options);
   }

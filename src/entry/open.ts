@@ -3,12 +3,11 @@ import { type Cuda, loadCuda } from "../../ffi/load.ts";
 import { checkInteger, checkOptions, show } from "../util/check.ts";
 import { CudaDriver } from "../device/cuda_driver.ts";
 import { WorkerDriver } from "../device/workers/worker_driver.ts";
-import type { Device } from "../pool/types.ts";
+import type { Device } from "../pool/api.ts";
 import { IN_WORKER } from "../util/thread.ts";
 import { PublicDevice } from "./device.ts";
 import { checkRuntime } from "./runtime.ts";
 
-const KEEPS_JOURNAL = IN_WORKER && Deno.build.os === "linux";
 const drivers = new Map<Cuda, CudaDriver>();
 
 /**
@@ -31,7 +30,8 @@ export function openDevice(ordinal: number = 0, options: { library?: string } = 
     const seen = cuda.deviceCount === 1 ? "only GPU 0" : `GPUs 0 to ${cuda.deviceCount - 1}`;
     throw new CudaUnavailableError("gpu", `Cannot open GPU ${ordinal}: CUDA sees ${seen}. Check CUDA_VISIBLE_DEVICES.`);
   }
-  if (!drivers.has(cuda)) drivers.set(cuda, KEEPS_JOURNAL ? new WorkerDriver(cuda) : new CudaDriver(cuda));
+  const keepsJournal = IN_WORKER && Deno.build.os === "linux";
+  if (!drivers.has(cuda)) drivers.set(cuda, keepsJournal ? new WorkerDriver(cuda) : new CudaDriver(cuda));
   try {
     const driver = drivers.get(cuda)!;
     driver.reclaimFromWorkers({ wait: false });
@@ -45,6 +45,7 @@ export function openDevice(ordinal: number = 0, options: { library?: string } = 
 
 /** The number of GPUs that CUDA sees; 0 when CUDA cannot be loaded, for which `openDevice()` gives the reason. */
 export function deviceCount(): number {
+  checkRuntime();
   try {
     return loadCuda().deviceCount;
   } catch (error) {

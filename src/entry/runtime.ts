@@ -1,9 +1,10 @@
-/** The oldest that CI runs, and the first whose TypeScript (5.7) has generic typed arrays, which gpupool's types use. */
-const OLDEST_DENO = { major: 2, minor: 2 };
+/** Before this, Deno can free a buffer under a nonblocking call, and `compile` and `openShared` crash. */
+const OLDEST_DENO = "2.7.6";
 
-export function checkRuntime(version: string = Deno.version.deno): void {
-  const [major, minor] = version.split(".").map(Number);
-  if ((major - OLDEST_DENO.major || minor - OLDEST_DENO.minor) >= 0) return;
-  const oldest = `${OLDEST_DENO.major}.${OLDEST_DENO.minor}`;
-  throw new Error(`gpupool needs Deno ${oldest} or later, and this is ${version}. Run \`deno upgrade\`.`);
+/** `version` is undefined under Node and Bun, which have no `Deno.dlopen`. */
+export function checkRuntime(version: string | undefined = globalThis.Deno?.version.deno): void {
+  const needs = `gpupool needs Deno ${OLDEST_DENO} or later`;
+  if (version === undefined) throw new Error(`${needs}, and does not run under Node or Bun. See https://deno.com.`);
+  if (version.localeCompare(OLDEST_DENO, "en", { numeric: true }) >= 0) return;
+  throw new Error(`${needs}, and this is ${version}. Run \`deno upgrade\`.`);
 }

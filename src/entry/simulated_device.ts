@@ -1,7 +1,7 @@
 import { checkInteger, checkOptions, show } from "../util/check.ts";
 import { PublicDevice } from "./device.ts";
 import { checkRuntime } from "./runtime.ts";
-import type { Device } from "../pool/types.ts";
+import type { Device } from "../pool/api.ts";
 import { parseSize } from "../util/size.ts";
 import { SimulatedDriver } from "../simulated/driver.ts";
 import type { SimulatedKernel } from "../simulated/kernel.ts";

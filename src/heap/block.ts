@@ -59,15 +59,19 @@ export function fillsRegion(block: Block): boolean {
 }
 
 /**
- * A taken block is in no bin, so its links hold its stream's clock, and how many of its bytes were not asked for. Both
- * are lost when it enters any list.
+ * A taken block is in no bin, so its links hold its stream's stamp at its allocation or latest write, and how many of its
+ * bytes were not asked for. Both are lost when it enters any list.
  */
 export function stamp(block: Block, time: number, padding: number): void {
   table.next[block] = time as Block;
   table.previous[block] = padding as Block;
 }
 
-export function allocatedAt(block: Block): number {
+export function restamp(block: Block, time: number): void {
+  table.next[block] = time as Block;
+}
+
+export function stampOf(block: Block): number {
   return table.next[block];
 }
 

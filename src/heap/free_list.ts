@@ -137,7 +137,8 @@ export function findWhere(
   let bin = binOf(units);
   do {
     // The request's own bin may hold blocks that are too small.
-    for (let block = next[headOf(list, bin)], left = probes; block !== NONE && left > 0; block = next[block], left--) {
+    let left = probes;
+    for (let block = next[headOf(list, bin)]; block !== NONE && left-- > 0; block = next[block]) {
       if (table.units[block] >= units && accept(block, units)) return block;
     }
     bin = binAbove(list, bin);

@@ -11,7 +11,7 @@ const { blockRows } = regions;
 const { table } = tables;
 
 /** Takes the first `size` units of a free block, and leaves the rest in its list. */
-export function carve(block: Block, size: number): Block {
+export function splitOff(block: Block, size: number): Block {
   const list = table.list[block];
   const spare = table.units[block] - size | 0;
   remove(list, block);
@@ -80,8 +80,8 @@ export function joinNext(block: Block): void {
 }
 
 /** Takes `size` units out of a free block, `skip` units from its start, and leaves what is on either side in its list. */
-export function carveAt(block: Block, skip: number, size: number): Block {
-  if (skip === 0) return carve(block, size);
+export function splitOffAt(block: Block, skip: number, size: number): Block {
+  if (skip === 0) return splitOff(block, size);
   const list = table.list[block];
   const spare = table.units[block] - skip - size;
   remove(list, block);

@@ -1,19 +1,22 @@
+import type { Tenant } from "../allocator/waiters.ts";
+import type { Entry } from "../observe/stack.ts";
+import { sizeClassOf } from "../resources/free_lists.ts";
+import type { PoolBuffer } from "../storage/buffer.ts";
 import { checkOptions, show } from "../util/check.ts";
-import type { QueuedTenant } from "./allocator/waiters.ts";
-import type { Assembly } from "./assembly.ts";
-import type { PoolBuffer } from "./buffer/buffer.ts";
-import { sizeClassOf } from "./cache/shelf.ts";
-import type { AllocateAsyncOptions } from "./types.ts";
+import type { AllocateAsyncOptions } from "./api.ts";
+import type { PoolRequest } from "./buffers.ts";
+import type { PoolCore } from "./core.ts";
 
 /** Whoever `allocateAsync` is called for: the pool itself, or one of its budgets. */
-export interface Tenant extends QueuedTenant {
+export interface Caller extends Tenant {
+  readonly entry: Entry;
   /** Takes over a new buffer. It may free the buffer and throw. */
-  accept(buffer: PoolBuffer): PoolBuffer;
+  accept(buffer: PoolBuffer, request: PoolRequest): PoolBuffer;
 }
 
 export async function allocateInTurn(
-  parts: Pick<Assembly, "laneFor" | "possibleRequest" | "tryAllocate" | "waiters">,
-  tenant: Tenant,
+  core: PoolCore,
+  tenant: Caller,
   bytes: number,
   options: AllocateAsyncOptions,
 ): Promise<PoolBuffer> {
@@ -23,19 +26,26 @@ export async function allocateInTurn(
     throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
   }
   signal?.throwIfAborted();
-  const lane = parts.laneFor(stream);
-  let request = parts.possibleRequest(lane, bytes);
-  const attempt = (): PoolBuffer | undefined => {
-    const buffer = parts.tryAllocate(lane, request);
-    if (buffer === undefined) return undefined;
-    // A debug report's callback may have just aborted it.
+  const now = core.request(bytes, stream, "never", tenant.entry);
+  if (!core.allocator.possible(now)) core.giveUp(now);
+
+  function accept(buffer: PoolBuffer): PoolBuffer {
+    // A handler may have just aborted it.
     if (signal?.aborted) buffer.free();
     signal?.throwIfAborted();
-    return tenant.accept(buffer);
-  };
-  const first = parts.waiters.countFor(tenant) === 0 && tenant.admits(bytes) ? attempt() : undefined;
-  if (first !== undefined) return first;
-  // No capture lasts until its turn.
-  request = { ...request, size: sizeClassOf(bytes), placement: undefined };
-  return await parts.waiters.join({ request, tenant, attempt, signal });
+    return tenant.accept(buffer, now);
+  }
+
+  const first = core.waiters.countFor(tenant) === 0 && tenant.admits(bytes) ? core.tryAllocate(now) : undefined;
+  if (first !== undefined) return accept(first);
+  signal?.throwIfAborted();
+  // A capture is synchronous, so any that is under way will have ended when the queue is served.
+  const request: PoolRequest = { ...now, size: sizeClassOf(bytes), placement: undefined, waits: "promise" };
+  return await core.waiters.join({
+    request,
+    tenant,
+    signal,
+    deliver: (block) => accept(core.deliver(request, block)),
+    fail: () => core.giveUp(request),
+  });
 }

@@ -1,43 +1,27 @@
-import { checkInteger, checkOptions, checkString, show } from "../util/check.ts";
+import { OutOfMemoryError } from "../allocator/out_of_memory.ts";
+import type { Request } from "../allocator/request.ts";
 import type { Stream } from "../device/api.ts";
-import { cleanUpEach } from "../util/each.ts";
 import { UNIT } from "../heap/block.ts";
+import type { Entry } from "../observe/stack.ts";
+import type { DeviceBuffer } from "../storage/api.ts";
+import { PoolBuffer } from "../storage/buffer.ts";
+import type { View } from "../storage/view.ts";
+import { checkOptions, checkString, show } from "../util/check.ts";
+import { cleanUpEach } from "../util/each.ts";
 import { formatSize, roundUp } from "../util/size.ts";
-import { allocateInTurn, type Tenant } from "./allocate_async.ts";
-import type { Assembly } from "./assembly.ts";
-import { PoolBuffer } from "./buffer/buffer.ts";
-import type { Lifetime } from "./buffer/lifetime.ts";
+import { allocateInTurn, type Caller } from "./allocate_async.ts";
+import type { AllocateAsyncOptions, Budget, BudgetOptions, BudgetStats } from "./api.ts";
+import type { PoolRequest } from "./buffers.ts";
+import type { PoolCore } from "./core.ts";
 import { parseLimit } from "./options.ts";
-import { OutOfMemoryError } from "./out_of_memory.ts";
-import type { AllocateAsyncOptions, Budget, BudgetOptions, BudgetStats, DeviceBuffer } from "./types.ts";
-
-type BudgetParts = Pick<
-  Assembly,
-  | "device"
-  | "observers"
-  | "laneFor"
-  | "request"
-  | "possibleRequest"
-  | "tryAllocate"
-  | "waiters"
-  | "shortage"
-  | "kind"
-  | "closed"
->;
-
-interface Pool<B> {
-  allocate(bytes: number, stream?: Stream): B;
-  tryAllocate(bytes: number, stream?: Stream): B | null;
-}
 
 /** One tenant's share of a pool. It counts live bytes, and sets no memory aside. */
 export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
-  readonly #pool: Pool<B>;
-  readonly #parts: BudgetParts;
+  readonly #core: PoolCore;
   readonly #name: string;
   readonly #limit: number;
-  /** With their handles, since `debug` reports one that is collected as a leak. */
-  readonly #live = new Map<Lifetime, DeviceBuffer>();
+  /** The first handle of each buffer that still has any. */
+  readonly #live = new Set<View>();
   readonly #counts = {
     requestedBytes: 0,
     allocatedBytes: 0,
@@ -45,53 +29,55 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     allocations: 0,
     failedAllocations: 0,
   };
-  readonly #tenant: Tenant = { admits: (bytes) => this.#admits(bytes), accept: (buffer) => this.#accept(buffer) };
+  readonly #tenant: Caller = {
+    entry: this.allocateAsync,
+    admits: (bytes) => this.#admits(bytes),
+    accept: (buffer, request) => this.#accept(buffer, request),
+  };
   #closed = false;
 
-  constructor(pool: Pool<B>, parts: BudgetParts, options: BudgetOptions) {
+  constructor(core: PoolCore, options: BudgetOptions) {
     checkOptions("budget()", options, ["limit", "name"]);
     const { limit, name = "" } = options;
-    this.#pool = pool;
-    this.#parts = parts;
+    this.#core = core;
     this.#name = checkString("A budget's name", name);
-    this.#limit = parseLimit("A budget's limit", limit, parts.kind.totalBytes);
+    this.#limit = parseLimit("A budget's limit", limit, core.memory.totalBytes);
   }
 
   allocate(bytes: number, stream?: Stream): B {
-    this.#check(bytes, stream);
+    const core = this.#core;
+    const request = this.#request(bytes, stream, "host", this.allocate);
     try {
-      if (!this.#admits(bytes)) throw this.#overLimit(bytes);
-      return this.#accept(this.#pool.allocate(bytes, stream));
+      if (!this.#admits(bytes)) throw this.#overLimit(request);
+      return this.#accept(core.deliver(request, core.obtain(request)), request) as DeviceBuffer as B;
     } catch (error) {
       throw this.#counted(error);
     }
   }
 
   tryAllocate(bytes: number, stream?: Stream): B | null {
-    this.#check(bytes, stream);
-    const admitted = this.#admits(bytes);
-    const buffer = admitted ? this.#pool.tryAllocate(bytes, stream) : null;
-    if (buffer !== null) return this.#accept(buffer);
-    if (!admitted) this.#parts.shortage.failures++;
+    const request = this.#request(bytes, stream, "never", this.tryAllocate);
+    const buffer = this.#admits(bytes) ? this.#core.tryAllocate(request) : undefined;
+    if (buffer !== undefined) return this.#accept(buffer, request) as DeviceBuffer as B;
+    this.#core.handlers.failures++;
     this.#counts.failedAllocations++;
     return null;
   }
 
   async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
-    this.#check(bytes, options?.stream);
+    const request = this.#request(bytes, options?.stream, "never", this.allocateAsync);
     try {
-      if (roundUp(bytes, UNIT) > this.#limit) throw this.#overLimit(bytes);
-      return await allocateInTurn(this.#parts, this.#tenant, bytes, options) as DeviceBuffer as B;
+      if (roundUp(bytes, UNIT) > this.#limit) throw this.#overLimit(request);
+      return await allocateInTurn(this.#core, this.#tenant, bytes, options) as DeviceBuffer as B;
     } catch (error) {
       throw this.#counted(error);
     }
   }
 
   /** Misuse is reported as such, even when the budget is full. */
-  #check(bytes: number, stream: Stream | undefined): void {
+  #request(bytes: number, stream: Stream | undefined, waits: Request["waits"], entry: Entry): PoolRequest {
     if (this.#closed) throw new TypeError(`The budget${this.#quotedName} is closed`);
-    checkInteger("The size in bytes", bytes);
-    this.#parts.request(this.#parts.laneFor(stream), 0);
+    return this.#core.request(bytes, stream, waits, entry);
   }
 
   get #quotedName(): string {
@@ -102,26 +88,26 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     return this.#counts.allocatedBytes + roundUp(bytes, UNIT) <= this.#limit;
   }
 
-  #accept<T extends DeviceBuffer>(buffer: T): T {
+  #accept(buffer: PoolBuffer, request: PoolRequest): PoolBuffer {
     const counts = this.#counts;
     const bytes = buffer.byteLength;
     const rounded = roundUp(bytes, UNIT);
     // One of the pool's handlers may have just closed the budget, or allocated from it.
     if (this.#closed || !this.#admits(bytes)) {
       buffer.free();
-      throw this.#closed ? new TypeError(`The budget${this.#quotedName} is closed`) : this.#overLimit(bytes);
+      throw this.#closed ? new TypeError(`The budget${this.#quotedName} is closed`) : this.#overLimit(request);
     }
-    const lifetime = PoolBuffer.lifetimeOf(buffer as DeviceBuffer as PoolBuffer);
-    this.#live.set(lifetime, buffer);
+    const view = PoolBuffer.viewOf(buffer);
+    this.#live.add(view);
     counts.allocations++;
     counts.requestedBytes += bytes;
     counts.peakAllocatedBytes = Math.max(counts.peakAllocatedBytes, counts.allocatedBytes += rounded);
-    lifetime.onEnd = () => {
-      this.#live.delete(lifetime);
+    view.storage.whenFreed(() => {
+      this.#live.delete(view);
       counts.requestedBytes -= bytes;
       counts.allocatedBytes -= rounded;
-      this.#parts.waiters.wake();
-    };
+      this.#core.waiters.wake(this.#tenant);
+    });
     return buffer;
   }
 
@@ -130,31 +116,31 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     return error;
   }
 
-  #overLimit(bytes: number): OutOfMemoryError {
-    const { device, observers, shortage } = this.#parts;
+  #overLimit(request: PoolRequest): OutOfMemoryError {
+    const { bytes } = request;
     const liveBytes = this.#counts.allocatedBytes;
     const limit = this.#limit;
-    const figures = shortage.describe({ bytes, units: roundUp(bytes, UNIT) / UNIT, size: "large" });
+    const figures = this.#core.explain(bytes);
     const advice = roundUp(bytes, UNIT) > limit
       ? "The request alone is more than that."
       : "Free some of its buffers, or wait for that with allocateAsync().";
     const message = `Out of memory: cannot allocate ${formatSize(bytes)} (${bytes} bytes).\n` +
       `The cause is the budget${this.#quotedName}, which has ${formatSize(liveBytes)} live of a ${formatSize(limit)} ` +
       `limit. ${advice}`;
-    shortage.failures++;
+    this.#core.handlers.failures++;
     const error = new OutOfMemoryError(message, { ...figures, reason: "limit", liveBytes, limit, largestFreeBlock: 0 });
-    observers.failed(error, device.defaultStream, this.#name);
+    this.#core.noteFailure(request, error, this.#name);
     return error;
   }
 
   stats(): BudgetStats {
-    const ended = this.#parts.closed && { requestedBytes: 0, allocatedBytes: 0, liveBuffers: 0 };
+    const ended = this.#core.closed && { requestedBytes: 0, allocatedBytes: 0, liveBuffers: 0 };
     return {
       name: this.#name,
       limit: this.#limit,
       ...this.#counts,
       liveBuffers: this.#live.size,
-      waitingAllocations: this.#parts.waiters.countFor(this.#tenant),
+      waitingAllocations: this.#core.waiters.countFor(this.#tenant),
       ...ended,
     };
   }
@@ -162,11 +148,8 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
   close(): void {
     this.#closed = true;
     const error = new TypeError(`The budget${this.#quotedName} was closed while allocateAsync() was waiting`);
-    this.#parts.waiters.rejectAll(error, this.#tenant);
-    cleanUpEach([...this.#live.keys()], (lifetime) => {
-      lifetime.free();
-      lifetime.takenBecause = `its budget${this.#quotedName} was closed`;
-    });
+    this.#core.waiters.rejectAll(error, this.#tenant);
+    cleanUpEach([...this.#live], (view) => view.take(`its budget${this.#quotedName} was closed`));
   }
 
   [Symbol.dispose](): void {

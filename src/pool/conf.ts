@@ -1,5 +1,5 @@
 import { grantedVariable } from "../../ffi/environment.ts";
-import { DEVICE_BACKENDS } from "../backends/open.ts";
+import { DEVICE_BACKENDS } from "../resources/backends.ts";
 import { checkChoice, checkInteger, show } from "../util/check.ts";
 import { parseSize } from "../util/size.ts";
 

@@ -1,10 +1,10 @@
-import { type BackendName, defaultBackend, DEVICE_BACKENDS } from "../backends/open.ts";
-import { checkBoolean, checkChoice, checkInteger, checkOptions, show } from "../util/check.ts";
+import { type BackendName, defaultBackend, DEVICE_BACKENDS } from "../resources/backends.ts";
+import { checkBoolean, checkChoice, checkFunction, checkInteger, checkOptions, show } from "../util/check.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { formatCount } from "../util/table.ts";
 import { formatSize, parseSize } from "../util/size.ts";
 import { type Conf, ConfError, confFromEnvironment, MOST_EVENTS } from "./conf.ts";
-import type { DebugReport } from "./types.ts";
+import type { DebugReport } from "../observe/findings.ts";
 
 /** A pool's options as a caller gave them. Their public types name the pool's class, and stand beside it. */
 interface GivenOptions extends Pick<Conf, "backend" | "history"> {
@@ -75,12 +75,6 @@ function switchOrOptions<T extends object>(
   return value;
 }
 
-function checkFunction(name: string, value: unknown): void {
-  if (value !== undefined && typeof value !== "function") {
-    throw new TypeError(`${name} must be a function, not ${show(value)}`);
-  }
-}
-
 function historySettings(value: GivenOptions["history"]): Settings["history"] {
   const options = switchOrOptions("history", value, ["maxEvents", "stacks"]);
   if (options === undefined) return undefined;
@@ -117,4 +111,13 @@ export function describeSettings(
     log: log && `log ${log}`,
     debug: debug && "debug",
   }).flatMap(([key, text]) => !text ? [] : fromEnvironment?.includes(key) ? `${text} from GPUPOOL_CONF` : text);
+}
+
+/** What an out-of-memory error should add about the settings. `limit` is the one in force. */
+export function notesOn({ limit: given, fromEnvironment = [] }: Settings, limit: number, pageBytes?: number): string[] {
+  const inherited = fromEnvironment.filter((key) => key !== "history");
+  return [
+    ...given === limit ? [] : [`The limit of ${given} bytes is rounded down to whole pages of ${formatSize(pageBytes!)}.`],
+    ...inherited.length === 0 ? [] : [`GPUPOOL_CONF set this pool's ${inherited.join(" and ")}.`],
+  ];
 }

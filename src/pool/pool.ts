@@ -1,45 +1,43 @@
-// First, so that in a bundle the rest of the pool lies between this file and the mark at the end of this one.
-import { markEndOfOwnCode } from "./observe/stack.ts";
-import { checkNoMore, checkOptions, show } from "../util/check.ts";
+import type { OutOfMemoryError } from "../allocator/out_of_memory.ts";
+import type { StreamCache } from "../allocator/stream_cache.ts";
 import type { GraphMemory, Stream } from "../device/api.ts";
 import { GpuDevice } from "../device/device.ts";
 import * as blocks from "../heap/block.ts";
+import type { DebugReport } from "../observe/findings.ts";
+import { takeSnapshot } from "../observe/snapshot.ts";
 import type { Snapshot } from "../observe/snapshot_format.ts";
+import { bytesByLabel, readStats, summarize } from "../observe/stats.ts";
 import type { PoolStats } from "../observe/stats_format.ts";
-import { allocateInTurn, type Tenant } from "./allocate_async.ts";
-import { Assembly, type PoolKind } from "./assembly.ts";
-import { PoolBudget } from "./budget.ts";
-import * as buffers from "./buffer/buffer.ts";
-import type { Lane } from "./cache/lane.ts";
-import { takeSnapshot } from "./inspect/snapshot.ts";
-import { bytesByLabel, readStats, summarize } from "./inspect/stats.ts";
-import { deviceMemory, pinnedMemory } from "./kinds.ts";
-import { deviceSettings, parseLimit, pinnedSettings } from "./options.ts";
-import type { OutOfMemoryError } from "./out_of_memory.ts";
-import { checkSleep, newGraphMemory, newResizable, newShared } from "./paged.ts";
-import { BufferScope } from "./scope.ts";
+import type { DeviceBuffer, PinnedBuffer } from "../storage/api.ts";
+import * as buffers from "../storage/buffer.ts";
+import { checkNoMore, checkOptions, show } from "../util/check.ts";
+import { allocateInTurn, type Caller } from "./allocate_async.ts";
 import type {
   AllocateAsyncOptions,
   Budget,
   BudgetOptions,
-  DebugReport,
   Device,
-  DeviceBuffer,
-  PinnedBuffer,
   ResizableBuffer,
   ResizableOptions,
   Scope,
   SharedBuffer,
-} from "./types.ts";
+} from "./api.ts";
+import { PoolBudget } from "./budget.ts";
+import { PoolCore } from "./core.ts";
+import { PoolGraphMemory } from "./graph_memory.ts";
+import { setLimit } from "./limit.ts";
+import { describeSettings, deviceSettings, parseLimit, pinnedSettings } from "./options.ts";
+import { allocateResizable } from "./resizable.ts";
+import { BufferScope } from "./scope.ts";
+import { allocateShared } from "./shared.ts";
+import { Sleep } from "./sleep.ts";
+import { checkSleep } from "./sleep_contents.ts";
 
 const { NONE } = blocks;
 const { PoolBuffer } = buffers;
 
-/** The pool's own `allocateAsync` has no cap but the pool's. */
-const UNCAPPED: Tenant = { admits: () => true, accept: (buffer) => buffer };
-
 /** Options that every pool takes. A size is bytes, or text such as "512MiB" or "80%" of the GPU's memory. */
-export interface PoolOptions {
+export interface PoolOptions<P extends Pool = Pool> {
   /** The most that the pool may reserve. Default: no limit. */
   limit?: number | string;
   /** Memory to reserve at once, for requests of any size. Default 0. */
@@ -52,16 +50,16 @@ export interface PoolOptions {
    * Called with the shortfall before a request fails or `allocateAsync` starts to wait, so that a cache can evict. It is
    * called again for as long as it frees something.
    */
-  onPressure?: (bytes: number, pool: MemoryPool) => void;
+  onPressure?(bytes: number, pool: P): void;
   /**
    * Called before `OutOfMemoryError` is thrown, to save a snapshot or to free caches. If it returns true and has freed
    * something, the request is tried again.
    */
-  onOutOfMemory?: (error: OutOfMemoryError, pool: MemoryPool) => boolean | void;
+  onOutOfMemory?(error: OutOfMemoryError, pool: P): boolean | void;
 }
 
 /** Options for a `MemoryPool`. */
-export interface MemoryPoolOptions extends PoolOptions {
+export interface MemoryPoolOptions extends PoolOptions<MemoryPool> {
   /** Where memory comes from. Default "mempool", or the next that the GPU has; "expandable" reserves less, and can `sleep()`. */
   backend?: "mempool" | "expandable" | "malloc";
   /**
@@ -75,8 +73,126 @@ export interface MemoryPoolOptions extends PoolOptions {
 export interface SleepOptions {
   /** Buffers whose bytes need not be kept. They stay allocated, and wake uninitialised. */
   discard?: Iterable<DeviceBuffer>;
-  /** Where the copies go. It must stay open until the pool has woken. Default: pinned memory of the pool's own. */
+  /** Where the copies go. Closing it takes effect once the pool has woken. Default: pinned memory of the pool's own. */
   into?: PinnedPool;
+}
+
+const cores = new WeakMap<Pool, PoolCore>();
+
+/** What a `MemoryPool` and a `PinnedPool` have in common. */
+export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Disposable {
+  readonly #core: PoolCore;
+  /** Its own `allocateAsync` has no cap but the pool's. */
+  readonly #tenant: Caller = { entry: this.allocateAsync, admits: () => true, accept: (buffer) => buffer };
+
+  /** Makes an empty pool, or one that holds `initialSize`. */
+  protected constructor(device: Device, options: PoolOptions, memory: "device" | "pinned") {
+    const gpu = GpuDevice.from(device);
+    const settings = memory === "pinned" ? pinnedSettings(options) : deviceSettings(gpu, options);
+    const { onPressure, onOutOfMemory } = options;
+    this.#core = new PoolCore(gpu, settings, {
+      onPressure: onPressure && ((bytes) => onPressure(bytes, this)),
+      onOutOfMemory: onOutOfMemory && ((error) => onOutOfMemory(error, this)),
+    });
+    cores.set(this, this.#core);
+  }
+
+  /** Allocates a buffer. */
+  abstract allocate(bytes: number, stream?: Stream): B;
+
+  /** A buffer, or `null` if there is no room now. It never blocks, and calls neither `onPressure` nor `onOutOfMemory`. */
+  tryAllocate(bytes: number, stream?: Stream): B | null {
+    const core = this.#core;
+    const buffer = core.tryAllocate(core.request(bytes, stream, "never", Pool.prototype.tryAllocate));
+    if (buffer === undefined) core.handlers.failures++;
+    return buffer as B | undefined ?? null;
+  }
+
+  /**
+   * Allocates a buffer, waiting in turn until other tasks have freed enough. Rejects at once with `OutOfMemoryError` if
+   * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit. Only
+   * then is `onOutOfMemory` called.
+   */
+  async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
+    return await allocateInTurn(this.#core, this.#tenant, bytes, options) as DeviceBuffer as B;
+  }
+
+  /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
+  scope(stream?: Stream): Scope<B> {
+    this.#core.checkOpen();
+    if (stream !== undefined) this.#core.device.streams.check(stream);
+    return new BufferScope(this, this.#core, stream);
+  }
+
+  /** Opens a cap on the live bytes of one tenant, with a queue of its own for `allocateAsync`. */
+  budget(options: BudgetOptions): Budget<B> {
+    this.#core.checkOpen();
+    return new PoolBudget(this.#core, options);
+  }
+
+  /**
+   * Gives back the memory that it can without moving live buffers, until the reserve is down to `keep`, by default 0. It
+   * waits for the pool's streams if it has to.
+   */
+  emptyCache(options: { keep?: number | string } = {}): void {
+    checkOptions("emptyCache()", options, ["keep"]);
+    const { keep = 0 } = options;
+    this.#core.emptyCache(parseLimit("keep", keep, this.#core.memory.totalBytes));
+  }
+
+  /**
+   * Raises or lowers the limit; `Infinity` removes it. Lowering releases what it has to.
+   *
+   * @throws {RangeError} If live buffers and graphs keep more than that reserved. Nothing has changed then.
+   */
+  setLimit(size: number | string): void {
+    setLimit(this.#core, parseLimit("The limit", size, this.#core.memory.totalBytes));
+  }
+
+  /** The pool's figures. Also works once it is closed. */
+  stats(): PoolStats {
+    return readStats(this.#core);
+  }
+
+  /** The live bytes under each label, as asked for. Those of buffers with none are under "". */
+  bytesByLabel(): Record<string, number> {
+    return bytesByLabel(this.#core);
+  }
+
+  /** Sets every peak to its current value. */
+  resetPeakStats(): void {
+    this.#core.checkOpen();
+    const { cache, reserve, resource, pager } = this.#core.memory;
+    resource.resetPeak?.();
+    cache.usage.resetPeaks();
+    reserve.peakBytes = reserve.bytes;
+    if (pager !== undefined) pager.peakBytes = pager.bytes;
+  }
+
+  /** A table of allocated, reserved and fragmented memory, for people to read. */
+  summary(): string {
+    return summarize(this.#core, describeSettings(this.#core.settings));
+  }
+
+  /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
+  snapshot(): Snapshot;
+  snapshot(...extra: unknown[]): Snapshot {
+    checkNoMore("snapshot() takes no path (save it with JSON.stringify)", extra);
+    this.#core.checkOpen();
+    return takeSnapshot(this.#core, this.#core.settings.backend);
+  }
+
+  /**
+   * Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed.
+   */
+  close(): void {
+    this.#core.close();
+  }
+
+  /** Closes the pool. */
+  [Symbol.dispose](): void {
+    this.close();
+  }
 }
 
 /**
@@ -93,115 +209,57 @@ export interface SleepOptions {
  * console.log(x.read(new Float32Array(1024)), pool.summary());
  * ```
  */
-export class MemoryPool implements Disposable {
-  readonly #parts: Assembly;
-  /** The stream that `allocate` was last given, and its lane. */
+export class MemoryPool extends Pool {
+  readonly #core: PoolCore;
+  /** The stream that `allocate` was last given, and its cache. */
   #stream: Stream | undefined = undefined;
-  #lane: Lane<PoolKind>;
+  #cache: StreamCache<PoolCore>;
+  #sleep: Sleep | undefined;
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
-    const gpu = GpuDevice.from(device);
-    const pinned = this instanceof PinnedPool;
-    const settings = pinned ? pinnedSettings(options) : deviceSettings(gpu, options);
-    const { onPressure, onOutOfMemory } = options;
-    this.#parts = new Assembly(
-      gpu,
-      settings,
-      pinned ? pinnedMemory : (owner) => deviceMemory(gpu, owner),
-      {
-        onPressure: onPressure && ((bytes) => onPressure(bytes, this)),
-        onOutOfMemory: onOutOfMemory && ((error) => onOutOfMemory(error, this)),
-      },
-    );
-    this.#lane = this.#parts.laneFor(undefined);
+    super(device, options, "device");
+    this.#core = cores.get(this)!;
+    this.#cache = this.#core.cacheOf(device.defaultStream);
   }
 
   /**
-   * Allocates a buffer for work on `stream`, by default the device's default stream.
+   * Allocates a buffer for work on `stream`: by default the device's default stream, or in a capture the capturing one.
    *
    * @throws {OutOfMemoryError} If there is no room even after recovery. The pool works afterwards.
    */
   allocate(bytes: number, stream?: Stream): DeviceBuffer {
-    if (stream !== this.#stream) {
-      this.#lane = this.#parts.switchTo(stream, this.#lane);
-      this.#stream = stream;
-    }
-    const lane = this.#lane;
+    if (stream !== this.#stream) this.#switchTo(stream);
+    const cache = this.#cache;
     const size = typeof bytes === "number" ? bytes | 0 : 0;
-    // From 2 GiB up, sizes are no small integers, and take the general path.
-    if (size > 0 && size === bytes && lane.plain) {
-      const block = lane.take(size) || lane.takeAfterMerging(size);
-      if (block !== NONE) return new PoolBuffer(lane, block, size);
+    // From 2 GiB up, sizes are no small integers, and take the slow path.
+    if (size > 0 && size === bytes && cache.fast) {
+      const block = cache.take(size) || cache.takeAfterMerging(size);
+      if (block !== NONE) return new PoolBuffer(cache, block, size);
     }
-    return this.#parts.allocate(lane, bytes);
+    return this.#core.allocate(bytes, stream, MemoryPool.prototype.allocate);
   }
 
-  /** A buffer, or `null` if there is no room now. It never blocks, and calls neither `onPressure` nor `onOutOfMemory`. */
-  tryAllocate(bytes: number, stream?: Stream): DeviceBuffer | null {
-    const parts = this.#parts;
-    const lane = parts.laneFor(stream);
-    const buffer = parts.tryAllocate(lane, { ...parts.request(lane, bytes), neverBlocks: true });
-    if (buffer === undefined) parts.shortage.failures++;
-    return buffer ?? null;
-  }
-
-  /**
-   * Allocates a buffer, waiting in turn until other tasks have freed enough. Rejects at once with `OutOfMemoryError` if
-   * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit. Only
-   * then is `onOutOfMemory` called.
-   */
-  async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<DeviceBuffer> {
-    return await allocateInTurn(this.#parts, UNCAPPED, bytes, options);
+  #switchTo(stream: Stream | undefined): void {
+    this.#cache = this.#core.cacheOf(stream === undefined ? this.#core.device.defaultStream : stream);
+    this.#stream = stream;
   }
 
   /** Allocates a buffer that can grow to `maxByteLength`, and shrink, without moving. */
   allocateResizable(bytes: number, options: ResizableOptions): ResizableBuffer {
-    return newResizable(this.#parts, bytes, options);
+    return allocateResizable(this.#core, bytes, options, MemoryPool.prototype.allocateResizable);
   }
 
   /** Allocates a buffer of zeros that can be shared with other processes and Workers. It takes whole pages of its own. */
   allocateShared(bytes: number, stream?: Stream): SharedBuffer {
-    return newShared(this.#parts, bytes, stream);
-  }
-
-  /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
-  scope(stream?: Stream): Scope {
-    this.#parts.checkOpen();
-    if (stream !== undefined) this.#parts.device.streams.check(stream);
-    return new BufferScope(this, stream);
-  }
-
-  /** Opens a cap on the live bytes of one tenant, with a queue of its own for `allocateAsync`. */
-  budget(options: BudgetOptions): Budget {
-    this.#parts.checkOpen();
-    return new PoolBudget(this, this.#parts, options);
+    return allocateShared(this.#core, bytes, stream, MemoryPool.prototype.allocateShared);
   }
 
   /** Memory for the temporaries of several graphs. Give it to each as `stream.capture(fn, { memory })`. */
   graphMemory(): GraphMemory;
   graphMemory(...extra: unknown[]): GraphMemory {
     checkNoMore("graphMemory() takes no size (it grows as captures need)", extra);
-    return newGraphMemory(this.#parts);
-  }
-
-  /**
-   * Gives back the memory that it can without moving live buffers, until the reserve is down to `keep`, by default 0. It
-   * waits for the pool's streams if it has to.
-   */
-  emptyCache(options: { keep?: number | string } = {}): void {
-    checkOptions("emptyCache()", options, ["keep"]);
-    const { keep = 0 } = options;
-    this.#parts.emptyCache(parseLimit("keep", keep, this.#parts.kind.totalBytes));
-  }
-
-  /**
-   * Raises or lowers the limit; `Infinity` removes it. Lowering releases what it has to.
-   *
-   * @throws {RangeError} If live buffers and graphs keep more than that reserved. Nothing has changed then.
-   */
-  setLimit(size: number | string): void {
-    this.#parts.setLimit(parseLimit("The limit", size, this.#parts.kind.totalBytes));
+    return new PoolGraphMemory(this.#core);
   }
 
   /**
@@ -210,14 +268,15 @@ export class MemoryPool implements Disposable {
    */
   async sleep(options: SleepOptions = {}): Promise<void> {
     checkOptions("sleep()", options, ["discard", "into"]);
-    const parts = this.#parts;
+    const core = this.#core;
     const { discard = [], into } = options;
-    const discarded = checkSleep(parts, discard);
+    const discarded = checkSleep(core, discard);
     if (into !== undefined) {
       if (!(into instanceof PinnedPool)) throw new TypeError(`into must be a PinnedPool, not ${show(into)}`);
-      if (into.#parts.closed) throw new TypeError("The PinnedPool to sleep into is closed");
+      if (cores.get(into)!.closed) throw new TypeError("The PinnedPool to sleep into is closed");
     }
-    await parts.sleep.sleep(discarded, into ?? parts.kind.staging!);
+    this.#sleep ??= new Sleep(core);
+    await this.#sleep.sleep(discarded, into === undefined ? core.staging : cores.get(into)!);
   }
 
   /**
@@ -225,58 +284,13 @@ export class MemoryPool implements Disposable {
    * it rejects with `OutOfMemoryError`, and can be tried again. A pool that is awake stays so.
    */
   async wake(): Promise<void> {
-    if (this.#parts.closed) throw new TypeError("The pool is closed");
-    await this.#parts.sleep.wake();
+    if (this.#core.closed) throw new TypeError("The pool is closed");
+    await this.#sleep?.wake();
   }
 
   /** True from the call of `sleep()` until `wake()` has resolved. */
   get asleep(): boolean {
-    return this.#parts.asleep;
-  }
-
-  /** The pool's figures. Also works once it is closed. */
-  stats(): PoolStats {
-    return readStats(this.#parts);
-  }
-
-  /** The live bytes under each label, as asked for. Those of buffers with none are under "". */
-  bytesByLabel(): Record<string, number> {
-    return bytesByLabel(this.#parts);
-  }
-
-  /** Sets every peak to its current value. */
-  resetPeakStats(): void {
-    const { usage, reserve, growth, arenas } = this.#parts;
-    this.#parts.checkOpen();
-    growth.resetPeak();
-    usage.resetPeaks();
-    reserve.peakBytes = reserve.bytes;
-    arenas.peakBytes = arenas.bytes;
-  }
-
-  /** A table of allocated, reserved and fragmented memory, for people to read. */
-  summary(): string {
-    return summarize(this.#parts);
-  }
-
-  /** The segments and blocks, and the history if it is on, in the layout of PyTorch's memory snapshots. */
-  snapshot(): Snapshot;
-  snapshot(...extra: unknown[]): Snapshot {
-    checkNoMore("snapshot() takes no path (save it with JSON.stringify)", extra);
-    this.#parts.checkOpen();
-    return takeSnapshot(this.#parts);
-  }
-
-  /**
-   * Waits for queued work and releases all memory. Live buffers become unusable, and graphs that use any are closed.
-   */
-  close(): void {
-    this.#parts.close();
-  }
-
-  /** Closes the pool. */
-  [Symbol.dispose](): void {
-    this.close();
+    return this.#core.asleep;
   }
 }
 
@@ -284,36 +298,14 @@ export class MemoryPool implements Disposable {
  * The same pool over page-locked host memory. A new buffer is ready for the host at once: a freed block is reused only
  * after every stream that used it has finished. A buffer's stream is only the default for its copies.
  */
-export class PinnedPool extends MemoryPool {
+export class PinnedPool extends Pool<PinnedBuffer> {
   /** Makes an empty pool, or one that holds `initialSize`. Sizes cannot be percentages here. */
-  constructor(device: Device, options: PoolOptions = {}) {
-    super(device, options);
+  constructor(device: Device, options: PoolOptions<PinnedPool> = {}) {
+    super(device, options, "pinned");
   }
 
   /** Allocates a buffer that the host may use at once. */
-  override allocate(bytes: number, stream?: Stream): PinnedBuffer {
-    return super.allocate(bytes, stream) as PinnedBuffer;
-  }
-
-  /** A buffer, or `null` if there is no room now. */
-  override tryAllocate(bytes: number, stream?: Stream): PinnedBuffer | null {
-    return super.tryAllocate(bytes, stream) as PinnedBuffer | null;
-  }
-
-  /** Opens a cap on the live bytes of one tenant. */
-  override budget(options: BudgetOptions): Budget<PinnedBuffer> {
-    return super.budget(options) as Budget<PinnedBuffer>;
-  }
-
-  /** Allocates a buffer, waiting in turn until other tasks have freed enough. */
-  override allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<PinnedBuffer> {
-    return super.allocateAsync(bytes, options) as Promise<PinnedBuffer>;
-  }
-
-  /** Opens a scope, whose buffers are freed together when it closes. */
-  override scope(stream?: Stream): Scope<PinnedBuffer> {
-    return super.scope(stream) as Scope<PinnedBuffer>;
+  allocate(bytes: number, stream?: Stream): PinnedBuffer {
+    return cores.get(this)!.allocate(bytes, stream, PinnedPool.prototype.allocate) as DeviceBuffer as PinnedBuffer;
   }
 }
-
-markEndOfOwnCode();

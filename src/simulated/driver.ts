@@ -148,8 +148,8 @@ export class SimulatedDriver implements Driver {
     this.#allocator.trimPool(pool);
   }
 
-  poolReserve(pool: Handle): undefined {
-    this.#allocator.pools.get(pool);
+  poolReserve(pools: readonly Handle[]): undefined {
+    for (const pool of pools) this.#allocator.pools.get(pool);
   }
 
   resetPoolPeak(pool: Handle): void {
@@ -338,7 +338,10 @@ export class SimulatedDriver implements Driver {
       const view: SimulatedLaunch = {
         grid: [gx, gy, gz],
         block: [bx, by, bz],
-        read: (address, into) => (space.read(gpu.ordinal, address, checkAccess("read", address, into)), into),
+        read(address, into) {
+          space.read(gpu.ordinal, address, checkAccess("read", address, into));
+          return into;
+        },
         write: (address, data) => space.write(gpu.ordinal, address, checkAccess("write", address, data)),
       };
       this.machine.submit(stream, () => {

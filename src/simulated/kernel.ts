@@ -22,8 +22,13 @@ export interface SimulatedLaunch {
 // deno-lint-ignore no-explicit-any -- each twin declares its own mixture
 export type SimulatedKernel = (launch: SimulatedLaunch, ...args: any[]) => void;
 
+function readAddress(slots: DataView, at: number): number {
+  return Number(slots.getBigUint64(at, true));
+}
+
 const READERS: Record<ParameterType, (slots: DataView, at: number) => number | bigint> = {
-  buffer: (slots, at) => Number(slots.getBigUint64(at, true)),
+  buffer: readAddress,
+  "const buffer": readAddress,
   i8: (slots, at) => slots.getInt8(at),
   u8: (slots, at) => slots.getUint8(at),
   i16: (slots, at) => slots.getInt16(at, true),

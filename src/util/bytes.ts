@@ -3,14 +3,6 @@ export function asBytes(view: ArrayBufferView): Uint8Array {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
-export function toHex(bytes: Uint8Array): string {
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
-
-export function fromHex(text: string): Uint8Array<ArrayBuffer> {
-  return Uint8Array.from(text.match(/../g) ?? [], (pair) => parseInt(pair, 16));
-}
-
 /** The index of the first byte that is not `expected`, or -1. */
 export function firstOther(bytes: Uint8Array, expected: number): number {
   // Bytes are all alike if they equal themselves one further on, and comparing natively is far faster than a loop.

@@ -46,6 +46,13 @@ export function checkBoolean(what: string, value: unknown): boolean {
   return value;
 }
 
+/** For a callback that is optional. */
+export function checkFunction(what: string, value: unknown): void {
+  if (value !== undefined && typeof value !== "function") {
+    throw new TypeError(`${what} must be a function, not ${show(value)}`);
+  }
+}
+
 export function checkChoice<T extends string>(what: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T;
   const Kind = typeof value === "string" ? RangeError : TypeError;

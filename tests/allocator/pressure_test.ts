@@ -201,7 +201,8 @@ for (const handler of ["onPressure", "onOutOfMemory"]) {
   Deno.test(`Memory that ${handler} frees elsewhere counts as room only if the GPU was short [simulated]`, () => {
     for (const [limit, calls] of [["8MiB", 1], [undefined, 3]]) {
       using device = simulated({ memory: "64MiB" });
-      const others = Array.from({ length: 6 }, () => new MemoryPool(device, { initialSize: "8MiB" }));
+      const others = Array.from({ length: 6 }, () => new MemoryPool(device));
+      for (const other of others) other.allocate(8 * MiB);
       const pool = new MemoryPool(device, { limit, [handler]: () => (others.pop()?.close(), true) });
       pool.allocate(6 * MiB);
       if (limit) failure(() => pool.allocate(4 * MiB));

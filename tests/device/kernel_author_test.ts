@@ -263,7 +263,7 @@ contractOnce("wrapMemory() refuses what is not this GPU's memory", ({ device, ne
       [[address, 2 ** 44], /the memory there ends sooner/],
       [[address], /byteLength must be a number, not undefined/],
       [["0x10", 8], /takes a Deno.PointerValue or an address, not "0x10"/],
-      [[address, 8, device.createStream()], /must be an object such as \{ stream \}/],
+      [[address, 8, device.createStream()], /must be an object such as \{ stream, onFree \}/],
     ]
   ) assert.throws(() => device.wrapMemory(...args), message);
   raw((driver) => driver.free(address));

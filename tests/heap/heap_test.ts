@@ -3,10 +3,10 @@ import fc from "fast-check";
 import { MemoryPool } from "../../mod.ts";
 import { listOf, MAX_UNITS, NONE, offsetOf, TAKEN, unitsOf } from "../../src/heap/block.ts";
 import { binFor, claimList, find, findWhere, releaseList } from "../../src/heap/free_list.ts";
-import { carve, carveAt, coalesce } from "../../src/heap/heap.ts";
+import { splitOff, splitOffAt, coalesce } from "../../src/heap/heap.ts";
 import { addressOf, Region } from "../../src/heap/region.ts";
 import { Rows } from "../../src/heap/table.ts";
-import { PoolRegion, Shelf } from "../../src/pool/cache/shelf.ts";
+import { PoolRegion, FreeLists } from "../../src/resources/free_lists.ts";
 import { DEVICE_BACKENDS, MiB, runProgram, simulated } from "../support/contract.ts";
 import { checkHeap } from "../support/invariants.ts";
 import { busyPool } from "../support/scenario.ts";
@@ -19,7 +19,7 @@ function heapOf(units) {
   coalesce(list, region.first);
   const take = (size) => {
     const block = find(list, size);
-    return block === NONE ? NONE : carve(block, size);
+    return block === NONE ? NONE : splitOff(block, size);
   };
   return { list, region, take, [Symbol.dispose]: () => (region.discard(), releaseList(list)) };
 }
@@ -69,24 +69,24 @@ Deno.test("The heap matches a model of gaps after every operation, and fits best
   );
 });
 
-Deno.test("Shelves keep their blocks apart until they are merged or absorbed", () => {
+Deno.test("Free lists keep their blocks apart until they are merged or absorbed", () => {
   fc.assert(
     fc.property(fc.array(fc.nat(3), { minLength: 1, maxLength: 60 }), (owners) => {
       using heap = heapOf(owners.length);
-      const shelves = [new Shelf(), new Shelf(), new Shelf()];
+      const all = [new FreeLists(), new FreeLists(), new FreeLists()];
       const blocks = owners.map(() => heap.take(1));
-      const check = () => checkHeap([heap.region], shelves.map((shelf) => shelf.large));
-      owners.forEach((owner, i) => owner < 3 && shelves[owner].put(blocks[i]));
+      const check = () => checkHeap([heap.region], all.map((lists) => lists.large));
+      owners.forEach((owner, i) => owner < 3 && all[owner].put(blocks[i]));
       check();
-      for (const shelf of shelves.slice(0, 2)) {
-        for (const block of shelf.blocks()) if (Shelf.holding(block) === shelf) shelves[0].mergeAround(block, shelves);
+      for (const lists of all.slice(0, 2)) {
+        for (const block of lists.blocks()) if (FreeLists.holding(block) === lists) all[0].mergeAround(block, all);
       }
       assert.ok(check().every((block, i, all) => listOf(block) === TAKEN || listOf(all[i + 1] ?? NONE) === TAKEN));
-      owners.forEach((owner, i) => owner === 3 && shelves[1].put(blocks[i]));
-      for (const other of shelves.slice(1)) shelves[0].absorb(other);
-      assert.deepEqual([check().length, shelves[1].empty, shelves[2].empty], [1, true, true]);
-      assert.equal(Shelf.holding(heap.region.first), shelves[0]);
-      for (const shelf of shelves) shelf.discard();
+      owners.forEach((owner, i) => owner === 3 && all[1].put(blocks[i]));
+      for (const other of all.slice(1)) all[0].absorb(other);
+      assert.deepEqual([check().length, all[1].empty, all[2].empty], [1, true, true]);
+      assert.equal(FreeLists.holding(heap.region.first), all[0]);
+      for (const lists of all) lists.discard();
     }),
     { seed: 2, numRuns: 200 },
   );
@@ -94,7 +94,7 @@ Deno.test("Shelves keep their blocks apart until they are merged or absorbed", (
 
 Deno.test("A piece from the middle of a free block leaves both sides free", () => {
   using heap = heapOf(100);
-  const piece = carveAt(heap.region.first, 30, 20);
+  const piece = splitOffAt(heap.region.first, 30, 20);
   const blocks = checkHeap([heap.region], [heap.list]);
   assert.deepEqual(blocks.map((block) => [unitsOf(block), block === piece]), [[30, false], [20, true], [50, false]]);
 });

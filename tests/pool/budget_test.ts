@@ -59,7 +59,7 @@ contractOnce("A tenant that waits for its own cap leaves the others their cache 
   const waiting = budget.allocateAsync(1);
   await sleep(1);
   assert.deepEqual(driverCalls(device, () => pool.allocate(256).free()), []);
-  assert.equal(poolsOf(device)[0].laneFor().plain, true);
+  assert.equal(poolsOf(device)[0].cacheOf(device.defaultStream).fast, true);
   held.free();
   assert.equal((await waiting).byteLength, 1);
 });

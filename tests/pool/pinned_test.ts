@@ -106,7 +106,7 @@ contractOnce(
       pinned.allocate(bytes).free();
       await x.readAsync(undefined, { byteLength: bytes });
     }
-    const reserves = poolsOf(device).map(({ reserve }) => reserve.bytes / MiB);
+    const reserves = poolsOf(device).map(({ memory }) => memory.reserve.bytes / MiB);
     assert.equal(reserves.length, 3, "the last is readAsync's");
     assert.ok(reserves.every((size) => size <= 5 * 20), `${reserves}`);
   },

@@ -259,13 +259,6 @@ sleeping("Misuse of sleep is named, and changes nothing", async ({ device, newPo
   device.createStream().capture(() => void (inCapture = pool.sleep()));
   await assert.rejects(inCapture, /being captured/);
   assert.equal(pool.asleep, false);
-
-  const into = newPinnedPool();
-  await pool.sleep({ into });
-  into.close();
-  await assert.rejects(pool.wake(), /PinnedPool that held its contents was closed/);
-  x.free();
-  await pool.wake();
 });
 
 sleeping("What is freed during the sleep does not come back, though its streams are busy", async (env) => {

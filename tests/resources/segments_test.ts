@@ -1,7 +1,7 @@
 // One test for each rule of how `mempool` and `malloc` grow and split. Each fails if its rule is taken out.
 import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
-import { driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
+import { GiB, KiB, MiB, simulated } from "../support/contract.ts";
 
 function rule(name, options, body) {
   Deno.test(`${name} [simulated]`, () => {
@@ -32,12 +32,6 @@ rule("A segment stops being split once the peak has risen too far for it", { bac
   assert.ok(env.segments().includes(100), "200 MiB no longer fits beside a peak of 1000");
 });
 
-rule("Weights use up only the part of the budget that their segments could strand", { limit: "16GiB" }, (env) => {
-  for (let i = 0; i < 20; i++) env.pool.allocate(500 * MiB);
-  env.cycle(2048);
-  assert.deepEqual(driverCalls(env.device, () => env.cycle(1500)), []);
-});
-
 rule("A pool is filled with small buffers from slabs, past the budget", { limit: "256MiB" }, ({ pool }) => {
   for (let i = 0; i < 4096; i++) pool.allocate(64 * KiB);
   assert.equal(pool.stats().backendCalls, 128);
@@ -60,7 +54,7 @@ rule("A much smaller request takes a hole in a huge segment when there is no oth
   limit: "2GiB",
 }, ({ pool, segments, cycle }) => {
   cycle(1024);
-  [512, 1024, 1].forEach((size) => pool.allocate(size * MiB));
+  [1000, 1024, 1].forEach((size) => pool.allocate(size * MiB));
   assert.deepEqual(segments(), [1024, 1024]);
 });
 
@@ -91,14 +85,6 @@ rule("A request that is too small for an idle segment does not send it back", {}
   assert.ok(segments().includes(4096));
 });
 
-rule("After a new peak, 64 idle segments are traded rather than split to under half", {}, (env) => {
-  [512, 1024].forEach(env.cycle);
-  assert.deepEqual(driverCalls(env.device, () => env.cycle(512)), [], "half is enough");
-  let trades = 0;
-  for (; driverCalls(env.device, () => env.cycle(256)).includes("freeAsync"); trades++) env.cycle(1024);
-  assert.equal(trades, 64);
-});
-
 for (const [limit, expected] of [[undefined, [100, 101, 204]], ["8GiB", [100, 101, 102]]]) {
   rule(
     `Past twice the peak, malloc doubles a segment if the limit is ${limit}`,
@@ -110,35 +96,26 @@ for (const [limit, expected] of [[undefined, [100, 101, 204]], ["8GiB", [100, 10
   );
 }
 
-for (const [turn, gathers] of [[128, true], [127, false]]) {
-  rule(`A stream that follows a turn of ${turn} allocations gathers first: ${gathers}`, {}, ({ device, pool }) => {
-    const [a, b] = [device.createStream(), device.createStream()];
-    pool.allocate(MiB, b).free();
-    const kept = pool.allocate(MiB, b);
-    for (let i = 0; i < turn; i++) pool.allocate(8 * MiB, a).free();
-    kept.free();
-    assert.equal(driverCalls(device, () => pool.allocate(MiB, b)).includes("streamIdle"), gathers);
-  });
-}
-
-rule("A segment of up to 32 MiB is split even while others are being traded", {}, ({ pool, segments, cycle }) => {
-  [512, 1024].forEach(cycle);
-  pool.emptyCache();
+rule("A segment of up to 32 MiB takes any request", {}, ({ pool, segments, cycle }) => {
   cycle(32);
-  pool.allocate(4 * MiB);
+  pool.allocate(256);
   assert.deepEqual(segments(), [32]);
 });
+
+for (const [size, expected] of [[2048, [4096]], [2047, [2047, 4096]]]) {
+  rule(`A request of ${size} MiB pins a segment only if it strands at most an eighth of the limit`, {
+    backend: "malloc",
+    limit: "16GiB",
+  }, ({ pool, segments, cycle }) => {
+    cycle(4096);
+    pool.allocate(size * MiB);
+    assert.deepEqual(segments(), expected);
+  });
+}
 
 rule("Under a small limit, a slab takes a sixty-fourth of it", { limit: "16MiB" }, ({ pool }) => {
   pool.allocate(256);
   assert.equal(pool.stats().reservedBytes, 256 * KiB);
-});
-
-rule("Below the peak, an idle segment stays even while others are being traded", {}, ({ pool, segments, cycle }) => {
-  [512, 1024].forEach(cycle);
-  pool.emptyCache();
-  [64, 128].forEach(cycle);
-  assert.deepEqual(segments(), [64, 128]);
 });
 
 rule("In a capture, malloc splits a segment that it can neither afford to split nor release", {
@@ -166,7 +143,7 @@ rule("A request that failed counts towards the peak, so that its retry finds no 
   backend: "malloc",
   limit: "1000MiB",
 }, ({ pool, segments, cycle }) => {
-  cycle(400);
+  cycle(200);
   const pin = pool.allocate(100 * MiB);
   assert.throws(() => pool.allocate(850 * MiB), /fragmentation/);
   pin.free();

@@ -414,11 +414,9 @@ Deno.test("allocateAsync rejects, and does not wait for ever, if the driver cann
   const [, large] = [MiB, 30 * MiB].map((bytes) => pool.allocate(bytes, stream));
   large.fill(1, HEAD);
   large.free();
-  const waiting = pool.allocateAsync(36 * MiB, { stream });
-  await Promise.resolve();
   const { timeline } = stream;
   timeline.done = () => Promise.reject(new CudaError(999, "The query was made to fail"));
-  await assert.rejects(waiting, /made to fail/);
+  await assert.rejects(pool.allocateAsync(36 * MiB, { stream }), /made to fail/);
   delete timeline.done;
   assert.equal((await pool.allocateAsync(36 * MiB, { stream })).byteLength, 36 * MiB);
 });

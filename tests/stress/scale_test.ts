@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
 import { Rows } from "../../src/heap/table.ts";
-import { Allocator } from "../../src/pool/allocator/allocate.ts";
+import { Allocator } from "../../src/allocator/allocator.ts";
 import { nextTurn } from "../../src/util/turn.ts";
 import { clockThatGains } from "../support/clock.ts";
 import { driverCalls, failure, MiB, runProgram, simulated } from "../support/contract.ts";
@@ -86,7 +86,7 @@ Deno.test("A warm pool forgets the streams that have come and gone", () => {
     using stream = device.createStream();
     pool.allocate(4096, stream).free();
   }
-  assert.equal(poolsOf(device)[0].cache.shelves().length, 3);
+  assert.equal(poolsOf(device)[0].memory.cache.allLists().length, 3);
 });
 
 Deno.test("On a full GPU, a waiter looks for ended Workers only now and then, and a failing request always", async () => {
@@ -110,16 +110,16 @@ Deno.test("On a full GPU, a waiter looks for ended Workers only now and then, an
   await gaveUp;
 });
 
-Deno.test("A small request that fits once the quick list is merged does not count as a miss", () => {
+Deno.test("A small request that fits once the fast bins are merged does not count as a miss", () => {
   using device = simulated();
   const pool = new MemoryPool(device);
-  const { allocate } = Allocator.prototype;
+  const { attempt } = Allocator.prototype;
   // These fill one slab.
   for (const buffer of Array.from({ length: 512 }, () => pool.allocate(4096))) buffer.free();
   let misses = 0;
-  Allocator.prototype.allocate = function (request) {
+  Allocator.prototype.attempt = function (request) {
     misses++;
-    return allocate.call(this, request);
+    return attempt.call(this, request);
   };
   try {
     pool.allocate(8192);
@@ -127,6 +127,6 @@ Deno.test("A small request that fits once the quick list is merged does not coun
     pool.allocate(64 * MiB);
     assert.equal(misses, 1);
   } finally {
-    Allocator.prototype.allocate = allocate;
+    Allocator.prototype.attempt = attempt;
   }
 });

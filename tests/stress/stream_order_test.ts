@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { MemoryPool, OutOfMemoryError } from "../../mod.ts";
 import { assertNoLeaks, DEVICE_BACKENDS, KiB, MiB, simulated } from "../support/contract.ts";
 import { checkPools } from "../support/invariants.ts";
-import { ARENA_MUTANTS, LOAN_MUTANTS, MUTANTS, SLEEP_MUTANTS } from "../support/mutants.ts";
+import { RANGE_MUTANTS, ALIAS_MUTANTS, MUTANTS, SLEEP_MUTANTS } from "../support/mutants.ts";
 
 const WEIGHTS = {
   allocate: 8,
@@ -191,9 +191,9 @@ for (const backend of DEVICE_BACKENDS) {
   });
 }
 
-const FAULTS = [["mempool", { ...MUTANTS, ...ARENA_MUTANTS }], ["expandable", {
+const FAULTS = [["mempool", { ...MUTANTS, ...RANGE_MUTANTS }], ["expandable", {
   ...MUTANTS,
-  ...LOAN_MUTANTS,
+  ...ALIAS_MUTANTS,
   ...SLEEP_MUTANTS,
 }]];
 

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { TWINS } from "../../kernels/twins.ts";
 import { CudaError, MemoryPool, openDevice, OutOfMemoryError, PinnedPool } from "../../mod.ts";
-import { DEVICE_BACKENDS } from "../../src/backends/open.ts";
+import { DEVICE_BACKENDS } from "../../src/resources/backends.ts";
 import { firstOther } from "../../src/util/bytes.ts";
 import { plugIn } from "../../src/entry/simulated_device.ts";
 import { SimulatedDriver } from "../../src/simulated/driver.ts";

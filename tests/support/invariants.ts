@@ -3,7 +3,7 @@ import { bytesOf, leftOf, listOf, NONE, rightOf, TAKEN, totalBytes, UNIT, unitsO
 import { binFor, isEmpty, largestBlocks } from "../../src/heap/free_list.ts";
 import { addressOf, regionOf } from "../../src/heap/region.ts";
 import { table } from "../../src/heap/table.ts";
-import { Assembly } from "../../src/pool/assembly.ts";
+import { PoolCore } from "../../src/pool/core.ts";
 
 /** Checks links, sizes, bins and merging. Returns every block, in address order within each region. */
 export function checkHeap(regions, lists) {
@@ -40,40 +40,44 @@ export function checkHeap(regions, lists) {
 }
 
 export function poolsOf(device) {
-  return [...device.context.resources].filter((resource) => resource instanceof Assembly && !resource.closed);
+  return [...device.context.resources].filter((resource) => resource instanceof PoolCore && !resource.closed);
 }
 
 /** Checks that every reserved byte of each of a device's pools is live, pending or free, exactly once. */
 export function checkPools(device) {
-  for (const { cache, growth, slabs, reserve, usage, observers, graphs, arenas, asleep } of poolsOf(device)) {
-    const shelves = cache.shelves();
-    const layout = growth.layout().flat();
+  for (const { memory, allocator: { captures }, recorder, debug, asleep } of poolsOf(device)) {
+    const { cache, resource, slabs, reserve, pager, dedicated } = memory;
+    const allLists = cache.allLists();
+    const layout = resource.layout().flat();
     const regions = new Set([...layout.map(regionOf), ...slabs.all]);
     for (const { parents } of regions) for (const parent of parents) regions.add(regionOf(parent));
-    checkHeap(regions, [...shelves.flatMap((shelf) => [shelf.small, shelf.large]), growth.vacant ?? []].flat());
+    checkHeap(regions, [...allLists.flatMap(({ small, large }) => [small, large]), resource.vacant ?? []].flat());
     for (const size of ["small", "large"]) {
-      assert.ok(shelves.every((shelf) => largestBlocks(shelf[size]).every((block) => regionOf(block).size === size)));
+      assert.ok(allLists.every((lists) => largestBlocks(lists[size]).every((block) => regionOf(block).size === size)));
     }
     for (const { parents, bytes } of regions) {
-      assert.ok(parents.length === 0 || totalBytes(parents) === bytes, "a slab or a loan is as large as what it took");
+      assert.ok(parents.length === 0 || totalBytes(parents) === bytes, "a slab or an alias is as large as what it took");
       assert.ok(parents.every((block) => listOf(block) === TAKEN));
     }
-    const pending = cache.pending.blocks();
-    const unmerged = cache.unmergedBlocks();
-    assert.ok([...pending, ...unmerged].every((block) => listOf(block) === TAKEN));
+    const pending = [...cache.pending.keys()];
+    const binned = cache.binnedBlocks();
+    assert.ok([...pending, ...binned].every((block) => listOf(block) === TAKEN));
     assert.equal(totalBytes([...slabs.all].map((slab) => slab.parents[0])), slabs.bytes);
-    assert.equal(totalBytes(pending), cache.pending.bytes);
+    assert.equal(totalBytes(pending), cache.pendingBytes);
+
     const placed = totalBytes(layout);
-    const owed = reserve.bytes === placed + arenas.bytes ? 0 : arenas.pager.owedBytes;
-    if (!asleep) assert.equal(placed + arenas.bytes + owed, reserve.bytes);
+    const ranges = [...dedicated];
+    const inRanges = ranges.reduce((sum, { range }) => sum + range.committedBytes, 0);
+    // A clean-up that the driver has failed keeps its pages until it is run again.
+    if (!asleep && !pager?.releases.size) assert.equal(placed + inRanges, reserve.bytes);
+    else if (!asleep) assert.ok(placed + inRanges <= reserve.bytes);
     assert.ok(reserve.bytes <= reserve.limit, "the limit holds");
-    assert.equal([...arenas.all].reduce((sum, { bytes }) => sum + bytes, 0), arenas.bytes);
-    const inArenas = [...arenas.all].flatMap(({ base, bytes, blocksInUse }) => {
-      assert.ok(blocksInUse().every((block) => addressOf(block) + bytesOf(block) <= base + bytes), "it is mapped");
-      return blocksInUse();
-    });
-    const temporaries = graphs.temporaries().filter((block) => regionOf(block).reusable || listOf(block) === TAKEN);
-    const unused = [pending, unmerged, observers.withheld(), temporaries, ...shelves.map((s) => s.blocks())];
-    assert.equal(usage.units * UNIT + totalBytes(unused.flat()), placed + totalBytes(inArenas));
+    assert.ok(ranges.every(({ range, usedBytes, closing }) => closing || usedBytes <= range.committedBytes), "mapped");
+
+    const inBuffers = ranges.filter(({ graphsId, closing }) => graphsId === 0 && !closing);
+    const free = totalBytes([...binned, ...allLists.flatMap((lists) => lists.blocks())]);
+    const unused = free + cache.pendingBytes + captures.freedBytes + (debug?.quarantinedBytes ?? 0);
+    assert.equal(cache.usage.units * UNIT + unused, inBuffers.reduce((sum, { usedBytes }) => sum + usedBytes, placed));
+    assert.ok(recorder.records.size <= [...regions].flatMap((region) => region.blocks()).length + ranges.length);
   }
 }

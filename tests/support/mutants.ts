@@ -1,11 +1,17 @@
 // Deliberate faults in the pool's stream ordering, to show that the tests for it can fail.
+import { Captures } from "../../src/allocator/captures.ts";
 import { GpuGraph } from "../../src/device/graph.ts";
 import { GpuStream } from "../../src/device/stream.ts";
 import { Timeline } from "../../src/device/timeline.ts";
-import { Users } from "../../src/pool/buffer/users.ts";
-import { Arena } from "../../src/pool/growth/pages/arena.ts";
-import { Pages } from "../../src/pool/growth/pages/pages.ts";
-import { View } from "../../src/pool/growth/pages/view.ts";
+import { Pages } from "../../src/resources/pages.ts";
+import { Dependents } from "../../src/storage/dependents.ts";
+import { GraphUses } from "../../src/storage/graph_uses.ts";
+import { PinnedStorage } from "../../src/storage/pinned_storage.ts";
+import { Uses } from "../../src/storage/uses.ts";
+import { AliasCache } from "../../src/vm/aliases.ts";
+import { VirtualRange } from "../../src/vm/virtual_range.ts";
+import { Cache } from "../../src/allocator/cache.ts";
+import { poolsOf } from "./invariants.ts";
 
 function patch(prototype, methods) {
   const saved = Object.fromEntries(Object.keys(methods).map((name) => [name, prototype[name]]));
@@ -13,45 +19,52 @@ function patch(prototype, methods) {
   return { [Symbol.dispose]: () => Object.assign(prototype, saved) };
 }
 
-const { wait, follow } = GpuStream.prototype;
-let programIsWaiting = false;
+/** Replaces a method with one that is given the original, bound, before its arguments. */
+function around(prototype, name, replacement) {
+  const original = prototype[name];
+  return patch(prototype, {
+    [name](...args) {
+      return replacement.call(this, original.bind(this), ...args);
+    },
+  });
+}
+
+/** Runs a method with another patched. */
+function during(prototype, name, mutate) {
+  return around(prototype, name, (original, ...args) => {
+    using _mutation = mutate(...args);
+    return original(...args);
+  });
+}
+
+function withoutWaits() {
+  return patch(GpuStream.prototype, { follow: () => false });
+}
 
 export const MUTANTS = {
   "a stream's cache is shared without waiting for its event": () => patch(Timeline.prototype, { idle: () => true }),
   "a pending free does not wait for its event": () => patch(Timeline.prototype, { over: () => true }),
-  "a stream is not made to wait for memory that it takes": () =>
-    patch(GpuStream.prototype, {
-      wait(event) {
-        programIsWaiting = true;
-        wait.call(this, event);
-        programIsWaiting = false;
-      },
-      follow(fence) {
-        if (programIsWaiting) follow.call(this, fence);
-      },
+  "a stream is not made to wait for memory that it takes": () => during(Cache.prototype, "handOver", withoutWaits),
+};
+
+export const ALIAS_MUTANTS = {
+  "an alias mapping is unmapped without waiting for the streams that used it": () =>
+    around(AliasCache.prototype, "release", (release, mapping) => release(mapping, [])),
+  "pages are aliased from a stream that may still be using them": () =>
+    around(Pages.prototype, "alias", function (alias, lists, units) {
+      const pool = lists[0].user && poolsOf(lists[0].user).find(({ memory }) => memory.resource === this);
+      return alias(pool?.memory.cache.allLists() ?? lists, units);
     }),
 };
 
-const { lendPages } = Pages.prototype;
-
-export const LOAN_MUTANTS = {
-  "a view is unmapped without waiting for the streams that used it": () => patch(View.prototype, { fences: () => [] }),
-  "pages are lent from a stream that may still be using them": () =>
-    patch(Pages.prototype, {
-      lendPages(lane, units) {
-        const [{ cache }] = [...lane.stream.context.resources].filter((resource) => resource.growth === this);
-        return lendPages.call(this, { shelves: cache.shelves() }, units);
-      },
-    }),
-};
-
-export const ARENA_MUTANTS = {
-  "graphs that share memory are not ordered": () => patch(GpuGraph.prototype, { onLaunch() {} }),
-  "a capture reuses a temporary before its side stream is joined": () => patch(Users.prototype, { sideUses: () => [] }),
-  "an arena shrinks without waiting": () => patch(Arena.prototype, { fences: () => [] }),
-  "a resizable buffer forgets its other streams": () => patch(Users.prototype, { unfinishedFences: () => [] }),
+export const RANGE_MUTANTS = {
+  "graphs that share memory are not ordered": () => patch(GraphUses.prototype, { launched() {} }),
+  "a capture reuses a temporary before its side stream is joined": () =>
+    around(Captures.prototype, "keep", (keep, block, home) => keep(block, home, [])),
+  "a virtual range shrinks without waiting": () =>
+    around(VirtualRange.prototype, "decommit", (decommit, start, end) => decommit(start, end, [])),
 };
 
 export const SLEEP_MUTANTS = {
-  "a pool sleeps without waiting for queued work": () => patch(Timeline.prototype, { async drained() {} }),
+  "a pool sleeps without waiting for queued work": () => patch(Dependents.prototype, { fences: () => [] }),
 };

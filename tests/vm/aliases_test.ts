@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
 import { analyze } from "../../src/tools/analysis/analysis.ts";
 import { Layout } from "../../src/tools/analysis/layout.ts";
-import { MOST_VIEWED, MOST_VIEWS } from "../../src/pool/growth/pages/loans.ts";
+import { MOST_ALIASED, MOST_MAPPINGS } from "../../src/vm/aliases.ts";
 import { seededRandom } from "../../src/util/random.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
 import { assertFilled, contract, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
@@ -177,9 +177,9 @@ Deno.test("If the free pages add up to a request it is served, with a bounded nu
     }
     const { ranges, addresses } = driver.census();
     mostAddresses = Math.max(mostAddresses, addresses);
-    assert.ok(ranges <= 1 + 2 * MOST_VIEWS && addresses <= (2 + 2 * MOST_VIEWED) * limit, `${ranges}, ${addresses}`);
+    assert.ok(ranges <= 1 + 2 * MOST_MAPPINGS && addresses <= (2 + 2 * MOST_ALIASED) * limit, `${ranges}, ${addresses}`);
   }
-  assert.ok(mostAddresses > MOST_VIEWED * limit, "the bound was reached");
+  assert.ok(mostAddresses > MOST_ALIASED * limit, "the bound was reached");
   checkPools(device);
 });
 

@@ -3,6 +3,8 @@ import type { Token } from "./token.ts";
 
 /** What an opener has to know of shared memory. */
 export interface Terms {
+  /** The same for all the tokens of one buffer. */
+  readonly id: string;
   /** The GPU's UUID. */
   readonly gpu: string;
   /** The size of the one page that holds the buffer, and where in that it lies. */

@@ -1,5 +1,4 @@
 // The text that stands for shared memory or a shared event: gpupool1.KIND.OWNER.NAME.SECRET, and for an event, more.
-import { toHex } from "../../util/bytes.ts";
 import { explainIfPosted, show } from "../../util/check.ts";
 
 /** Of the tokens and of the handshake, which docs/sharing.md describes. */
@@ -21,8 +20,8 @@ const FORM =
   /^gpupool1\.(memory|event)\.(\d{1,10}|sim[\da-f]{8})\.([\da-f]{16})\.([\da-f]{32}(?:\.[\da-f]{1,128}){0,3})$/;
 const OPENERS = { memory: "openShared()", event: "openSharedEvent()" };
 
-function randomHex(bytes: number): string {
-  return toHex(crypto.getRandomValues(new Uint8Array(bytes)));
+export function randomHex(bytes: number): string {
+  return crypto.getRandomValues(new Uint8Array(bytes)).toHex();
 }
 
 /** An event opens without a word from its owner. Its name is a digest of the rest, so that its socket vouches for all. */

@@ -95,7 +95,8 @@ export interface Orphan extends Entry {
 function readEntries(file: number): Orphan[] {
   const entries: Orphan[] = [];
   const words = new BigUint64Array(1024 * WORDS);
-  for (let at = 0, length = 1; length > 0; at += length) {
+  let length = 1;
+  for (let at = 0; length > 0; at += length) {
     length = checked("pread", libc().pread(file, words, BigInt(words.byteLength), BigInt(at)));
     for (let i = 0; i < length / 8; i += WORDS) {
       const [kind, context, handle, bytes] = words.subarray(i, i + WORDS);

@@ -40,8 +40,8 @@ export class WorkerDriver extends CudaDriver {
     super.free(this.#going("memory", address));
   }
 
-  override createPool(ordinal: number): Handle {
-    return this.#made("pool", super.createPool(ordinal));
+  override createPool(ordinal: number, mostBytes?: number): Handle {
+    return this.#made("pool", super.createPool(ordinal, mostBytes));
   }
 
   override destroyPool(pool: Handle): void {

@@ -2,7 +2,7 @@
 import { CudaError, CudaUnavailableError } from "../../../ffi/errors.ts";
 import { show } from "../../util/check.ts";
 import { ConfError } from "../../pool/conf.ts";
-import { OutOfMemoryError } from "../../pool/out_of_memory.ts";
+import { OutOfMemoryError } from "../../allocator/out_of_memory.ts";
 import { churn } from "./churn/command.ts";
 import { type Command, Failure, UsageError } from "./flags.ts";
 import { doctor } from "./doctor.ts";

@@ -1,8 +1,8 @@
 import { CudaUnavailableError } from "../../../ffi/errors.ts";
 import { type Cuda, formatVersion, loadCuda } from "../../../ffi/load.ts";
 import { loadNvrtc } from "../../../ffi/nvrtc.ts";
-import { DEVICE_BACKENDS } from "../../backends/open.ts";
-import type { Device } from "../../pool/types.ts";
+import { DEVICE_BACKENDS } from "../../resources/backends.ts";
+import type { Device } from "../../pool/api.ts";
 import { openDevice } from "../../entry/open.ts";
 import { confFromEnvironment } from "../../pool/conf.ts";
 import { MemoryPool } from "../../pool/pool.ts";

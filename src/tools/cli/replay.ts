@@ -1,4 +1,4 @@
-import { defaultBackend, DEVICE_BACKENDS } from "../../backends/open.ts";
+import { defaultBackend, DEVICE_BACKENDS } from "../../resources/backends.ts";
 import { analyze } from "../analysis/analysis.ts";
 import { counted, formatCount, formatTable } from "../../util/table.ts";
 import { confFromEnvironment } from "../../pool/conf.ts";

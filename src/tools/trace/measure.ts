@@ -1,4 +1,4 @@
-import type { Device } from "../../pool/types.ts";
+import type { Device } from "../../pool/api.ts";
 import type { PoolStats } from "../../observe/stats_format.ts";
 import { MemoryPool, type MemoryPoolOptions } from "../../pool/pool.ts";
 import { KiB, MiB, roundUp } from "../../util/size.ts";

@@ -1,6 +1,7 @@
 import type { Stream } from "../../device/api.ts";
-import type { Device, DeviceBuffer } from "../../pool/types.ts";
-import { OutOfMemoryError } from "../../pool/out_of_memory.ts";
+import type { Device } from "../../pool/api.ts";
+import type { DeviceBuffer } from "../../storage/api.ts";
+import { OutOfMemoryError } from "../../allocator/out_of_memory.ts";
 import type { MemoryPool } from "../../pool/pool.ts";
 import { Action, type Recording } from "../analysis/recording.ts";
 

@@ -71,7 +71,7 @@ export function rawMallocAsync({ context }: GpuDevice, stream: GpuStream): Alloc
   return {
     allocate: (bytes) =>
       new RawTensor(stream, context.call((driver) => driver.mallocAsync(pool, bytes, stream.handle)), bytes, release),
-    peakDeviceBytes: () => context.call((driver) => driver.poolReserve(pool))?.peakReservedBytes,
+    peakDeviceBytes: () => context.call((driver) => driver.poolReserve([pool]))?.peakReservedBytes,
     [Symbol.dispose](): void {
       context.release((driver) => {
         driver.syncStream(stream.handle);

@@ -1,8 +1,9 @@
 // The classic failure: 8 GiB reserved, 2 GiB in use, and no room for 1 GiB.
-import { DEVICE_BACKENDS } from "../../../backends/open.ts";
+import { DEVICE_BACKENDS } from "../../../resources/backends.ts";
 import type { Snapshot, SnapshotSegment } from "../../../observe/snapshot_format.ts";
-import type { Device, DeviceBuffer } from "../../../pool/types.ts";
-import { OutOfMemoryError } from "../../../pool/out_of_memory.ts";
+import type { Device } from "../../../pool/api.ts";
+import type { DeviceBuffer } from "../../../storage/api.ts";
+import { OutOfMemoryError } from "../../../allocator/out_of_memory.ts";
 import { MemoryPool } from "../../../pool/pool.ts";
 import { formatSize, GiB, MiB } from "../../../util/size.ts";
 import { Failure } from "../flags.ts";

@@ -1,0 +1,92 @@
+import * as blocks from "./block.ts";
+
+const { UNIT } = blocks;
+
+/** The live buffers of one size class. */
+export interface Tally {
+  readonly buffers: number;
+  readonly units: number;
+  readonly requestedBytes: number;
+}
+
+/**
+ * Counts live buffers, and their peaks. Only the totals and the small share are kept, since each field costs time on
+ * every call. `padding` is the bytes in those units that were not asked for.
+ */
+export class Usage {
+  allocations = 0;
+  units = 0;
+  peakUnits = 0;
+  peakRequestedBytes = 0;
+  #frees = 0;
+  #padding = 0;
+  #smallBuffers = 0;
+  #smallUnits = 0;
+  #smallPadding = 0;
+  /** Up to this many live units, neither peak can have risen. */
+  #belowPeaks = 0;
+  #earlierPeakUnits = 0;
+
+  add(units: number, padding: number, small: boolean): void {
+    this.allocations++;
+    this.#padding += padding;
+    if ((this.units += units) > this.#belowPeaks) this.#raisePeaks();
+    if (small) {
+      this.#smallBuffers++;
+      this.#smallUnits += units;
+      this.#smallPadding += padding;
+    }
+  }
+
+  remove(units: number, padding: number, small: boolean): void {
+    this.#frees++;
+    this.#padding -= padding;
+    this.units -= units;
+    if (small) {
+      this.#smallBuffers--;
+      this.#smallUnits -= units;
+      this.#smallPadding -= padding;
+    }
+  }
+
+  /** A large buffer has grown, or shrunk. */
+  resize(moreUnits: number, morePadding: number): void {
+    this.units += moreUnits;
+    this.#padding += morePadding;
+    this.#raisePeaks();
+  }
+
+  #raisePeaks(): void {
+    this.peakUnits = Math.max(this.peakUnits, this.units);
+    this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.units * UNIT - this.#padding);
+    this.#belowPeaks = Math.floor(this.peakRequestedBytes / UNIT);
+  }
+
+  get total(): Tally {
+    const { units } = this;
+    return { buffers: this.allocations - this.#frees, units, requestedBytes: units * UNIT - this.#padding };
+  }
+
+  get small(): Tally {
+    const units = this.#smallUnits;
+    return { buffers: this.#smallBuffers, units, requestedBytes: units * UNIT - this.#smallPadding };
+  }
+
+  /** The most bytes ever live, and no less than with `moreUnits` now. Resetting the statistics does not lower it. */
+  highWaterBytes(moreUnits = 0): number {
+    return Math.max(this.#earlierPeakUnits, this.peakUnits, this.units + moreUnits) * UNIT;
+  }
+
+  resetPeaks(): void {
+    this.#earlierPeakUnits = this.highWaterBytes() / UNIT;
+    this.peakUnits = this.peakRequestedBytes = 0;
+    this.#raisePeaks();
+  }
+
+  /** Closing the pool ends every buffer. */
+  clear(): void {
+    this.#frees = this.allocations;
+    this.units = this.#padding = 0;
+    this.#smallBuffers = this.#smallUnits = this.#smallPadding = 0;
+  }
+}

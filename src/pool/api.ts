@@ -1,0 +1,166 @@
+import type { CompileOptions, Module, SharedEvent, Stream } from "../device/api.ts";
+import type { DeviceBuffer } from "../storage/api.ts";
+
+/** One GPU, or a simulation of one. */
+export interface Device extends Disposable {
+  /** The model's name, such as "NVIDIA H100 80GB HBM3". */
+  readonly name: string;
+  /** CUDA's number for this GPU. */
+  readonly ordinal: number;
+  /** Whether this device came from `createSimulatedDevice`. */
+  readonly simulated: boolean;
+  /** CUDA's NULL stream. Closing it does nothing. */
+  readonly defaultStream: Stream;
+  /** Free and total bytes, as `cudaMemGetInfo` reports them. */
+  memoryInfo(): { free: number; total: number };
+  /** Makes a stream that runs independently of the default stream. */
+  createStream(): Stream;
+  /**
+   * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
+   * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
+   * the same `Stream` again.
+   */
+  wrapStream(pointer: Deno.PointerValue): Stream;
+  /** Loads PTX (as text or bytes), a cubin or a fatbin. */
+  loadModule(image: string | Uint8Array): Module;
+  /**
+   * Compiles CUDA C++ with NVRTC, which is loaded only now, and loads the result. The event loop turns meanwhile.
+   *
+   * @throws {CudaError} With the compiler's log, if the source or an option is wrong.
+   */
+  compile(source: string, options?: CompileOptions): Promise<Module>;
+  /**
+   * Another library's memory on this GPU, as a buffer for copies and kernels. `free()` ends only the wrapper, and
+   * `onFree` tells when the memory may go.
+   */
+  wrapMemory(
+    pointer: Deno.PointerValue | number | bigint,
+    byteLength: number,
+    options?: WrapMemoryOptions,
+  ): DeviceBuffer;
+  /**
+   * The memory behind a token from `share()`, in any process or Worker of the same user. It stays valid until this
+   * buffer is freed, even if its owner exits.
+   */
+  openShared(token: string, options?: WrapOptions): Promise<DeviceBuffer>;
+  /** Makes an event that streams in other processes and Workers can wait for. */
+  createSharedEvent(): SharedEvent;
+  /** The event behind a shared event's `token`. */
+  openSharedEvent(token: string): SharedEvent;
+  /** Blocks until all work on the GPU has finished. */
+  synchronize(): void;
+  /** Waits for queued work, then closes this device's pools, graphs, modules and streams. */
+  close(): void;
+}
+
+/** Options for `wrapMemory` and `openShared`. */
+export interface WrapOptions {
+  /** The buffer's stream. Default: the device's default stream. */
+  stream?: Stream;
+}
+
+/** Options for `wrapMemory`. */
+export interface WrapMemoryOptions extends WrapOptions {
+  /** Called once, when no handle, queued work or graph uses the memory any more; at the latest as the device closes. */
+  onFree?: () => void;
+}
+
+/** A buffer that changes size where it is. Only the pages in use count as reserved. */
+export interface ResizableBuffer extends DeviceBuffer {
+  /** The most that it can grow to. */
+  readonly maxByteLength: number;
+  /**
+   * Changes `byteLength`, but not the address, and copies nothing. New bytes are not initialised. Pages are given back
+   * once the work that is queued has finished. It cannot shrink while an open graph uses it.
+   *
+   * @throws {OutOfMemoryError} If there is no room. The buffer is then as it was.
+   */
+  resize(bytes: number): void;
+}
+
+/** A buffer with pages of its own, which begins as zeros, and which other processes and Workers can open. */
+export interface SharedBuffer extends DeviceBuffer {
+  /** Waits for the work queued on it, and gives a token for `device.openShared()`. Freeing the buffer withdraws that. */
+  share(options?: ShareOptions): Promise<string>;
+}
+
+/** Options for `share()`. */
+export interface ShareOptions {
+  /** Makes writes through the token fail. It stops mistakes, but not a reader that means harm. Default false. */
+  readOnly?: boolean;
+}
+
+/** Options for `allocateResizable`. */
+export interface ResizableOptions {
+  /** The most that the buffer can grow to. This takes addresses, but no memory. */
+  maxByteLength: number;
+  /** Default: the device's default stream. */
+  stream?: Stream;
+}
+
+/** Frees many buffers at once, which is cheaper than a `using` for each. */
+export interface Scope<B extends DeviceBuffer = DeviceBuffer> extends Disposable {
+  /** Allocates from the pool, by default on the scope's stream. The buffer may also be freed early. */
+  allocate(bytes: number, stream?: Stream): B;
+  /**
+   * Lets one of its buffers outlive the scope, and returns it. Freeing it is then up to the caller. A subarray of one
+   * holds all of that buffer until it is freed.
+   */
+  keep<T extends DeviceBuffer>(buffer: T): T;
+  /** Takes over a buffer, from the caller or from another scope, and returns it. This scope will free it. */
+  adopt<T extends DeviceBuffer>(buffer: T): T;
+  /** Frees the scope's buffers. */
+  close(): void;
+}
+
+/** Options for `allocateAsync`. */
+export interface AllocateAsyncOptions {
+  /** Default: the device's default stream. */
+  stream?: Stream;
+  /** Gives up the wait, rejecting with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+/** Options for `pool.budget()`. */
+export interface BudgetOptions {
+  /** The most bytes that its buffers may have live, each rounded up to 256. Bytes, or text such as "512MiB". */
+  limit: number | string;
+  /** For errors and `stats()`. Default "". */
+  name?: string;
+}
+
+/** A cap on one tenant's live bytes. It sets no memory aside, so the pool may run out first. */
+export interface Budget<B extends DeviceBuffer = DeviceBuffer> extends Disposable {
+  /** As the pool's. Past the cap it throws `OutOfMemoryError`, and calls none of the pool's handlers. */
+  allocate(bytes: number, stream?: Stream): B;
+  /** A buffer, or `null` if the budget or the pool has no room now. */
+  tryAllocate(bytes: number, stream?: Stream): B | null;
+  /** Waits for room in the budget and in the pool, behind only this budget's earlier requests. */
+  allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<B>;
+  /** Its figures. Also works once it is closed. */
+  stats(): BudgetStats;
+  /** Rejects its waiting requests and frees its buffers, after which a first `free()` of one does nothing. */
+  close(): void;
+}
+
+/** A budget's figures at one moment. */
+export interface BudgetStats {
+  /** As it was given. */
+  name: string;
+  /** The cap on `allocatedBytes`. */
+  limit: number;
+  /** Live bytes, as asked for. */
+  requestedBytes: number;
+  /** Live bytes, each buffer rounded up to 256. */
+  allocatedBytes: number;
+  /** The highest `allocatedBytes`. */
+  peakAllocatedBytes: number;
+  /** Buffers allocated and not yet freed. */
+  liveBuffers: number;
+  /** Buffers ever allocated. */
+  allocations: number;
+  /** Requests that ended in `OutOfMemoryError`, or in `null` from `tryAllocate`. */
+  failedAllocations: number;
+  /** Calls of `allocateAsync` that are waiting now. */
+  waitingAllocations: number;
+}

@@ -1,0 +1,66 @@
+// The free blocks of a heap of pages, and the whole pages in them.
+import { type Block, bytesOf, UNIT } from "../heap/block.ts";
+import { largestBlocks } from "../heap/free_list.ts";
+import { addressOf, regionOf } from "../heap/region.ts";
+import { partitionPoint } from "../util/search.ts";
+import { lengthOf, type Stretch, totalLength } from "../vm/aliases.ts";
+import type { VirtualRange } from "../vm/virtual_range.ts";
+import { type FreeLists, PoolRegion } from "./free_lists.ts";
+
+/** How many of a list's largest holes a search begins with. */
+const FIRST_HOLES = 64;
+
+/** A virtual range, tiled by blocks. Those that have no pages are in a list of their own. */
+export class PagedRegion extends PoolRegion {
+  readonly range: VirtualRange;
+
+  constructor(range: VirtualRange) {
+    super(range.base, range.bytes / UNIT);
+    this.range = range;
+    this.watched = false;
+  }
+
+  emptied(): void {}
+}
+
+/** A free block of a paged region, or a part of one. */
+export interface Hole extends Stretch {
+  readonly block: Block;
+}
+
+/** Up to `most` of each list's largest holes, of those that are about `leastBytes` or more. */
+export function holesIn(among: readonly FreeLists[], leastBytes: number, most = Infinity): Hole[] {
+  const holes: Hole[] = [];
+  for (const lists of among) {
+    for (const block of largestBlocks(lists.large, most, leastBytes / UNIT)) {
+      const region = regionOf(block);
+      const start = addressOf(block);
+      if (region instanceof PagedRegion) holes.push({ range: region.range, block, start, end: start + bytesOf(block) });
+    }
+  }
+  return holes;
+}
+
+/** The whole pages in a stretch, which may be none. */
+export function wholePages<T extends Stretch>(stretch: T): T {
+  const start = stretch.range.boundaryAfter(stretch.start);
+  return { ...stretch, start, end: Math.max(start, stretch.range.boundaryBefore(stretch.end)) };
+}
+
+/** Runs of wholly free pages, the longest first. It looks at no more holes than it takes to find `enough` bytes. */
+export function freePagesIn(among: readonly FreeLists[], granularity: number, enough = Infinity): Hole[] {
+  for (let most = enough === Infinity ? Infinity : FIRST_HOLES;; most *= 8) {
+    const holes = holesIn(among, granularity, most);
+    const runs = holes.map(wholePages).filter((run) => lengthOf(run) > 0);
+    if (holes.length < most || totalLength(runs) >= enough) return runs.sort((a, b) => lengthOf(b) - lengthOf(a));
+  }
+}
+
+/** Returns a search, among the largest holes, for the one that an address is in. */
+export function holeFinder(among: readonly FreeLists[], granularity: number): (address: number) => Hole | undefined {
+  const holes = holesIn(among, granularity, FIRST_HOLES).sort((a, b) => a.start - b.start);
+  return (address) => {
+    const hole = holes.at(partitionPoint(holes, ({ end }) => end <= address));
+    return hole !== undefined && hole.start <= address ? hole : undefined;
+  };
+}

@@ -1,0 +1,125 @@
+import { type Block, fillsRegion, listOf, MAX_UNITS, UNIT } from "../heap/block.ts";
+import { remove } from "../heap/free_list.ts";
+import { coalesce, splitOffAt } from "../heap/heap.ts";
+import { addressOf } from "../heap/region.ts";
+import type { Usage } from "../heap/usage.ts";
+import { MiB, roundDown, roundUp } from "../util/size.ts";
+import { type AliasMapping, lengthOf } from "../vm/aliases.ts";
+import type { Pager } from "../vm/mapping.ts";
+import { VirtualRange } from "../vm/virtual_range.ts";
+import type { FreeLists } from "./free_lists.ts";
+import { freePagesIn, holesIn, PagedRegion, wholePages } from "./holes.ts";
+import { PagedHeap, SLACK } from "./paged_heap.ts";
+import type { Customer, FreeRun, MemoryResource } from "./resource.ts";
+
+/** Mapping costs the same for any size, but only a whole free page can be aliased or released. */
+const PAGES_IN_PEAK = 64;
+const PAGES_IN_CEILING = 1024;
+/** A page that is larger than this is at most half of the request, so that the request's own hole has a whole one. */
+const SMALL_PAGE = 8 * MiB;
+
+/** The `expandable` backend: a heap of pages, in ranges as large as the pool could ever be. */
+export class Pages extends PagedHeap implements MemoryResource {
+  readonly releaseBlocks = false;
+  readonly cachedBytes = 0;
+  readonly #usage: Usage;
+  readonly #idle: FreeLists;
+  readonly #totalBytes: number;
+
+  /** `totalBytes` is the GPU's. */
+  constructor(pager: Pager, usage: Usage, idle: FreeLists, totalBytes: number) {
+    super(pager);
+    this.#usage = usage;
+    this.#idle = idle;
+    this.#totalBytes = totalBytes;
+  }
+
+  get pageMoves(): number {
+    return this.aliases.pagesMapped;
+  }
+
+  preallocate(units: number): boolean {
+    const bytes = roundUp(units * UNIT, this.pager.granularity);
+    return bytes === 0 || (this.hasRoom(bytes) && this.addPages([this.#idle], bytes, units));
+  }
+
+  grow({ lists }: Customer, units: number): Block {
+    return this.extend(lists, units);
+  }
+
+  protected slackBytes(units: number): number {
+    const { reserve } = this.pager;
+    return Math.min(this.#usage.highWaterBytes(units) * SLACK, reserve.ceiling) - reserve.bytes;
+  }
+
+  protected hasRoom(bytes: number): boolean {
+    const { reserve } = this.pager;
+    return bytes <= reserve.room && bytes <= reserve.measureRoom();
+  }
+
+  protected addRange(): boolean {
+    const most = Math.min(this.pager.reserve.limit, this.#totalBytes, MAX_UNITS * UNIT);
+    const range = VirtualRange.reserve(this.pager, roundDown(most, this.pager.granularity));
+    if (range !== undefined) this.addRegion(range);
+    return range !== undefined;
+  }
+
+  protected commit(range: VirtualRange, start: number, bytes: number, most: number, units: number): number {
+    const { reserve, granularity } = this.pager;
+    const room = Math.min(most, roundDown(reserve.ceiling - reserve.bytes, granularity));
+    const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
+    const forRequest = Math.max(SMALL_PAGE, units * UNIT / 2);
+    const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING, forRequest);
+    const pageBytes = granularity * 2 ** Math.max(0, Math.floor(Math.log2(largest / granularity)));
+    const offset = start - range.base;
+    const added = Math.min(roundUp(offset + bytes, pageBytes) - offset, room);
+    return added >= bytes && range.commit(start, start + added, pageBytes) ? added : 0;
+  }
+
+  /** A graph needs the mapping on every run, and only an allocation in it keeps it. */
+  protected aliasFreed(mapping: AliasMapping, { user }: FreeLists): boolean {
+    if (user !== "graph") this.aliases.release(mapping, user === undefined ? [] : [user.now()]);
+    return user !== "graph";
+  }
+
+  /** If the driver has refused addresses, or memory for its page tables, it may help that cached mappings take both. */
+  makeWay(): boolean {
+    return this.pager.reserve.refusal !== undefined && this.aliases.evictUnused();
+  }
+
+  /** The shortest runs go first, since the long ones serve the most requests. */
+  trim(keep: number): void {
+    const { reserve, granularity, releases } = this.pager;
+    let excess = reserve.bytes - keep;
+    if (keep === 0) this.aliases.evictUnused();
+    for (const run of freePagesIn([this.#idle], granularity).reverse()) {
+      if (excess <= 0) break;
+      const start = run.range.boundaryBefore(Math.max(run.start, run.end - excess));
+      coalesce(this.vacant, splitOffAt(run.block, (start - addressOf(run.block)) / UNIT, (run.end - start) / UNIT));
+      run.range.decommit(start, run.end, []);
+      excess -= run.end - start;
+    }
+    for (const region of this.regions) {
+      if (!fillsRegion(region.first) || listOf(region.first) !== this.vacant) continue;
+      remove(this.vacant, region.first);
+      this.regions.delete(region);
+      region.discard();
+      region.range.release([]);
+    }
+    releases.poll();
+  }
+
+  spareBlocks(lists: readonly FreeLists[]): Block[] {
+    return holesIn(lists, this.pager.granularity).map((hole) => hole.block);
+  }
+
+  spareBytes({ region, offset, units }: FreeRun): number {
+    if (!(region instanceof PagedRegion)) return 0;
+    const start = region.base + offset * UNIT;
+    return lengthOf(wholePages({ range: region.range, start, end: start + units * UNIT }));
+  }
+
+  close(): void {
+    this.discard();
+  }
+}

@@ -1,0 +1,253 @@
+import * as pointers from "../../ffi/pointer.ts";
+import type { StreamCache } from "../allocator/stream_cache.ts";
+import type { Stream } from "../device/api.ts";
+import { Access, USE_ON } from "../device/arguments.ts";
+import type { GpuStream } from "../device/stream.ts";
+import { whenReached } from "../device/timeline.ts";
+import * as blocks from "../heap/block.ts";
+import type { Block } from "../heap/block.ts";
+import * as regions from "../heap/region.ts";
+import { checkNoMore, explainIfPosted, show } from "../util/check.ts";
+import type { CopyOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
+import type { HostData } from "./bounds.ts";
+import { copy, type Endpoint, fill, read, readAsync, type Staging, USE_PART, write } from "./copies.ts";
+import * as storages from "./storage.ts";
+import type { Storage } from "./storage.ts";
+import { View } from "./view.ts";
+
+const { NONE, restamp } = blocks;
+const { addressOf } = regions;
+const { pointerTo } = pointers;
+const { NEVER } = storages;
+const READ = Access.read;
+
+/** Where a buffer is from. */
+export interface Home {
+  readonly stream: GpuStream;
+  readonly owner: Staging;
+  /** Whether a buffer may use and free its block by itself. */
+  readonly fast: boolean;
+}
+
+/** The home of a buffer that has a block. */
+type CacheHome = StreamCache<BlockOwner>;
+
+export interface BlockOwner extends Staging {
+  /** Makes a stream's cache fast again, if nothing speaks against it. Returns whether it is. */
+  reopen(home: StreamCache): boolean;
+  newStorage(home: StreamCache, block: Block, bytes: number, readAt: number): Storage;
+}
+
+/**
+ * What a program holds. Most buffers are only used on their own stream and freed, and this does that by itself, with
+ * two stamps for a record of uses. For anything else it makes a `Storage`, and hands its block over to that.
+ */
+export class PoolBuffer implements DeviceBuffer, Endpoint {
+  readonly #home: Home;
+  readonly #bytes: number;
+  /** `NONE` once freed, and also once a storage has taken over, so that one comparison guards each fast path. */
+  #block: Block;
+  #view: View | null = null;
+  /** The stamp of its latest read. That of its latest write is in its block. */
+  #readAt: number = NEVER;
+  /** Undefined until the program reads its address. */
+  #pointer: Deno.PointerValue | undefined = undefined;
+
+  constructor(home: Home, block: Block, bytes: number) {
+    this.#home = home;
+    this.#bytes = bytes;
+    this.#block = block;
+  }
+
+  /** A handle of the class that this is called on, for a storage that exists already. */
+  static over<B extends PoolBuffer>(
+    this: new (home: Home, block: Block, bytes: number) => B,
+    home: Home,
+    view: View,
+  ): B {
+    const handle = new this(home, NONE, view.bytes);
+    handle.#view = view;
+    return handle;
+  }
+
+  static viewOf(buffer: PoolBuffer): View {
+    if (buffer.#view !== null) return buffer.#view;
+    const home = buffer.#home as CacheHome;
+    const storage = home.owner.newStorage(home, buffer.#block, buffer.#bytes, buffer.#readAt);
+    storage.exposed = buffer.#pointer !== undefined;
+    buffer.#view = buffer.freed ? View.ofFreed(storage) : new View(storage);
+    buffer.#block = NONE;
+    return buffer.#view;
+  }
+
+  /** Its view, if it has needed one. */
+  static peekView(buffer: PoolBuffer): View | null {
+    return buffer.#view;
+  }
+
+  /** Whether it can do without a storage. */
+  #isPlain(): boolean {
+    const home = this.#home as CacheHome;
+    return this.#block !== NONE && (home.fast || home.owner.reopen(home));
+  }
+
+  #liveView(): View {
+    const view = this.#view ?? PoolBuffer.viewOf(this);
+    view.checkLive();
+    return view;
+  }
+
+  #checkLive(): void {
+    if (!this.#isPlain()) this.#liveView();
+  }
+
+  get byteLength(): number {
+    return this.#bytes;
+  }
+
+  get stream(): GpuStream {
+    return this.#home.stream;
+  }
+
+  get onHost(): boolean {
+    return false;
+  }
+
+  get freed(): boolean {
+    return this.#block === NONE && (this.#view?.freed ?? this.#bytes > 0);
+  }
+
+  get label(): string {
+    return this.#view?.label ?? "";
+  }
+
+  set label(label: string) {
+    PoolBuffer.viewOf(this).label = label;
+  }
+
+  get address(): number {
+    this.#pointer ??= null;
+    if (this.#isPlain()) return addressOf(this.#block);
+    const { storage, start, bytes, whole } = this.#liveView();
+    storage.expose();
+    return whole || bytes > 0 ? storage.address + start : 0;
+  }
+
+  get pointer(): Deno.PointerValue {
+    const { address } = this;
+    return this.#pointer ??= address === 0 ? null : pointerTo(address);
+  }
+
+  free(extra?: unknown): void {
+    const block = this.#block;
+    const home = this.#home as CacheHome;
+    if (extra !== undefined || block === NONE || !home.fast) return this.#freeSlowly(extra);
+    this.#block = NONE;
+    home.put((block | 0) as Block);
+  }
+
+  #freeSlowly(extra: unknown): void {
+    if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
+    if (this.#isPlain()) this.free();
+    else PoolBuffer.viewOf(this).free();
+  }
+
+  [Symbol.dispose](): void {
+    if (!this.freed) this.free();
+  }
+
+  [USE_ON](stream: GpuStream, access: Access): number {
+    const block = this.#block;
+    const home = this.#home;
+    if (block === NONE || !home.fast || stream !== home.stream) return this.#useSlowly(stream, access);
+    if (access === READ) this.#readAt = stream.timeline.stamp;
+    else restamp(block, stream.timeline.stamp);
+    return addressOf(block);
+  }
+
+  #useSlowly(stream: GpuStream, access: Access): number {
+    const own = this.#home.stream;
+    if (stream === own && this.#isPlain()) return this[USE_ON](stream, access);
+    const { storage, start, bytes } = this.#liveView();
+    if (stream.context !== own.context && !storage.onHost) own.context.checkOwnsStream(stream.context, "The buffer");
+    return storage.use(stream, access, start, start + bytes);
+  }
+
+  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number): number {
+    const plain = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) && this.#isPlain();
+    if (plain) return this[USE_ON](stream, access) + offset;
+    const { storage, start } = this.#liveView();
+    return storage.use(stream, access, start + offset, start + offset + bytes);
+  }
+
+  subarray(begin: number, end?: number): PoolBuffer {
+    return PoolBuffer.over(this.#home, PoolBuffer.viewOf(this).subarray(begin, end));
+  }
+
+  retain(): this {
+    return (this.constructor as typeof PoolBuffer).over(this.#home, PoolBuffer.viewOf(this).retain()) as this;
+  }
+
+  recordStream(stream: Stream): void {
+    this.#liveView().storage.recordStream(stream);
+  }
+
+  async done(...extra: unknown[]): Promise<void> {
+    checkNoMore("done() takes no options", extra);
+    const { storage, start, bytes } = this.#liveView();
+    const { context } = this.stream;
+    context.checkNotCapturing("wait for a buffer");
+    await whenReached(storage.fences(start, start + bytes));
+    if (context.fault !== undefined) context.checkHealthy();
+  }
+
+  write(data: HostData, options: TransferOptions = {}): void {
+    this.#checkLive();
+    write(this, this.#home.owner, data, options);
+  }
+
+  read(into?: undefined, options?: RangeOptions): Uint8Array<ArrayBuffer>;
+  read<T extends HostData>(into: T, options?: RangeOptions): T;
+  read(into?: HostData, options: RangeOptions = {}): HostData {
+    this.#checkLive();
+    return read(this, into, options);
+  }
+
+  readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
+  readAsync<T extends HostData>(into: T, options?: RangeOptions): Promise<T>;
+  async readAsync(into?: HostData, options: RangeOptions = {}): Promise<HostData> {
+    this.#checkLive();
+    return await readAsync(this, this.#home.owner, into, options);
+  }
+
+  fill(byte: number, options: RangeOptions = {}): void {
+    this.#checkLive();
+    fill(this, byte, options);
+  }
+
+  copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
+    if (!(source instanceof PoolBuffer)) {
+      const hint = explainIfPosted(source) || "; write() takes typed arrays";
+      throw new TypeError(`copyFrom() takes a pool's buffer, not ${show(source)}${hint}`);
+    }
+    this.#checkLive();
+    source.#checkLive();
+    copy(this, source, options);
+  }
+
+  /** Only a `SharedBuffer` has this in its type, but a program without types should learn why. */
+  share(): Promise<string> {
+    const what = PoolBuffer.viewOf(this).storage.describe();
+    return Promise.reject(
+      new TypeError(`Cannot share ${what}: only a whole buffer from allocateShared() has pages of its own`),
+    );
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "DeviceBuffer";
+  }
+
+  [Symbol.for("Deno.customInspect")](): string {
+    return `${this[Symbol.toStringTag]} { ${PoolBuffer.viewOf(this)} }`;
+  }
+}

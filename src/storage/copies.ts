@@ -1,0 +1,142 @@
+// The reads, writes, fills and copies that a GPU does: their checks, their stream, and their way through pinned memory.
+import { Access, type Operand } from "../device/arguments.ts";
+import { GpuStream } from "../device/stream.ts";
+import { checkInteger, checkOptions } from "../util/check.ts";
+import { MiB } from "../util/size.ts";
+import type { CopyOptions, RangeOptions, TransferOptions } from "./api.ts";
+import { checkFill, checkRange, checkRead, checkWrite, type HostData } from "./bounds.ts";
+import { PinnedStorage } from "./pinned_storage.ts";
+
+/** A larger write blocks instead: locking that much memory would take longer than the copy. */
+const MAX_STAGED_WRITE = 4 * MiB;
+/** So does any write while this much is queued, which keeps a fast producer from locking all host memory. */
+const MAX_QUEUED = 64 * MiB;
+
+export const USE_PART: unique symbol = Symbol("usePart");
+
+/** A live buffer, as one end of a transfer. */
+export interface Endpoint extends Operand {
+  readonly byteLength: number;
+  /** Like `USE_ON`, for some of its bytes and a stream of any device. */
+  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number): number;
+}
+
+/** Pinned memory for the transfers of an owner's buffers: CUDA may block on JavaScript's own, or read it later. */
+export interface Staging {
+  stage(bytes: number): PinnedStorage;
+  /** Whether more than `bytes` of it is freed, but still waiting for its copies. */
+  stagingExceeds(bytes: number): boolean;
+}
+
+export function write(buffer: Endpoint, staging: Staging, data: HostData, options: TransferOptions): void {
+  const { offset, bytes } = checkWrite(buffer.byteLength, data, options);
+  const stream = buffer.stream.resolve(options.stream);
+  stream.beginWork();
+  const address = buffer[USE_PART](stream, Access.overwrite, offset, bytes.length);
+  if (bytes.length === 0) return;
+  // On an idle stream the direct copy has nothing to wait for.
+  const direct = stream.graph === undefined &&
+    (bytes.length > MAX_STAGED_WRITE || stream.timeline.idle() || staging.stagingExceeds(MAX_QUEUED));
+  if (direct) {
+    stream.context.call((driver) => driver.upload(address, bytes, stream.handle));
+    return stream.timeline.complete();
+  }
+  const staged = staging.stage(bytes.length);
+  try {
+    new Uint8Array(staged.memory()).set(bytes);
+    const from = staged.use(stream, Access.read, 0, bytes.length);
+    // Staging may have recorded an event, which the use that was noted above would take for its end.
+    buffer[USE_PART](stream, Access.overwrite, offset, bytes.length);
+    stream.context.call((driver) => driver.copy(address, from, bytes.length, stream.handle));
+  } finally {
+    staged.dropHandle();
+  }
+}
+
+function streamForRead(buffer: Endpoint, options: RangeOptions): GpuStream {
+  const stream = buffer.stream.resolve(options.stream);
+  stream.checkWaitable("read on");
+  return stream;
+}
+
+export function read(buffer: Endpoint, into: HostData | undefined, options: RangeOptions): HostData {
+  const { offset, bytes, result } = checkRead("read()", buffer.byteLength, into, options);
+  const stream = streamForRead(buffer, options);
+  if (bytes.length === 0) return result;
+  stream.beginWork();
+  const address = buffer[USE_PART](stream, Access.read, offset, bytes.length);
+  stream.context.call((driver) => driver.download(bytes, address, stream.handle));
+  stream.timeline.complete();
+  return result;
+}
+
+export async function readAsync(
+  buffer: Endpoint,
+  staging: Staging,
+  into: HostData | undefined,
+  options: RangeOptions,
+): Promise<HostData> {
+  const { offset, bytes, result } = checkRead("readAsync()", buffer.byteLength, into, options);
+  const stream = streamForRead(buffer, options);
+  if (bytes.length === 0) return result;
+  const target = PinnedStorage.ownerOf(bytes);
+  const pinned = target ?? staging.stage(bytes.length);
+  try {
+    const start = target === undefined ? 0 : bytes.byteOffset;
+    stream.beginWork();
+    const from = buffer[USE_PART](stream, Access.read, offset, bytes.length);
+    const to = pinned.use(stream, Access.overwrite, start, start + bytes.length);
+    stream.context.call((driver) => driver.copy(to, from, bytes.length, stream.handle));
+    // The view is made while the GPU works, so that the caller does not wait for that too.
+    const arrived = new Uint8Array(pinned.memory());
+    await stream.done();
+    if (target !== undefined) return result;
+    if (pinned.owner.closed) throw new TypeError("The pool was closed before readAsync() finished");
+    bytes.set(arrived);
+    return result;
+  } finally {
+    if (target === undefined) pinned.dropHandle();
+  }
+}
+
+export function fill(buffer: Endpoint, byte: number, options: RangeOptions): void {
+  const { offset, length } = checkFill(buffer.byteLength, byte, options);
+  const stream = buffer.stream.resolve(options.stream);
+  stream.beginWork();
+  const address = buffer[USE_PART](stream, Access.overwrite, offset, length);
+  if (length > 0) stream.context.call((driver) => driver.fill(address, byte, length, stream.handle));
+}
+
+/** Either side's GPU may run a copy. By default it is the target's, unless that is on the host. */
+function streamForCopy(target: Endpoint, source: Endpoint, named: unknown): GpuStream {
+  const onSource = named instanceof GpuStream && named.context === source.stream.context;
+  const stream = (onSource || (target.onHost && !source.onHost) ? source : target).stream.resolve(named);
+  // Every GPU reaches pinned memory, but not every other GPU's.
+  const needed = (target.onHost ? source : target).stream.context.ordinal;
+  const chosen = stream.context.ordinal;
+  if (target.onHost === source.onHost || chosen === needed) return stream;
+  throw new TypeError(
+    `A copy between pinned memory and GPU ${needed} needs a stream of that GPU, not of GPU ${chosen}`,
+  );
+}
+
+export function copy(target: Endpoint, source: Endpoint, options: CopyOptions): void {
+  checkOptions("copyFrom()", options, ["offset", "sourceOffset", "byteLength", "stream"]);
+  const { offset = 0, sourceOffset = 0 } = options;
+  const bytes = checkRange("copy", source.byteLength, sourceOffset, options.byteLength, "sourceOffset");
+  checkRange("copy", target.byteLength, checkInteger("offset", offset), bytes);
+  const stream = streamForCopy(target, source, options.stream);
+  stream.beginWork();
+  const from = source[USE_PART](stream, Access.read, sourceOffset, bytes);
+  const to = target[USE_PART](stream, Access.overwrite, offset, bytes);
+  if (bytes === 0) return;
+  if (Math.abs(to - from) < bytes) {
+    throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceOffset} to ${offset}: the ranges overlap`);
+  }
+  const toGpu = target.stream.context.ordinal;
+  const fromGpu = source.stream.context.ordinal;
+  stream.context.call((driver) => {
+    if (toGpu === fromGpu || target.onHost || source.onHost) driver.copy(to, from, bytes, stream.handle);
+    else driver.copyPeer(to, toGpu, from, fromGpu, bytes, stream.handle);
+  });
+}

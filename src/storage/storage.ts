@@ -1,0 +1,285 @@
+import { Access } from "../device/arguments.ts";
+import type { GpuGraph } from "../device/graph.ts";
+import { GpuStream } from "../device/stream.ts";
+import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
+import { show } from "../util/check.ts";
+import { SweptSet } from "../util/swept_set.ts";
+import { type Birthplace, CaptureBirth } from "./capture_birth.ts";
+import { GraphUses, type Held } from "./graph_uses.ts";
+import { type Use, Uses } from "./uses.ts";
+
+/** A buffer that has not been read since it was allocated. No stamp is negative. */
+export const NEVER = -1;
+
+/** Whoever the memory goes back to: a pool, or the device for memory from elsewhere. */
+export interface StorageOwner {
+  readonly closed: boolean;
+  readonly asleep: boolean;
+  /** A graph has to be closed before the memory goes, and another device's stream waited for. */
+  noteGraph(graph: GpuGraph): void;
+  noteStream(timeline: Timeline): void;
+  noteLabel(storage: Storage): void;
+  /** The last handle is being freed. It calls `storage.end()`, unless it throws. */
+  free(storage: Storage): void;
+  /** The last graph that held a freed storage has been closed. */
+  release(storage: Storage): void;
+}
+
+export interface StorageOptions {
+  readonly owner: StorageOwner;
+  readonly stream: GpuStream;
+  readonly address: number;
+  readonly bytes: number;
+  /** Its stream's stamps at its allocation or latest write, and at its latest read. Default: now, and never. */
+  readonly writtenAt?: number;
+  readonly readAt?: number;
+  /** For memory that other storages stand for too: their common record, and where in that it begins. */
+  readonly shared?: { readonly uses: Uses; readonly origin: number };
+  readonly readOnly?: boolean;
+}
+
+function isOver(stream: GpuStream): boolean {
+  return stream.closed && stream.timeline.over(stream.timeline.nextValue);
+}
+
+/** Memory with a count of handles and a record of uses. A buffer on one stream, with one handle, needs none. */
+export class Storage implements Held {
+  readonly owner: StorageOwner;
+  readonly stream: GpuStream;
+  readonly address: number;
+  bytes: number;
+  label = "";
+  /** How many handles own it, and how many open graphs hold it. */
+  handles = 1;
+  graphs = 0;
+  /** Counts the frees of views that have subarrays, so that those need not look at their parents on every use. */
+  parentsEnded = 0;
+  /** Why it was freed, if the program did not do that. */
+  takenBecause: string | undefined;
+  /** Whether the program has its address, and so may queue work on it that is in no record. */
+  exposed = false;
+  birth: CaptureBirth | undefined;
+  readonly #readOnly: boolean;
+  readonly #origin: number;
+  /** Until there is a record, these stamps are all that is known, and all that is needed. */
+  #writtenAt: number;
+  #readAt: number;
+  #uses: Uses | undefined;
+  /** The most bytes that it has had. */
+  #extent: number;
+  /** The other streams that have used it, and the latest of them. */
+  #visitors: SweptSet<GpuStream> | undefined;
+  #lastVisitor: GpuStream | undefined;
+  /** Once it is freed, the end of the work that may have its address. */
+  #rawWork: Fence[] | undefined;
+  #onFreed: (() => void)[] | undefined;
+
+  constructor({ owner, stream, address, bytes, writtenAt, readAt, shared, readOnly }: StorageOptions) {
+    this.owner = owner;
+    this.stream = stream;
+    this.address = address;
+    this.bytes = this.#extent = bytes;
+    this.#writtenAt = writtenAt ?? stream.timeline.stamp;
+    this.#readAt = readAt ?? NEVER;
+    this.#uses = shared?.uses;
+    this.#origin = shared?.origin ?? 0;
+    this.#readOnly = readOnly ?? false;
+  }
+
+  get freed(): boolean {
+    return this.handles === 0;
+  }
+
+  /** Whether the host uses it directly, and every GPU can reach it. */
+  get onHost(): boolean {
+    return false;
+  }
+
+  /** Whether only its own stream has used it, and that outside any capture. */
+  get private(): boolean {
+    return this.#uses === undefined && this.graphs === 0;
+  }
+
+  get uses(): Uses {
+    if (this.#uses !== undefined) return this.#uses;
+    this.#uses = new Uses();
+    if (this.#readAt !== NEVER) this.#uses.add(this.useOf(false), [this.stream.timeline.fenceAt(this.#readAt)]);
+    return this.#uses;
+  }
+
+  useOf(writes: boolean, start = 0, end = this.#extent): Use {
+    return { start: this.#origin + start, end: this.#origin + end, writes };
+  }
+
+  /** The work from before its record began. Pinned memory has none, since it is idle when it is allocated. */
+  #earlierWork(): Fence[] {
+    return this.onHost ? [] : [this.stream.timeline.fenceAt(this.#writtenAt)];
+  }
+
+  /** Orders a stream after the earlier uses of some bytes that conflict with this one. Returns their address. */
+  use(stream: GpuStream, access: Access, start: number, end: number): number {
+    const { bytes } = this;
+    const whole = end - start === bytes;
+    const writes = access !== Access.read && !this.#isReadOnly(access);
+    const own = stream === this.stream;
+    if (this.birth !== undefined) this.#admit(stream, access, whole);
+    if (!own && stream !== this.#lastVisitor) this.#welcome(stream);
+    if (start === end) return 0;
+    // With one stream in use, the parts of a buffer need not be told apart.
+    const inParts = !whole && (stream.table.concurrent || this.onHost);
+    if (stream.graph !== undefined) this.#capture(stream, this.useOf(writes, start, end));
+    else if (this.#uses !== undefined || inParts || this.onHost) {
+      this.uses.order(stream, this.#origin + (inParts ? start : 0), this.#origin + (inParts ? end : bytes), writes);
+    } else if (writes) this.#writtenAt = stream.timeline.stamp;
+    else this.#readAt = stream.timeline.stamp;
+    return this.address + start;
+  }
+
+  /** The GPU would refuse a write too, but with a fault that ends its use for the whole process. */
+  #isReadOnly(access: Access): boolean {
+    if (!this.#readOnly || access !== Access.overwrite) return this.#readOnly;
+    throw new TypeError(`Cannot write to ${this.describe()}: it was shared with readOnly`);
+  }
+
+  #admit(stream: GpuStream, access: Access, whole: boolean): void {
+    const refusal = this.birth!.admit(stream, access, whole);
+    if (refusal !== undefined) throw new TypeError(`Cannot use ${this.describe()} ${refusal}`);
+  }
+
+  #welcome(stream: GpuStream): void {
+    if (stream.context.driver !== this.stream.context.driver) {
+      throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
+    }
+    if (this.address === 0) return;
+    // From here on its own stream's uses go into the record too, and the stamps stay as they are.
+    this.#uses = this.uses;
+    for (const fence of this.#earlierWork()) stream.followUse(fence);
+    if (stream.graph !== undefined) return;
+    (this.#visitors ??= new SweptSet(isOver)).add(stream);
+    this.owner.noteStream(stream.timeline);
+    this.#lastVisitor = stream;
+  }
+
+  #capture(stream: GpuStream, use: Use): void {
+    const graph = this.holdFor(stream.graph!);
+    graph.order(this.uses, stream, use);
+    graph.add(this.uses, use);
+  }
+
+  /** Keeps the memory for a graph, whose first run follows the work from before the record. */
+  holdFor(graph: GpuGraph): GraphUses {
+    const graphUses = GraphUses.of(graph);
+    if (graph.closed || graphUses.held.has(this)) return graphUses;
+    this.#uses = this.uses;
+    for (const fence of this.#earlierWork()) graph.require(fence);
+    graphUses.held.add(this);
+    this.graphs++;
+    this.owner.noteGraph(graph);
+    return graphUses;
+  }
+
+  /** Ties it to the capture that has just allocated it. */
+  bornIn(graph: GpuGraph, place: Birthplace): void {
+    const graphUses = this.holdFor(graph);
+    const all = this.useOf(true);
+    this.birth = new CaptureBirth(graph, place);
+    graphUses.order(this.uses, this.stream, all);
+    if (place !== "recycled") return;
+    // The temporary may have come from another of the capture's streams, whose earlier work can still be using it.
+    this.uses.add(all, graph.fences());
+    graphUses.add(this.uses, all);
+  }
+
+  /** Whether a free now would give its memory back to the capture that allocated it. */
+  get temporary(): boolean {
+    return this.birth !== undefined && !this.birth.escaped && this.birth.graph === this.stream.graph;
+  }
+
+  /** A temporary's uses in its capture. */
+  capturedUses(): Fence[] {
+    const { graph, streams } = this.birth!;
+    const own = this.stream;
+    const fences = GraphUses.of(graph).captureFences(this.uses);
+    if (!this.exposed) return fences;
+    const raw = Array.from(streams, ({ current }) => current.now());
+    // If the program has joined its side streams, waiting for the little that they may have queued since costs less
+    // than not reusing the memory.
+    if (fences.every((fence) => own.current.follows(fence))) { for (const fence of raw) own.follow(fence); }
+    return fences.concat(raw);
+  }
+
+  /** Takes a freed temporary from its graph. Nothing outside that can use it, so its runs need not be ordered. */
+  leaveCapture(): void {
+    GraphUses.of(this.birth!.graph).forget(this, this.uses);
+    this.graphs--;
+  }
+
+  /** The program has read its address. During a capture, that is likely to end up in the graph. */
+  expose(): void {
+    const graph = this.stream.context.capture as GpuGraph | undefined;
+    this.exposed = true;
+    if (graph === undefined || this.address === 0) return;
+    this.holdFor(graph).add(this.uses, this.useOf(false));
+    if (this.birth?.graph === graph) this.birth.written = true;
+  }
+
+  /** Any device's stream will do, since another library may use the address there. */
+  recordStream(named: unknown): void {
+    const stream = (named instanceof GpuStream ? named : this.stream).table.check(named);
+    if (this.birth !== undefined) this.#admit(stream, Access.read, false);
+    const behind = stream.graph === undefined && !this.#earlierWork().every((fence) => stream.timeline.follows(fence));
+    if (behind && stream.context.driver === this.stream.context.driver) stream.follow(this.stream.timeline.mark());
+    if (stream !== this.stream) this.#welcome(stream);
+    if (stream.graph !== undefined && this.address !== 0) this.#capture(stream, this.useOf(false));
+    this.exposed = true;
+  }
+
+  /** The end of what is queued on the streams that may have its address. */
+  protected rawWork(): Fence[] {
+    if (!this.exposed) return [];
+    return this.#rawWork ?? [this.stream, ...this.#visitors ?? []].map(({ timeline }) => timeline.now());
+  }
+
+  /** The end of all the work on some of its bytes, by default on all. */
+  fences(start?: number, end?: number): Fence[] {
+    return unpassed(this.#earlierWork(), this.uses.before(this.useOf(true, start, end)), this.rawWork());
+  }
+
+  resize(bytes: number): void {
+    this.bytes = bytes;
+    this.#extent = Math.max(this.#extent, bytes);
+  }
+
+  /** `listener` must not call the driver. */
+  whenFreed(listener: () => void): void {
+    (this.#onFreed ??= []).push(listener);
+  }
+
+  dropHandle(): void {
+    if (this.handles > 1) this.handles--;
+    else this.owner.free(this);
+  }
+
+  /** Ends all its handles. Returns false if the memory can still be reached, and must never be used again. */
+  end(): boolean {
+    this.handles = 0;
+    if (this.exposed && !this.private) this.#rawWork = this.rawWork();
+    if (this.#onFreed !== undefined) { for (const listener of this.#onFreed.splice(0)) listener(); }
+    return true;
+  }
+
+  graphClosed(): void {
+    if (this.birth?.graph.closed) this.birth = undefined;
+    if (--this.graphs === 0 && this.freed) this.owner.release(this);
+  }
+
+  /** Throws if its pool is closed or asleep. */
+  checkOwner(): void {
+    if (this.owner.closed) throw new TypeError(`The pool of ${this.describe()} is closed`);
+    if (this.owner.asleep) throw new TypeError(`The pool of ${this.describe()} is asleep; await pool.wake() first`);
+  }
+
+  describe(unlabelled = "this buffer"): string {
+    return `${this.label === "" ? unlabelled : `the buffer ${show(this.label)}`} of ${this.bytes} bytes`;
+  }
+}

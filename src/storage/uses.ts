@@ -1,0 +1,145 @@
+// The record of uses: which work has last written, and has since read, each part of some memory.
+import type { GpuStream } from "../device/stream.ts";
+import { type Fence, unpassed } from "../device/timeline.ts";
+import { partitionPoint } from "../util/search.ts";
+
+/** What a piece of work does to the bytes from `start` up to `end`. */
+export interface Use {
+  readonly start: number;
+  readonly end: number;
+  readonly writes: boolean;
+}
+
+export function conflict(a: Use, b: Use): boolean {
+  return (a.writes || b.writes) && a.start < b.end && b.start < a.end;
+}
+
+/** A use that is kept out of the record until another conflicts with it: a graph's, or a read that the host owes. */
+export interface StandingUse {
+  conflictsWith(use: Use): boolean;
+  /** Enters itself in the record, or else finishes. It no longer stands afterwards. */
+  giveWay(): void;
+}
+
+export type StandingKind = "graphReads" | "graphWrites" | "hostReads";
+
+interface Part {
+  readonly start: number;
+  readonly end: number;
+  readonly writes: readonly Fence[];
+  readonly reads: readonly Fence[];
+}
+
+/** Past this many parts, neighbours are joined. That may add a wait, and never loses one. */
+const MOST_PARTS = 1024;
+
+function join(start: number, end: number, parts: readonly Pick<Part, "writes" | "reads">[]): Part {
+  const writes = unpassed(...parts.map((part) => part.writes));
+  return { start, end, writes, reads: unpassed(...parts.map((part) => part.reads)) };
+}
+
+export class Uses {
+  /** In order, and with no overlap. */
+  #parts: Part[] = [];
+  /** The latest use. One that repeats it before its stream's next event changes nothing. */
+  #latest: Use & Fence | undefined;
+  #standing: Record<StandingKind, Set<StandingUse>> | undefined;
+
+  /** How many entries it has, for tests of its bound. */
+  get size(): number {
+    return this.#parts.reduce((sum, { writes, reads }) => sum + 1 + writes.length + reads.length, 0);
+  }
+
+  /** Makes a stream wait for the earlier uses that conflict with the one that it is about to queue, and notes that. */
+  order(stream: GpuStream, start: number, end: number, writes: boolean): void {
+    const timeline = stream.current;
+    const latest = this.#latest;
+    const repeats = latest !== undefined && latest.timeline === timeline && latest.value === timeline.nextValue;
+    if (repeats && latest.start <= start && end <= latest.end && (latest.writes || !writes)) return;
+
+    const use = { start, end, writes, timeline, value: timeline.nextValue };
+    this.finishHostReads(use);
+    for (const fence of this.before(use)) stream.followUse(fence);
+    // A write has just waited for all the uses of its bytes, so it can stand for them.
+    if (writes) this.#replace({ start, end, writes: [use], reads: [] });
+    else this.add(use, [use]);
+    this.#latest = use;
+  }
+
+  /** The work that a use has to follow. */
+  before(use: Use): Fence[] {
+    this.recallGraphs(use);
+    return this.recorded(use);
+  }
+
+  /** The same, without the graphs that stand. */
+  recorded(use: Use): Fence[] {
+    const parts = this.#parts.slice(...this.#overlapping(use));
+    return unpassed(...parts.map(({ writes, reads }) => use.writes ? writes.concat(reads) : writes));
+  }
+
+  /** Notes a use beside the earlier ones. */
+  add(use: Use, fences: readonly Fence[]): void {
+    const added = use.writes ? { writes: fences, reads: [] } : { writes: [], reads: fences };
+    this.#replace(join(use.start, use.end, [...this.#parts.slice(...this.#overlapping(use)), added]));
+  }
+
+  /** The indexes of the first part that overlaps some bytes, and of the first after them. */
+  #overlapping({ start, end }: Part | Use): [number, number] {
+    const parts = this.#parts;
+    return [partitionPoint(parts, (part) => part.end <= start), partitionPoint(parts, (part) => part.start < end)];
+  }
+
+  #replace(part: Part): void {
+    if (part.start === part.end) return;
+    const parts = this.#parts;
+    const [first, after] = this.#overlapping(part);
+    const pieces = [part];
+    if (first < after && parts[first].start < part.start) pieces.unshift({ ...parts[first], end: part.start });
+    if (first < after && parts[after - 1].end > part.end) pieces.push({ ...parts[after - 1], start: part.end });
+    parts.splice(first, after - first, ...pieces);
+    this.#latest = undefined;
+    if (parts.length > MOST_PARTS) this.#halve();
+  }
+
+  #halve(): void {
+    const busy = this.#parts.filter(({ writes, reads }) => unpassed(writes, reads).length > 0);
+    const step = busy.length > MOST_PARTS / 2 ? 2 : 1;
+    this.#parts = [];
+    for (let at = 0; at < busy.length; at += step) {
+      const group = busy.slice(at, at + step);
+      this.#parts.push(join(group[0].start, group.at(-1)!.end, group));
+    }
+  }
+
+  stand(kind: StandingKind, use: StandingUse): void {
+    this.#standing ??= { graphReads: new Set(), graphWrites: new Set(), hostReads: new Set() };
+    this.#standing[kind].add(use);
+    this.#latest = undefined;
+  }
+
+  withdraw(kind: StandingKind, use: StandingUse): void {
+    this.#standing?.[kind].delete(use);
+  }
+
+  /** Enters the runs of the graphs that conflict with a use. Each of those looks at the record before its next run. */
+  recallGraphs(use: Use): void {
+    this.#displace("graphWrites", use);
+    if (use.writes) this.#displace("graphReads", use);
+  }
+
+  /** Does the reads that the host owes now, if a use would spoil them. */
+  finishHostReads(use: Use): void {
+    if (use.writes) this.#displace("hostReads", use);
+  }
+
+  #displace(kind: StandingKind, use: Use): void {
+    const standing = this.#standing?.[kind];
+    if (standing === undefined) return;
+    for (const other of standing) {
+      if (!other.conflictsWith(use)) continue;
+      standing.delete(other);
+      other.giveWay();
+    }
+  }
+}
