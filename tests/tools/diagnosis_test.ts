@@ -21,9 +21,9 @@ import { FakeTorch, sample, stack } from "../support/recordings.ts";
 const ofPool = (pool) => analyze(readSnapshot(JSON.parse(JSON.stringify(pool.snapshot()))));
 const ofLog = async (rows) => analyze(await readRecording(new TextEncoder().encode(`Action,Pointer,Size\n${rows}\n`)));
 
-function holders({ ledger }, moment = ledger.lastMoment, grouping = "call site") {
-  const groups = new Groups(ledger, grouping);
-  const holdings = addUp(ledger, new Layout(ledger, moment).blocks, groups.of);
+function holders({ table }, moment = table.lastMoment, grouping = "call site") {
+  const groups = new Groups(table, grouping);
+  const holdings = addUp(table, new Layout(table, moment).blocks, groups.of);
   return Object.fromEntries([...holdings].map(([group, { liveBytes }]) => [groups.all[group].name, liveBytes]));
 }
 
@@ -45,8 +45,8 @@ Deno.test("A failure on a GPU with room is a cap on the process, and the holder 
 });
 
 Deno.test("Memory that another stream still uses is no hole", async () => {
-  const { ledger } = analyze(await readRecording(sample("pending-free.pickle")));
-  const layout = new Layout(ledger, ledger.lastMoment);
+  const { table } = analyze(await readRecording(sample("pending-free.pickle")));
+  const layout = new Layout(table, table.lastMoment);
   const expected = { live: 300 * MiB, rounding: 0, pending: 400 * MiB, graphs: 0, hole: 0 };
   assert.deepEqual([layout.bytes, drawn(layout), layout.largestHole], [expected, expected, 0]);
 });
@@ -56,9 +56,9 @@ Deno.test("A pending free lasts until it completes, even if the history begins a
   const pending = torch.free(torch.allocate(MiB));
   torch.free(torch.allocate(2 * MiB)).complete();
   pending.complete();
-  assert.deepEqual([...torch.analyze().ledger.levels.pending], [0, 0, 0, MiB, MiB, MiB, MiB, 0]);
+  assert.deepEqual([...torch.analyze().table.levels.pending], [0, 0, 0, MiB, MiB, MiB, MiB, 0]);
   torch.events.splice(0, 3);
-  assert.deepEqual([...torch.analyze().ledger.levels.pending], [MiB, MiB, MiB, MiB, 0]);
+  assert.deepEqual([...torch.analyze().table.levels.pending], [MiB, MiB, MiB, MiB, 0]);
 });
 
 const TORCH_CAUSES = {
@@ -118,7 +118,7 @@ Deno.test("A segment is a graph's only from when it is reserved for one", () => 
   torch.release(early);
   const late = torch.allocate(MiB, { pool: [0, 1], segment: 2 * MiB });
   for (const event of torch.events) event.addr = late.addr;
-  assert.deepEqual([...torch.analyze().ledger.levels.graphs], [0, 0, 0, 0, 0, 2 * MiB, MiB]);
+  assert.deepEqual([...torch.analyze().table.levels.graphs], [0, 0, 0, 0, 0, 2 * MiB, MiB]);
 });
 
 Deno.test("A failure is not fatal once the program has been given as much again", () => {
@@ -230,8 +230,8 @@ for (const backend of DEVICE_BACKENDS) {
       else stream.capture(() => pool.allocate(size(), stream).free(), { memory: random(2) ? memory : undefined });
       if (step % 10 !== 9) continue;
       const { requestedBytes, allocatedBytes, reservedBytes, pendingBytes, graphBytes } = pool.stats();
-      const { ledger } = ofPool(pool);
-      const layout = new Layout(ledger, ledger.lastMoment);
+      const { table } = ofPool(pool);
+      const layout = new Layout(table, table.lastMoment);
       assert.deepEqual(layout.bytes, {
         live: requestedBytes,
         rounding: allocatedBytes - requestedBytes,
@@ -243,9 +243,9 @@ for (const backend of DEVICE_BACKENDS) {
     }
     assert.ok(seen.some(({ pending }) => pending > 0) && seen.some(({ graphs }) => graphs > 0));
     // The map, which is drawn from the blocks, agrees with the chart, which is drawn from the totals.
-    const { ledger } = ofPool(pool);
-    for (let moment = 0; moment <= ledger.lastMoment; moment++) {
-      const layout = new Layout(ledger, moment);
+    const { table } = ofPool(pool);
+    for (let moment = 0; moment <= table.lastMoment; moment++) {
+      const layout = new Layout(table, moment);
       assert.deepEqual(drawn(layout), layout.bytes, `moment ${moment}`);
     }
   });
@@ -260,7 +260,7 @@ Deno.test("A buffer that a graph held is shown so after the graph is gone", () =
   x.free();
   pool.allocate(1);
   graph.close();
-  const { graphs, pending } = ofPool(pool).ledger.levels;
+  const { graphs, pending } = ofPool(pool).table.levels;
   assert.deepEqual([Math.max(...graphs), graphs.at(-1), Math.max(...pending)], [MiB, 0, 0]);
 });
 
@@ -268,7 +268,7 @@ Deno.test("A call site is the program's own frame, or else the outermost operato
   const siteOf = (...frames) => {
     const torch = new FakeTorch();
     torch.allocate(512, { frames: stack(...frames) });
-    return callSite(torch.analyze().ledger.sites[1].frames).name;
+    return callSite(torch.analyze().table.sites[1].frames).name;
   };
   const linear = "linear /usr/lib/python3.12/site-packages/torch/nn/functional.py:9";
   assert.equal(siteOf("c10::malloc(unsigned long)", linear, "forward model.py:3", "main train.py:8"), "forward");
@@ -303,7 +303,7 @@ Deno.test("Memory from before the recording has its own row, unless its stack is
 Deno.test("A stack past the longest that is kept says so", () => {
   const torch = new FakeTorch();
   torch.allocate(512, { frames: stack(...Array(2003).fill("again a.py:1")) });
-  const { frames } = torch.analyze().ledger.sites[1];
+  const { frames } = torch.analyze().table.sites[1];
   assert.deepEqual([frames.length, frames.at(-1).name], [2001, "… and 3 more frames"]);
 });
 
@@ -312,21 +312,21 @@ Deno.test("A very long label, name or file is cut short, and shows that", () => 
   const long = "x".repeat(301);
   const short = `${"x".repeat(300)}…`;
   torch.allocate(512, { label: long, frames: stack(`${long} ${long}:1`) });
-  assert.deepEqual(torch.analyze().ledger.sites[1], { label: short, frames: [{ name: short, file: short, line: 1 }] });
+  assert.deepEqual(torch.analyze().table.sites[1], { label: short, frames: [{ name: short, file: short, line: 1 }] });
 });
 
 Deno.test("An excerpt has the details around its focus, and every spike elsewhere", async () => {
   const pair = (i) => `allocate,0x100,${i === 2001 ? 99 : 1 + i % 7}\nfree,0x100,0`;
-  const { ledger: whole } = await ofLog(
+  const { table: whole } = await ofLog(
     ["allocate,0x900,1000", ...Array.from({ length: 30_000 }, (_, i) => pair(i))].join("\n"),
   );
-  const { ledger, detailed } = excerpt(whole, 50_000, 1000);
+  const { table, detailed } = excerpt(whole, 50_000, 1000);
   assert.deepEqual(detailed, [49_250, 50_250]);
-  assert.ok(ledger.levels.live.length < 12_000 && ledger.blocks.bytes.length < 510);
-  assert.equal(ledger.levels.moment[ledger.levels.live.indexOf(1099)], 4004);
+  assert.ok(table.levels.live.length < 12_000 && table.blocks.bytes.length < 510);
+  assert.equal(table.levels.moment[table.levels.live.indexOf(1099)], 4004);
   for (const moment of [49_250, 49_999, 50_250]) {
-    assert.deepEqual(drawn(new Layout(ledger, moment)), drawn(new Layout(whole, moment)));
-    assert.deepEqual(new Layout(ledger, moment).bytes, new Layout(whole, moment).bytes);
+    assert.deepEqual(drawn(new Layout(table, moment)), drawn(new Layout(whole, moment)));
+    assert.deepEqual(new Layout(table, moment).bytes, new Layout(whole, moment).bytes);
   }
 });
 

@@ -19,7 +19,7 @@ const memory = (ts, Bytes, args, more) => ({
 });
 const at = (Addr, allocated, reserved = 4096) => ({ Addr, "Total Allocated": allocated, "Total Reserved": reserved });
 const call = (cat, name, ts, dur, tid = 1) => ({ ph: "X", cat, name, pid: 1, tid, ts, dur });
-const levels = (recording, name) => [...analyze(recording).ledger.levels[name]];
+const levels = (recording, name) => [...analyze(recording).table.levels[name]];
 const stacks = ({ action, site, sites }) =>
   [...site].filter((_, i) => action[i] === Action.allocate).map((id) => sites[id].frames.map(formatFrame));
 
@@ -27,8 +27,8 @@ Deno.test("A real trace gives PyTorch's own totals after each of its events", as
   const { traceEvents } = JSON.parse(new TextDecoder().decode(gunzipSync(SAMPLE)));
   const events = traceEvents.filter(({ name }) => name === "[memory]").sort((a, b) => a.ts - b.ts);
   for (const recording of [await readRecording(SAMPLE), await read(traceEvents)]) {
-    const { peakLiveBytes, peakReservedBytes, ledger } = analyze(recording);
-    assert.deepEqual([peakLiveBytes, peakReservedBytes, ledger.lastMoment], [197_100_544, 213_909_504, 95]);
+    const { peakLiveBytes, peakReservedBytes, table } = analyze(recording);
+    assert.deepEqual([peakLiveBytes, peakReservedBytes, table.lastMoment], [197_100_544, 213_909_504, 95]);
     assert.deepEqual(levels(recording, "live"), [33_574_912, ...events.map(({ args }) => args["Total Allocated"])]);
     assert.deepEqual(levels(recording, "reserved").slice(1), events.map(({ args }) => args["Total Reserved"]));
     assert.deepEqual(recording.notes, ["It starts mid-run. Counted as live from the start: 1 buffer (32.02 MiB)."]);
@@ -104,9 +104,9 @@ Deno.test("Of a trace's GPUs the one that ran out of memory is chosen, and the C
     memory(7, -100, { "Device Id": 1, ...at(512, 500, 800) }),
   ];
   const recording = await read(trace);
-  const { failure, ledger } = analyze(recording);
+  const { failure, table } = analyze(recording);
   assert.match(failure.text, /ran out of memory asking for 4.88 KiB, with 600 B live and 1000 B reserved/);
-  assert.deepEqual(ledger.sites[ledger.failures[0].site].frames.map(formatFrame), ["aten::cat"]);
+  assert.deepEqual(table.sites[table.failures[0].site].frames.map(formatFrame), ["aten::cat"]);
   assert.deepEqual(levels(recording, "reserved"), [1000, 1000, 800]);
   assert.match(recording.notes[0], /GPU 1 of \[0,1\]/);
   assert.deepEqual(levels(await read(trace, { gpu: 0 }), "live"), [0, 10, 20, 30]);

@@ -40,7 +40,7 @@ Deno.test("What was live and reserved before the history began is counted", asyn
       { action: "teleport" },
     ]],
   });
-  const { peakLiveBytes, peakReservedBytes, ledger: { levels: { live: lives, reserved } } } = analyze(recording);
+  const { peakLiveBytes, peakReservedBytes, table: { levels: { live: lives, reserved } } } = analyze(recording);
   assert.deepEqual([peakLiveBytes, peakReservedBytes, lives.at(-1), reserved.at(-1)], [530, 680, 130, 180]);
   assert.match(recording.notes.join(), /"teleport".*mid-run.*2 buffers \(500 B\)/);
 });

@@ -1,5 +1,5 @@
 // What to try after a failure, in the terms of the program that made the recording. Code is set off by backquotes.
-import type { Ledger } from "./allocation_table.ts";
+import type { AllocationTable } from "./allocation_table.ts";
 
 export type Cause =
   | "live-data"
@@ -55,7 +55,7 @@ const LOG = [
 const PAGED = "The reserve is already expandable, so only more room or less live data helps.";
 
 /** Whatever the cause, a request that was `capped` would also have been served under a higher limit. */
-export function adviceFor(cause: Cause, capped: boolean, { origin, expandable }: Ledger): string[] {
+export function adviceFor(cause: Cause, capped: boolean, { origin, expandable }: AllocationTable): string[] {
   if (origin === "log") return LOG;
   const advice = origin === "gpupool" ? GPUPOOL : PYTORCH;
   const own = cause === "fragmentation" && expandable ? [PAGED] : advice[cause] ?? [];

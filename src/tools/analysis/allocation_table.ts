@@ -53,7 +53,7 @@ export function wasSurvived({ laterBytes, bytes }: FailedRequest): boolean {
   return laterBytes >= bytes;
 }
 
-export interface Ledger {
+export interface AllocationTable {
   readonly origin: Origin;
   /** Without segments in the file, the addresses used so far stand in for them; and for the total, if it has none. */
   readonly reserve: "segments" | "total" | "estimate";

@@ -1,12 +1,12 @@
 // A recording's headline: its peaks, and why it last ran out of memory.
 import { diagnose, type Diagnosis } from "./diagnosis.ts";
 import { Layout } from "./layout.ts";
-import type { Ledger } from "./allocation_table.ts";
+import type { AllocationTable } from "./allocation_table.ts";
 import { playBack } from "./playback.ts";
 import type { Recording } from "./recording.ts";
 
 export interface Analysis {
-  readonly ledger: Ledger;
+  readonly table: AllocationTable;
   readonly peakLiveBytes: number;
   /** The first at which that much was live. */
   readonly peakMoment: number;
@@ -16,15 +16,15 @@ export interface Analysis {
 }
 
 export function analyze(recording: Recording): Analysis {
-  const ledger = playBack(recording);
-  const { live, reserved } = ledger.levels;
-  const last = ledger.failures.at(-1);
+  const table = playBack(recording);
+  const { live, reserved } = table.levels;
+  const last = table.failures.at(-1);
   let peakMoment = 0;
   let peakReservedBytes = 0;
   for (let moment = 0; moment < live.length; moment++) {
     if (live[moment] > live[peakMoment]) peakMoment = moment;
     peakReservedBytes = Math.max(peakReservedBytes, reserved[moment]);
   }
-  const failure = last && diagnose(ledger, last, new Layout(ledger, last.moment));
-  return { ledger, peakLiveBytes: live[peakMoment], peakMoment, peakReservedBytes, failure };
+  const failure = last && diagnose(table, last, new Layout(table, last.moment));
+  return { table, peakLiveBytes: live[peakMoment], peakMoment, peakReservedBytes, failure };
 }

@@ -3,7 +3,7 @@ import { show } from "../../util/check.ts";
 import { formatSize, MiB } from "../../util/size.ts";
 import { adviceFor, type Cause } from "./advice.ts";
 import type { Layout } from "./layout.ts";
-import { type FailedRequest, type Ledger, wasSurvived } from "./allocation_table.ts";
+import { type AllocationTable, type FailedRequest, wasSurvived } from "./allocation_table.ts";
 
 export interface Diagnosis {
   readonly cause: Cause;
@@ -23,7 +23,7 @@ const DRIVER_SLACK = 64 * MiB;
 type Waste = "fragmentation" | "pending" | "graphs" | "rounding";
 
 interface Facts {
-  readonly ledger: Ledger;
+  readonly table: AllocationTable;
   readonly failure: FailedRequest;
   readonly layout: Layout;
   /** The reserve's bytes that are not live. */
@@ -36,7 +36,7 @@ interface Facts {
   readonly missingBytes: number;
 }
 
-function gather(ledger: Ledger, failure: FailedRequest, layout: Layout): Facts {
+function gather(table: AllocationTable, failure: FailedRequest, layout: Layout): Facts {
   const { bytes: request, availableBytes = 0, reason, graphBytes = 0 } = failure;
   const { bytes } = layout;
   // gpupool's error has the figure even for a graph that was closed before the snapshot.
@@ -52,7 +52,7 @@ function gather(ledger: Ledger, failure: FailedRequest, layout: Layout): Facts {
   const capped = explained ? reason === "limit" : availableBytes >= request + DRIVER_SLACK;
   // What was refused although it seemed to be there was not there.
   const missingBytes = availableBytes < request ? request - availableBytes : request;
-  return { ledger, failure, layout, waste, explained, capped, missingBytes };
+  return { table, failure, layout, waste, explained, capped, missingBytes };
 }
 
 function total(waste: Facts["waste"]): number {
@@ -63,12 +63,12 @@ function largest(waste: Facts["waste"], kinds: Waste[]): Waste {
   return kinds.reduce((a, b) => waste[b] > waste[a] ? b : a);
 }
 
-function findCause({ ledger, failure, layout, waste, explained, capped, missingBytes }: Facts): Cause {
+function findCause({ table, failure, layout, waste, explained, capped, missingBytes }: Facts): Cause {
   const { reason, availableBytes } = failure;
   if (failure.budget !== undefined) return "budget";
   if (reason === "fragmentation" && waste.rounding > waste.fragmentation) return "rounding";
   if (reason === "fragmentation" || reason === "other-process") return reason;
-  if (ledger.reserve === "estimate") return "unknown";
+  if (table.reserve === "estimate") return "unknown";
   if (total(waste) >= missingBytes) {
     if (!explained) return largest(waste, ["fragmentation", "pending", "graphs", "rounding"]);
     // gpupool has already ruled out its holes, and would have waited for its streams.
@@ -76,14 +76,14 @@ function findCause({ ledger, failure, layout, waste, explained, capped, missingB
   }
   if (capped) return "limit";
   if (explained) return "live-data";
-  if (availableBytes === undefined) return ledger.origin === "profiler" ? "unknown" : "live-data";
+  if (availableBytes === undefined) return table.origin === "profiler" ? "unknown" : "live-data";
   return failure.peakReservedBytes >= layout.reservedBytes + failure.bytes ? "other-process" : "live-data";
 }
 
-function explainHoles({ ledger, failure, layout, waste }: Facts): string {
+function explainHoles({ table, failure, layout, waste }: Facts): string {
   const free = `${formatSize(waste.fragmentation)} of the reserve was free`;
   const hole = formatSize(layout.largestHole);
-  if (ledger.reserve !== "segments") return `${free}, but not in one piece that the request could use.`;
+  if (table.reserve !== "segments") return `${free}, but not in one piece that the request could use.`;
   return layout.largestHole < failure.bytes
     ? `${free}, but its largest hole was ${hole}.`
     : `${free}, but its largest hole, of ${hole}, was kept for another stream or for other sizes.`;
@@ -101,8 +101,8 @@ function explainLimit({ failure, layout, waste, explained, missingBytes }: Facts
     : "The cause was a limit other than the pool's own: the driver's, or that on the process's address space.";
 }
 
-function explainUnknown({ ledger, failure, layout }: Facts): string {
-  const file = ledger.origin === "log" ? "A log" : "This recording";
+function explainUnknown({ table, failure, layout }: Facts): string {
+  const file = table.origin === "log" ? "A log" : "This recording";
   const unknown = `${file} does not say how much was free, so the cause is unknown.`;
   if (failure.peakLiveBytes < layout.bytes.live + failure.bytes) return unknown;
   return `${unknown} It was not live data alone, since ${formatSize(failure.peakLiveBytes)} had been live before.`;
@@ -141,10 +141,10 @@ function explain(cause: Cause, facts: Facts): string {
   }
 }
 
-function describe({ ledger, failure, layout, explained }: Facts): string {
+function describe({ table, failure, layout, explained }: Facts): string {
   const { bytes, availableBytes } = failure;
   const figures = [`${formatSize(layout.bytes.live)} live`];
-  if (ledger.reserve !== "estimate") figures.push(`${formatSize(layout.reservedBytes)} reserved`);
+  if (table.reserve !== "estimate") figures.push(`${formatSize(layout.reservedBytes)} reserved`);
   if (availableBytes !== undefined) {
     figures.push(`${formatSize(availableBytes)} ${explained ? "more available" : "free on the GPU"}`);
   }
@@ -162,8 +162,8 @@ function reasonFor(cause: Cause, { failure, capped }: Facts): Diagnosis["reason"
 }
 
 /** `layout` is that of the failure's moment. */
-export function diagnose(ledger: Ledger, failure: FailedRequest, layout: Layout): Diagnosis {
-  const facts = gather(ledger, failure, layout);
+export function diagnose(table: AllocationTable, failure: FailedRequest, layout: Layout): Diagnosis {
+  const facts = gather(table, failure, layout);
   const cause = findCause(facts);
   const alsoCapped = facts.capped && !facts.explained && cause !== "limit";
   const cap = alsoCapped ? " A cap on the process kept the reserve from growing." : "";
@@ -173,6 +173,6 @@ export function diagnose(ledger: Ledger, failure: FailedRequest, layout: Layout)
     requestedBytes: failure.bytes,
     recovered: wasSurvived(failure),
     text: `${describe(facts)} ${explain(cause, facts)}${cap}`,
-    advice: adviceFor(cause, facts.capped, ledger),
+    advice: adviceFor(cause, facts.capped, table),
   };
 }

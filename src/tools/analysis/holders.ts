@@ -1,7 +1,7 @@
 // Adds up who holds the memory at a moment.
 import { formatSize } from "../../util/size.ts";
 import { callSite, formatFrame } from "./call_site.ts";
-import { type Ledger, Use } from "./allocation_table.ts";
+import { type AllocationTable, Use } from "./allocation_table.ts";
 import { formatCount } from "../../util/table.ts";
 
 export const GROUPINGS = ["call site", "label", "stream", "size"] as const;
@@ -25,14 +25,14 @@ export const NOTHING: Readonly<Holding> = { liveBytes: 0, buffers: 0, heldBytes:
 /** Sorts all of a recording's blocks into groups, once, so that a group is the same at every moment. */
 export class Groups {
   readonly all: Group[] = [];
-  /** By row of the ledger's blocks, an index into `all`. */
+  /** By row of the allocation table's blocks, an index into `all`. */
   readonly of: Int32Array;
 
-  constructor(ledger: Ledger, grouping: Grouping) {
-    const { keyOf, describe } = RULES[grouping](ledger);
+  constructor(table: AllocationTable, grouping: Grouping) {
+    const { keyOf, describe } = RULES[grouping](table);
     const byKey = new Map<number, number>();
     const byText = new Map<string, number>();
-    this.of = ledger.blocks.site.map((_, row) => {
+    this.of = table.blocks.site.map((_, row) => {
       const key = keyOf(row);
       let id = byKey.get(key);
       if (id !== undefined) return id;
@@ -57,7 +57,7 @@ function named(name: string, detail = ""): Group {
   return { name, detail };
 }
 
-const RULES: Record<Grouping, (ledger: Ledger) => Rule> = {
+const RULES: Record<Grouping, (table: AllocationTable) => Rule> = {
   "call site": ({ blocks: { site, since }, sites, lastMoment }) => ({
     keyOf: (row) => since[row] === 0 && lastMoment > 0 && sites[site[row]].frames.length === 0 ? BEFOREHAND : site[row],
     describe(key): Group {
@@ -82,13 +82,17 @@ const RULES: Record<Grouping, (ledger: Ledger) => Rule> = {
 };
 
 /** The grouping that says most about a recording. */
-export function bestGrouping({ sites }: Ledger): Grouping {
+export function bestGrouping({ sites }: AllocationTable): Grouping {
   if (sites.some(({ frames }) => frames.length > 0)) return "call site";
   return sites.length > 1 ? "label" : "size";
 }
 
-/** Adds up some blocks under the numbers in `keys`, which has one for each of the ledger's blocks. */
-export function addUp({ blocks: { use, bytes } }: Ledger, rows: Int32Array, keys: Int32Array): Map<number, Holding> {
+/** Adds up some blocks under the numbers in `keys`, which has one for each of the allocation table's blocks. */
+export function addUp(
+  { blocks: { use, bytes } }: AllocationTable,
+  rows: Int32Array,
+  keys: Int32Array,
+): Map<number, Holding> {
   // With a million blocks, looking each up in the Map would be most of the time that a redraw takes.
   const holdings = new Map<number, Holding>();
   const byKey: Holding[] = [];
@@ -106,6 +110,6 @@ export function addUp({ blocks: { use, bytes } }: Ledger, rows: Int32Array, keys
 }
 
 /** All that a search can find of a site, in lower case. */
-export function searchableText({ label, frames }: Ledger["sites"][number]): string {
+export function searchableText({ label, frames }: AllocationTable["sites"][number]): string {
   return [label, ...frames.map(formatFrame)].join("\n").toLowerCase();
 }

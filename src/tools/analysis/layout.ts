@@ -1,5 +1,5 @@
 // What lay where at one moment.
-import { type Ledger, levelAt, rowsDuring, Use } from "./allocation_table.ts";
+import { type AllocationTable, levelAt, rowsDuring, Use } from "./allocation_table.ts";
 
 /** What a byte of the reserve can be. All but "live" and "hole" are memory that no buffer has and no request can get. */
 export const FILLS = ["live", "rounding", "pending", "graphs", "hole"] as const;
@@ -7,28 +7,28 @@ export type Fill = typeof FILLS[number];
 
 const FILL_OF_USE: Record<number, Fill> = { [Use.live]: "live", [Use.pending]: "pending", [Use.graph]: "graphs" };
 
-/** Hears of one piece of a segment. `block` is its row of the ledger's blocks, or -1, and `segment` a row too. */
+/** Hears of one piece of a segment. `block` is its row of the allocation table's blocks, or -1, and `segment` a row too. */
 export type Visitor = (fill: Fill, address: number, bytes: number, block: number, segment: number) => void;
 
 export class Layout {
   readonly moment: number;
-  /** Rows of the ledger, in address order. */
+  /** Rows of the allocation table, in address order. */
   readonly blocks: Int32Array;
   readonly segments: Int32Array;
   readonly bytes: Readonly<Record<Fill, number>>;
   readonly reservedBytes: number;
   readonly liveBuffers: number;
-  readonly #ledger: Ledger;
+  readonly #table: AllocationTable;
   /** Each `visit` finds it on the way. */
   #largestHole: number | undefined;
 
-  constructor(ledger: Ledger, moment: number) {
-    const { blocks, levels } = ledger;
+  constructor(table: AllocationTable, moment: number) {
+    const { blocks, levels } = table;
     const level = levelAt(levels, moment);
-    this.#ledger = ledger;
+    this.#table = table;
     this.moment = moment;
     this.blocks = rowsDuring(blocks, moment);
-    this.segments = rowsDuring(ledger.segments, moment);
+    this.segments = rowsDuring(table.segments, moment);
     this.reservedBytes = levels.reserved[level];
 
     let rounding = 0;
@@ -54,7 +54,7 @@ export class Layout {
 
   /** Goes through every segment from end to end. */
   visit(visitor: Visitor): void {
-    const { segments, blocks: { address, bytes, rounding, use } } = this.#ledger;
+    const { segments, blocks: { address, bytes, rounding, use } } = this.#table;
     const rows = this.blocks;
     const visitFree = this.#freeVisitor(visitor);
     let next = 0;
@@ -79,7 +79,7 @@ export class Layout {
 
   /** Tells holes from what is for graphs alone. It must be given free stretches in address order. */
   #freeVisitor(visitor: Visitor): (start: number, end: number, segment: number) => void {
-    const { graphMemory, graphMemory: { address, bytes } } = this.#ledger;
+    const { graphMemory, graphMemory: { address, bytes } } = this.#table;
     const rows = rowsDuring(graphMemory, this.moment);
     let next = 0;
     return (at, end, segment) => {

@@ -1,10 +1,10 @@
-// Plays a recording's events once, and writes the ledger.
+// Plays a recording's events once, and writes the allocation table.
 import { roundDown, roundUp, USUAL_PAGE_BYTES } from "../../util/size.ts";
 import {
+  type AllocationTable,
   type Blocks,
   type FailedRequest,
   FOREVER,
-  type Ledger,
   type Levels,
   type Ranges,
   Use,
@@ -73,7 +73,7 @@ class Playback {
   readonly #recording: Recording;
   /** How many events there are of each action. */
   readonly #counts = new Int32Array(Object.keys(Action).length);
-  readonly #reserve: Ledger["reserve"];
+  readonly #reserve: AllocationTable["reserve"];
   readonly #blocks: Blocks;
   readonly #levels: Levels;
   readonly #segments = new DatedSpans(() => this.#moment);
@@ -112,7 +112,7 @@ class Playback {
     this.#live = new Int32Array(recording.slots);
   }
 
-  run(): Ledger {
+  run(): AllocationTable {
     const { origin, expandable, position, time, length, sites, streams } = this.#recording;
     const firstTime = time.find((seconds) => !Number.isNaN(seconds)) ?? NaN;
     for (let i = 0, at = 0; i < length; at = position[i++]) {
@@ -242,6 +242,6 @@ class Playback {
   }
 }
 
-export function playBack(recording: Recording): Ledger {
+export function playBack(recording: Recording): AllocationTable {
   return new Playback(recording).run();
 }

@@ -44,8 +44,8 @@ async function run(args: string[]): Promise<void> {
   print(flags.on("json") ? [toJson(result, out)] : toLines(result, out));
 }
 
-function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, notes, fit }: Report, out: string): string[] {
-  const reserved = ledger.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
+function toLines({ table, peakLiveBytes, peakReservedBytes, failure, notes, fit }: Report, out: string): string[] {
+  const reserved = table.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
   const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
   const lines = [
     `Peak live: ${formatSize(peakLiveBytes)}.${reserved}`,
@@ -57,11 +57,11 @@ function toLines({ ledger, peakLiveBytes, peakReservedBytes, failure, notes, fit
   return lines.filter((line) => line !== undefined);
 }
 
-function toJson({ ledger, peakLiveBytes, peakReservedBytes, failure, notes }: Report, out: string): string {
+function toJson({ table, peakLiveBytes, peakReservedBytes, failure, notes }: Report, out: string): string {
   return JSON.stringify({
     out,
     peakRequestedBytes: peakLiveBytes,
-    peakReservedBytes: ledger.reserve === "estimate" ? undefined : peakReservedBytes,
+    peakReservedBytes: table.reserve === "estimate" ? undefined : peakReservedBytes,
     outOfMemory: failure && {
       reason: failure.reason,
       requestedBytes: failure.requestedBytes,

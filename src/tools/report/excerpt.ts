@@ -1,5 +1,11 @@
-// Cuts a ledger down to a size that a browser opens quickly, however long the recording.
-import { type Ledger, type Levels, type Ranges, rowsDuring, selectRows } from "../analysis/allocation_table.ts";
+// Cuts an allocation table down to a size that a browser opens quickly, however long the recording.
+import {
+  type AllocationTable,
+  type Levels,
+  type Ranges,
+  rowsDuring,
+  selectRows,
+} from "../analysis/allocation_table.ts";
 import type { PageData } from "./data.ts";
 
 /** The table and the map cover this many events. The chart covers all. */
@@ -25,21 +31,21 @@ function sparseRows({ live }: Levels, first: number, last: number): number[] {
 
 /** Most of the detail goes to what led up to the `focus`. */
 export function excerpt(
-  ledger: Ledger,
+  table: AllocationTable,
   focus: number,
   events = DETAILED_EVENTS,
-): Pick<PageData, "ledger" | "detailed"> {
-  const last = Math.min(ledger.lastMoment, Math.max(events, focus + Math.floor(events / 4)));
+): Pick<PageData, "table" | "detailed"> {
+  const last = Math.min(table.lastMoment, Math.max(events, focus + Math.floor(events / 4)));
   const first = Math.max(0, last - events);
-  const during = <T extends Ranges>(table: T): T => selectRows(table, rowsDuring(table, first, last));
+  const during = <T extends Ranges>(columns: T): T => selectRows(columns, rowsDuring(columns, first, last));
   return {
     detailed: [first, last],
-    ledger: {
-      ...ledger,
-      blocks: during(ledger.blocks),
-      segments: during(ledger.segments),
-      graphMemory: during(ledger.graphMemory),
-      levels: selectRows(ledger.levels, sparseRows(ledger.levels, first, last)),
+    table: {
+      ...table,
+      blocks: during(table.blocks),
+      segments: during(table.segments),
+      graphMemory: during(table.graphMemory),
+      levels: selectRows(table.levels, sparseRows(table.levels, first, last)),
     },
   };
 }

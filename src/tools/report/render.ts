@@ -2,7 +2,7 @@
 import { gzipSync } from "node:zlib";
 import { asBytes } from "../../util/bytes.ts";
 import type { Analysis } from "../analysis/analysis.ts";
-import type { Column, Ledger } from "../analysis/allocation_table.ts";
+import type { AllocationTable, Column } from "../analysis/allocation_table.ts";
 import type { Frame } from "../analysis/recording.ts";
 import { formatCount } from "../../util/table.ts";
 import type { PackedColumn, PackedData, PageData } from "./data.ts";
@@ -13,7 +13,7 @@ import { toPlanes } from "./planes.ts";
 /** A program that tries again and again can fail millions of times. */
 const MOST_FAILURES = 10_000;
 
-const RESERVE_NOTES: Record<Ledger["reserve"], string[]> = {
+const RESERVE_NOTES: Record<AllocationTable["reserve"], string[]> = {
   segments: [],
   total: [
     "A trace records no segments. The map shows the addresses that its events used, and not what was there before.",
@@ -36,15 +36,15 @@ function mapValues<A, B>(record: Record<string, A>, change: (value: A) => B): Re
   return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, change(value)]));
 }
 
-function pack({ ledger: { blocks, segments, graphMemory, levels, sites, ...ledger }, ...rest }: PageData): PackedData {
+function pack({ table: { blocks, segments, graphMemory, levels, sites, ...table }, ...rest }: PageData): PackedData {
   const ids = new Map<Frame, number>();
   const idOf = (frame: Frame): number => ids.get(frame) ?? ids.set(frame, ids.size).size - 1;
   return {
     ...rest,
-    ledger,
+    table,
     tables: mapValues(
       { blocks, segments, graphMemory, levels },
-      (table) => mapValues<Column, PackedColumn>(table, packColumn),
+      (columns) => mapValues<Column, PackedColumn>(columns, packColumn),
     ),
     sites: sites.map(({ label, frames }) => ({ label, frames: frames.map(idOf) })),
     frames: [...ids.keys()],
@@ -53,20 +53,20 @@ function pack({ ledger: { blocks, segments, graphMemory, levels, sites, ...ledge
 
 /** One page that loads nothing. Everything from the recording is in one JSON block, and is only ever shown as text. */
 export function renderReport(analysis: Analysis, { title, notes, fit, detailedEvents }: RenderOptions): string {
-  const { ledger: whole, peakLiveBytes, peakMoment, peakReservedBytes, failure } = analysis;
+  const { table: whole, peakLiveBytes, peakMoment, peakReservedBytes, failure } = analysis;
   const { failures } = whole;
   const openingMoment = failures.at(-1)?.moment ?? peakMoment;
-  const { ledger, detailed } = excerpt(whole, openingMoment, detailedEvents);
+  const { table, detailed } = excerpt(whole, openingMoment, detailedEvents);
   const dropped = `Of ${formatCount(failures.length)} failures, the last ${formatCount(MOST_FAILURES)} are marked.`;
   const data: PageData = {
     title,
-    notes: [...notes, ...RESERVE_NOTES[ledger.reserve], ...failures.length > MOST_FAILURES ? [dropped] : []],
+    notes: [...notes, ...RESERVE_NOTES[table.reserve], ...failures.length > MOST_FAILURES ? [dropped] : []],
     fit,
     peakLiveBytes,
     peakMoment,
     peakReservedBytes,
     failure,
-    ledger: { ...ledger, failures: failures.slice(-MOST_FAILURES) },
+    table: { ...table, failures: failures.slice(-MOST_FAILURES) },
     openingMoment,
     failureCount: failures.length,
     detailed,

@@ -45,11 +45,11 @@ function asReplayed(recording: Recording): Recording {
   return { ...recording, bytes };
 }
 
-export function fitOnExpandable(recording: Recording, { ledger, failure, peakLiveBytes }: Analysis): PageData["fit"] {
-  const last = ledger.failures.at(-1);
+export function fitOnExpandable(recording: Recording, { table, failure, peakLiveBytes }: Analysis): PageData["fit"] {
+  const last = table.failures.at(-1);
   const fatal = failure?.recovered === false && failure.cause !== "budget";
-  if (ledger.lastMoment === 0 || (peakLiveBytes === 0 && !fatal)) return undefined;
-  if (last?.graphBytes || ledger.levels.graphs.some((held) => held > 0)) {
+  if (table.lastMoment === 0 || (peakLiveBytes === 0 && !fatal)) return undefined;
+  if (last?.graphBytes || table.levels.graphs.some((held) => held > 0)) {
     return { text: "A replay has no graphs, so it cannot say how little memory this would fit in." };
   }
   const retried = new Set(fatal ? [recording.action.lastIndexOf(Action.outOfMemory)] : []);
@@ -57,7 +57,7 @@ export function fitOnExpandable(recording: Recording, { ledger, failure, peakLiv
   if (bytes === undefined) {
     return { text: `For the least memory in which gpupool's expandable backend would complete this, run ${COMMAND}.` };
   }
-  const had = last ? ledger.levels.reserved[last.moment] + (last.availableBytes ?? Infinity) : Infinity;
+  const had = last ? table.levels.reserved[last.moment] + (last.availableBytes ?? Infinity) : Infinity;
   const sentences = [
     `Replayed once on a simulated GPU with gpupool's expandable backend, this needs ${bytes / MiB} MiB to ` +
     (fatal ? "get past the failed request." : failure ? "complete without the failed request." : "complete."),

@@ -89,12 +89,12 @@ export class Chart implements Viewport {
 
   constructor(view: View) {
     const box = byId("chart");
-    const { peakLiveBytes, peakReservedBytes, peakMoment, ledger } = view.data;
+    const { peakLiveBytes, peakReservedBytes, peakMoment, table } = view.data;
     this.#view = view;
-    this.to = this.#end = ledger.lastMoment + 1;
-    this.#held = (["pending", "graphs"] as const).filter((name) => ledger.levels[name].some((bytes) => bytes > 0));
+    this.to = this.#end = table.lastMoment + 1;
+    this.#held = (["pending", "graphs"] as const).filter((name) => table.levels[name].some((bytes) => bytes > 0));
     box.ariaLabel = `Memory over time. Live memory peaks at ${formatSize(peakLiveBytes)}, at ` +
-      `${nameMoment(ledger, peakMoment)}, and the reserve at ${formatSize(peakReservedBytes)}.`;
+      `${nameMoment(table, peakMoment)}, and the reserve at ${formatSize(peakReservedBytes)}.`;
     const options: uPlot.Options = {
       width: box.clientWidth,
       height: HEIGHT,
@@ -136,7 +136,7 @@ export class Chart implements Viewport {
   }
 
   #points(columns: number): uPlot.AlignedData {
-    return points(this.#view.ledger.levels, this.from, this.to, columns);
+    return points(this.#view.table.levels, this.from, this.to, columns);
   }
 
   #addButtons(): void {
@@ -185,7 +185,7 @@ export class Chart implements Viewport {
 
   /** A failure within `reach` of a position, or else the nearest of the highest points there. */
   #momentNear(position: number, reach: number): number {
-    const { levels, levels: { moment, live }, failures } = this.#view.ledger;
+    const { levels, levels: { moment, live }, failures } = this.#view.table;
     const distance = (at: number) => Math.max(0, at - position, position - at - 1);
     const [failure] = failures.filter(({ moment }) => distance(moment) <= reach / 2)
       .sort((a, b) => distance(a.moment) - distance(b.moment));
@@ -210,14 +210,14 @@ export class Chart implements Viewport {
 
   #readOut(moment: number): void {
     const view = this.#view;
-    const { levels } = view.ledger;
+    const { levels } = view.table;
     const row = rowAt(levels, moment);
     fill(
       byId("readout"),
       legendEntry("live", FILL_NAMES.live, view.size(levels.live[row])),
       legendEntry("hole", "Reserved", view.size(levels.reserved[row])),
       ...this.#held.map((name) => legendEntry(name, FILL_NAMES[name], view.size(levels[name][row]))),
-      element("span", { className: "dim" }, `at ${nameMoment(view.ledger, moment)}`),
+      element("span", { className: "dim" }, `at ${nameMoment(view.table, moment)}`),
     );
   }
 }

@@ -4,19 +4,19 @@ import { byId } from "./dom.ts";
 import { MemoryMap } from "./map.ts";
 import { addMomentControls, showMoment } from "./moment.ts";
 import { showSummary } from "./summary.ts";
-import { Table } from "./table.ts";
+import { HoldersTable } from "./table.ts";
 import { unpack } from "./unpack.ts";
 import { View } from "./view.ts";
 
 async function open(): Promise<void> {
   const view = new View(await unpack(JSON.parse(byId("data").textContent!)));
-  const hasHistory = view.ledger.lastMoment > 0;
+  const hasHistory = view.table.lastMoment > 0;
   document.querySelector("main")!.hidden = false;
   byId("history").hidden = !hasHistory;
   showSummary(view);
   const canvases = [new MemoryMap(view), ...hasHistory ? [new Chart(view)] : []];
   showMoment(view);
-  new Table(view);
+  new HoldersTable(view);
   if (hasHistory) addMomentControls(view);
 
   const redraw = () => canvases.forEach((canvas) => canvas.redraw());

@@ -69,10 +69,10 @@ export class MemoryMap {
   }
 
   #arrange(): void {
-    const { layout, ledger, groups, data, choices: { group } } = this.#view;
+    const { layout, table, groups, data, choices: { group } } = this.#view;
     const pieces: Piece[] = [];
     const lit: Piece[] = [];
-    const mapped = layout.segments.reduce((bytes, row) => bytes + ledger.segments.bytes[row], 0);
+    const mapped = layout.segments.reduce((bytes, row) => bytes + table.segments.bytes[row], 0);
     const scale = (LINES - 2) * this.#width / Math.max(1, data.peakReservedBytes, mapped);
     const gap = Math.min(GAP, 2 * this.#width / layout.segments.length);
     const last = { end: 0, segment: layout.segments[0] };
@@ -184,9 +184,9 @@ export class MemoryMap {
 
   #describe(piece: Piece | undefined): void {
     const view = this.#view;
-    const { blocks, segments, sites } = view.ledger;
+    const { blocks, segments, sites } = view.table;
     const line = byId("block");
-    const run = view.ledger.reserve === "segments" ? "a segment" : "a range of addresses";
+    const run = view.table.reserve === "segments" ? "a segment" : "a range of addresses";
     line.classList.toggle("dim", piece === undefined);
     if (piece === undefined) {
       line.textContent = `Each run is ${run}, and live buffers have the colours of their rows. Choose a block to ` +
@@ -204,7 +204,7 @@ export class MemoryMap {
       const since = blocks.since[block];
       const began = blocks.use[block] === Use.live ? "Allocated" : "Freed";
       lines.push([...new Set([name, detail, label])].filter(Boolean).join(" · "));
-      if (since > 0) lines.push(`${began} at ${nameMoment(view.ledger, since)}`);
+      if (since > 0) lines.push(`${began} at ${nameMoment(view.table, since)}`);
     }
     line.textContent = lines.join("\n");
   }

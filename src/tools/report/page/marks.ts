@@ -7,7 +7,7 @@ import { clamp, type View } from "./view.ts";
 const CLOSEST = 1 / 400;
 
 /** For a chart that shows the axis between `from` and `to`. */
-export function marksOf({ data, ledger, choices }: View, from: number, to: number): HTMLElement[] {
+export function marksOf({ data, table, choices }: View, from: number, to: number): HTMLElement[] {
   const marks: HTMLElement[] = [];
   const shareAt = (position: number) => (position - from) / (to - from);
 
@@ -20,13 +20,13 @@ export function marksOf({ data, ledger, choices }: View, from: number, to: numbe
   }
 
   const [first, last] = data.detailed;
-  for (const part of [[0, first], [last + 1, ledger.lastMoment + 1]]) {
+  for (const part of [[0, first], [last + 1, table.lastMoment + 1]]) {
     const [left, right] = part.map((position) => clamp(shareAt(position), 0, 1));
     if (right > left) mark("left-out", left, "Not in the table or map").style.width = `${100 * (right - left)}%`;
   }
   mark("peak", shareAt(data.peakMoment + 0.5), "Peak");
   let marked = Infinity;
-  for (const failure of ledger.failures.toReversed()) {
+  for (const failure of table.failures.toReversed()) {
     const share = shareAt(failure.moment + 0.5);
     const recovered = wasSurvived(failure);
     if (share < 0 || share > 1 || marked - share < CLOSEST) continue;

@@ -2,14 +2,14 @@
 import { callSite, formatFrame } from "../../analysis/call_site.ts";
 import { diagnose } from "../../analysis/diagnosis.ts";
 import { FILLS } from "../../analysis/layout.ts";
-import { type Ledger, levelAt } from "../../analysis/allocation_table.ts";
+import { type AllocationTable, levelAt } from "../../analysis/allocation_table.ts";
 import { counted, formatCount } from "../../../util/table.ts";
 import { FILL_NAMES, legendEntry } from "./colours.ts";
 import { byId, element, fill, setEnabled } from "./dom.ts";
 import type { View } from "./view.ts";
 
 /** Such as "event 1,200, at 0.532 s". */
-export function nameMoment({ levels }: Ledger, moment: number): string {
+export function nameMoment({ levels }: AllocationTable, moment: number): string {
   const seconds = levels.seconds[levelAt(levels, moment)];
   const time = seconds > 0 ? `, at ${Number(seconds.toPrecision(4))} s` : "";
   return moment === 0 ? "the start" : `event ${formatCount(moment)}${time}`;
@@ -26,7 +26,7 @@ function goesTo(view: View, button: HTMLElement, target: () => number | undefine
 }
 
 function addPlaces(view: View): void {
-  const { peakMoment, detailed: [first, last], ledger: { failures, lastMoment } } = view.data;
+  const { peakMoment, detailed: [first, last], table: { failures, lastMoment } } = view.data;
   const places: Record<string, () => number | undefined> = {
     [first === 0 ? "Start" : "Earliest"]: () => first,
     "Peak": () => peakMoment,
@@ -56,39 +56,39 @@ export function addMomentControls(view: View): void {
   };
   view.follow(() => {
     slider.valueAsNumber = view.choices.moment;
-    slider.ariaValueText = nameMoment(view.ledger, view.choices.moment);
+    slider.ariaValueText = nameMoment(view.table, view.choices.moment);
     compare.textContent = view.choices.baseline === undefined ? "Compare from here" : "Stop comparing";
   });
 }
 
-function showFailure({ ledger, layout }: View): void {
-  const failure = ledger.failures.find(({ moment }) => moment === layout.moment);
+function showFailure({ table, layout }: View): void {
+  const failure = table.failures.find(({ moment }) => moment === layout.moment);
   const line = byId("failure-here");
   line.hidden = failure === undefined;
   if (failure === undefined) return;
-  const { text, recovered } = diagnose(ledger, failure, layout);
-  const frame = callSite(ledger.sites[failure.site].frames);
+  const { text, recovered } = diagnose(table, failure, layout);
+  const frame = callSite(table.sites[failure.site].frames);
   // The top of the page has already explained the last one.
-  const what = failure === ledger.failures.at(-1) ? "The request failed here." : text;
+  const what = failure === table.failures.at(-1) ? "The request failed here." : text;
   line.classList.toggle("recovered", recovered);
   fill(line, what, frame && " It came from ", frame && element("code", {}, formatFrame(frame)));
 }
 
 export function showMoment(view: View): void {
   view.follow(() => {
-    const { ledger, layout } = view;
+    const { table, layout } = view;
     const { bytes, moment } = layout;
-    const when = ledger.lastMoment === 0 ? "When it was taken" : `At ${nameMoment(ledger, moment)}`;
+    const when = table.lastMoment === 0 ? "When it was taken" : `At ${nameMoment(table, moment)}`;
     byId("moment").textContent = `${when}: ${view.size(bytes.live)} live in ${counted(layout.liveBuffers, "buffer")}`;
     const segments = `, in ${counted(layout.segments.length, "segment")}; largest hole ${
       view.size(layout.largestHole)
     }`;
-    const reserved = `${view.size(layout.reservedBytes)} reserved${ledger.reserve === "segments" ? segments : ""}`;
+    const reserved = `${view.size(layout.reservedBytes)} reserved${table.reserve === "segments" ? segments : ""}`;
     fill(
       byId("breakdown"),
       ...FILLS.filter((fill) => fill !== "live" && (bytes[fill] > 0 || fill === "hole"))
         .map((fill) => legendEntry(fill, FILL_NAMES[fill], view.size(bytes[fill]))),
-      element("span", { className: "dim" }, ledger.reserve === "estimate" ? `About ${reserved}` : reserved),
+      element("span", { className: "dim" }, table.reserve === "estimate" ? `About ${reserved}` : reserved),
     );
     showFailure(view);
   });

@@ -42,22 +42,22 @@ function showVerdict({ failure, failureCount }: PageData): void {
 }
 
 function showFigures(view: View): void {
-  const { peakLiveBytes, peakReservedBytes, fit, ledger } = view.data;
-  const [live, reserved] = ledger.lastMoment > 0 ? ["Peak live", "Peak reserved"] : ["Live", "Reserved"];
+  const { peakLiveBytes, peakReservedBytes, fit, table } = view.data;
+  const [live, reserved] = table.lastMoment > 0 ? ["Peak live", "Peak reserved"] : ["Live", "Reserved"];
   const figure = (name: string, value: string) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
   document.body.classList.toggle("exact", view.choices.exact);
   fill(
     byId("figures"),
     figure(live, view.size(peakLiveBytes)),
-    figure(ledger.reserve === "estimate" ? `${reserved} (estimate)` : reserved, view.size(peakReservedBytes)),
+    figure(table.reserve === "estimate" ? `${reserved} (estimate)` : reserved, view.size(peakReservedBytes)),
     peakLiveBytes > 0 && figure("Reserved over live", `${(peakReservedBytes / peakLiveBytes).toFixed(2)}×`),
     fit?.bytes !== undefined && figure("Fits in (simulated)", `${formatCount(fit.bytes / MiB)} MiB`),
   );
 }
 
 export function showSummary(view: View): void {
-  const { title, notes, fit, ledger, detailed: [first, last] } = view.data;
-  const { origin, lastMoment, levels } = ledger;
+  const { title, notes, fit, table, detailed: [first, last] } = view.data;
+  const { origin, lastMoment, levels } = table;
   const seconds = levels.seconds.at(-1)!;
   const duration = seconds > 0 ? ` over ${Number(seconds.toPrecision(3))} s` : "";
   const events = lastMoment > 0 ? `of ${counted(lastMoment, "event")}${duration}` : "with no history";

@@ -34,7 +34,7 @@ function merge(lines: readonly Line[]): Line {
   return { key: -1, now: sum(lines.map(({ now }) => now)), then: sum(lines.map(({ then }) => then)) };
 }
 
-export class Table {
+export class HoldersTable {
   readonly #view: View;
   readonly #shown = { rows: SHOWN.rows, stacks: SHOWN.stacks };
   readonly #unfolded = new Set<string>();
@@ -57,8 +57,8 @@ export class Table {
 
   /** Largest first, or in a comparison those that grew most. */
   #lines(now: Int32Array, then: Int32Array, keys: Int32Array): Line[] {
-    const { ledger, baseline } = this.#view;
-    const [later, earlier] = [now, then].map((rows) => addUp(ledger, rows, keys));
+    const { table, baseline } = this.#view;
+    const [later, earlier] = [now, then].map((rows) => addUp(table, rows, keys));
     const weight = baseline ? growth : ({ now }: Line) => now.liveBytes + now.heldBytes;
     return [...new Set([...later.keys(), ...earlier.keys()])]
       .map((key) => ({ key, now: later.get(key) ?? NOTHING, then: earlier.get(key) ?? NOTHING }))
@@ -67,7 +67,7 @@ export class Table {
 
   #draw(): void {
     const view = this.#view;
-    const { layout, baseline, groups, ledger, choices: { group, grouping, search } } = view;
+    const { layout, baseline, groups, table, choices: { group, grouping, search } } = view;
     if (group !== this.#lastGroup) this.#shown.stacks = SHOWN.stacks;
     this.#lastGroup = group;
     // A comparison runs forwards in time, whichever moment was chosen first.
@@ -82,7 +82,7 @@ export class Table {
       rows.push(this.#holder(line));
       if (line.key !== group) return;
       const [itsNow, itsThen] = [now, then].map((blocks) => blocks.filter((row) => groups.of[row] === group));
-      rows.push(...this.#stacks(this.#lines(itsNow, itsThen, ledger.blocks.site)));
+      rows.push(...this.#stacks(this.#lines(itsNow, itsThen, table.blocks.site)));
     });
 
     const headings = baseline ? ["Change", "Earlier", "Later", "Buffers"] : ["Live", "Share", "Buffers"];
@@ -111,11 +111,11 @@ export class Table {
   }
 
   #showComparison(): void {
-    const { ledger, choices: { baseline, moment } } = this.#view;
+    const { table, choices: { baseline, moment } } = this.#view;
     const line = byId("comparing");
     line.hidden = baseline === undefined;
     if (baseline === undefined) return;
-    const [from, to] = [Math.min(baseline, moment), Math.max(baseline, moment)].map((at) => nameMoment(ledger, at));
+    const [from, to] = [Math.min(baseline, moment), Math.max(baseline, moment)].map((at) => nameMoment(table, at));
     line.textContent = baseline === moment
       ? "Now choose another moment."
       : `From ${from} to ${to}. What grew most comes first.`;
@@ -143,7 +143,7 @@ export class Table {
   }
 
   #stacks(lines: readonly Line[]): Child[] {
-    const { sites } = this.#view.ledger;
+    const { sites } = this.#view.table;
     const count = this.#shown.stacks;
     const rows = lines.slice(0, count).map((line) =>
       this.#row("stack", line, ...showStack(sites[line.key], this.#unfolded))

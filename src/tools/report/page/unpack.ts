@@ -1,5 +1,5 @@
 // Undoes render.ts's packing, in the browser.
-import type { Column, Ledger } from "../../analysis/allocation_table.ts";
+import type { AllocationTable, Column } from "../../analysis/allocation_table.ts";
 import { COLUMN_TYPES, type PackedColumn, type PackedData, type PageData } from "../data.ts";
 import { fromPlanes } from "../planes.ts";
 
@@ -21,13 +21,13 @@ async function mapValues<A, B>(
   return Object.fromEntries(await Promise.all(entries));
 }
 
-export async function unpack({ ledger, tables, sites, frames, ...rest }: PackedData): Promise<PageData> {
+export async function unpack({ table, tables, sites, frames, ...rest }: PackedData): Promise<PageData> {
   return {
     ...rest,
-    ledger: {
-      ...ledger,
-      ...await mapValues(tables, (table) => mapValues(table, unpackColumn)),
+    table: {
+      ...table,
+      ...await mapValues(tables, (columns) => mapValues(columns, unpackColumn)),
       sites: sites.map(({ label, frames: ids }) => ({ label, frames: ids.map((id) => frames[id]) })),
-    } as unknown as Ledger,
+    } as unknown as AllocationTable,
   };
 }

@@ -1,7 +1,7 @@
 // What the reader has chosen, and what follows from that. Each part of the page draws itself from here.
 import { addUp, bestGrouping, type Grouping, Groups, searchableText } from "../../analysis/holders.ts";
 import { Layout } from "../../analysis/layout.ts";
-import type { Ledger } from "../../analysis/allocation_table.ts";
+import type { AllocationTable } from "../../analysis/allocation_table.ts";
 import { formatCount } from "../../../util/table.ts";
 import { formatSize } from "../../../util/size.ts";
 import type { PageData } from "../data.ts";
@@ -33,22 +33,22 @@ function remembering<A, B>(compute: (argument: A) => B): (argument: A) => B {
 
 export class View {
   readonly data: PageData;
-  readonly ledger: Ledger;
+  readonly table: AllocationTable;
   #choices: Choices;
   readonly #listeners: (() => void)[] = [];
-  readonly #layoutAt = remembering((moment: number) => new Layout(this.ledger, moment));
-  readonly #baselineAt = remembering((moment: number) => new Layout(this.ledger, moment));
-  readonly #groupsBy = remembering((grouping: Grouping) => new Groups(this.ledger, grouping));
+  readonly #layoutAt = remembering((moment: number) => new Layout(this.table, moment));
+  readonly #baselineAt = remembering((moment: number) => new Layout(this.table, moment));
+  readonly #groupsBy = remembering((grouping: Grouping) => new Groups(this.table, grouping));
   readonly #coloursOf = remembering((groups: Groups) => this.#dealColours(groups));
   readonly #sitesWith = remembering((text: string) => {
-    return this.ledger.sites.map((site) => searchableText(site).includes(text));
+    return this.table.sites.map((site) => searchableText(site).includes(text));
   });
 
   constructor(data: PageData) {
     this.data = data;
-    this.ledger = data.ledger;
+    this.table = data.table;
     const moment = data.openingMoment;
-    const grouping = bestGrouping(data.ledger);
+    const grouping = bestGrouping(data.table);
     this.#choices = { moment, grouping, baseline: undefined, group: undefined, search: "", exact: false };
   }
 
@@ -88,8 +88,8 @@ export class View {
   /** The groups that are largest when the page opens get different colours. */
   #dealColours(groups: Groups): string[] {
     const opening = this.data.openingMoment;
-    const layout = opening === this.#choices.moment ? this.layout : new Layout(this.ledger, opening);
-    const holdings = addUp(this.ledger, layout.blocks, groups.of);
+    const layout = opening === this.#choices.moment ? this.layout : new Layout(this.table, opening);
+    const holdings = addUp(this.table, layout.blocks, groups.of);
     const ranked = [...holdings].sort(([, a], [, b]) => b.liveBytes - a.liveBytes).map(([group]) => group);
     const colours = groups.all.map(() => "");
     [...new Set([...ranked, ...groups.all.keys()])].forEach((group, rank) => {
@@ -102,7 +102,7 @@ export class View {
   found({ blocks }: Layout): Int32Array {
     const text = this.#choices.search.trim().toLowerCase();
     const { all, of } = this.groups;
-    const { site } = this.ledger.blocks;
+    const { site } = this.table.blocks;
     if (text === "") return blocks;
     const groupHas = all.map(({ name, detail }) => `${name} ${detail}`.toLowerCase().includes(text));
     const siteHas = this.#sitesWith(text);

@@ -12,7 +12,7 @@ import { roundUp } from "../../../util/size.ts";
 import { RecordingBuilder } from "../builder.ts";
 import { chooseGpu, type GpuActivity } from "../choose_gpu.ts";
 import { field, list, text, whole } from "../fields.ts";
-import { Hindsight, type TakenBlock } from "./reverse_replay.ts";
+import { ReverseReplay, type TakenBlock } from "./reverse_replay.ts";
 import { Stacks } from "./stacks.ts";
 
 const IGNORED = new Set<unknown>(["snapshot", "annotate"]);
@@ -26,20 +26,20 @@ const AT_START = { stream: 0, site: 0, time: NaN, position: 0 };
 
 class SnapshotReader {
   readonly #builder: RecordingBuilder;
-  readonly #hindsight: Hindsight;
+  readonly #reverseReplay: ReverseReplay;
   readonly #stacks: Stacks;
   readonly #alignment: number;
 
-  constructor(builder: RecordingBuilder, hindsight: Hindsight, alignment: number) {
+  constructor(builder: RecordingBuilder, reverseReplay: ReverseReplay, alignment: number) {
     this.#builder = builder;
-    this.#hindsight = hindsight;
+    this.#reverseReplay = reverseReplay;
     this.#stacks = new Stacks(builder.sites);
     this.#alignment = alignment;
   }
 
   readStart(): void {
     const builder = this.#builder;
-    const { reserve, graphMemory, paged, alwaysLive, heldAtStart } = this.#hindsight;
+    const { reserve, graphMemory, paged, alwaysLive, heldAtStart } = this.#reverseReplay;
     for (const [address, end] of reserve.list) {
       const segment = { ...AT_START, address, bytes: end - address };
       builder.addExisting({ ...segment, action: paged ? Action.map : Action.reserve });
@@ -70,7 +70,7 @@ class SnapshotReader {
   readEvents(trace: readonly unknown[]): void {
     const unknown = new Set<string>();
     trace.forEach((raw, index) => {
-      const action = this.#hindsight.actionAt(index);
+      const action = this.#reverseReplay.actionAt(index);
       const name = field(raw, "action");
       if (action !== undefined) this.#readEvent(raw, index, action);
       else if (!IGNORED.has(name) && unknown.size < 5) unknown.add(show(name));
@@ -82,7 +82,7 @@ class SnapshotReader {
 
   #readEvent(raw: unknown, index: number, action: RecordedEvent["action"]): void {
     const builder = this.#builder;
-    const { blockSizes, holds, reuses, dedications } = this.#hindsight;
+    const { blockSizes, holds, reuses, dedications } = this.#reverseReplay;
     if (action === Action.reuse && !reuses.has(index)) return;
     const where = `event ${index + 1}`;
     const microseconds = field(raw, "time_us");
@@ -156,12 +156,12 @@ export function readSnapshot(data: unknown, wanted?: number): Recording {
   const trace = traces[gpu] ?? [];
   if (field(field(root, "gpupool"), "simulated") === true) builder.notes.push("It was recorded on a simulated device.");
 
-  const hindsight = new Hindsight(segments.filter((segment) => (field(segment, "device") ?? 0) === gpu), trace);
-  const reader = new SnapshotReader(builder, hindsight, ALIGNMENT[origin]);
+  const reverseReplay = new ReverseReplay(segments.filter((segment) => (field(segment, "device") ?? 0) === gpu), trace);
+  const reader = new SnapshotReader(builder, reverseReplay, ALIGNMENT[origin]);
   // On any backend, gpupool's resizable buffers and graph memory are pages.
   builder.expandable = origin === "gpupool"
     ? field(field(root, "gpupool"), "backend") === "expandable"
-    : hindsight.paged;
+    : reverseReplay.paged;
   reader.readStart();
   reader.readEvents(trace);
   if (builder.events === 0) builder.notes.push(`It has no history. To record one, ${TURN_ON_HISTORY[origin]}.`);

@@ -31,7 +31,7 @@ function isPrivatePool(id: unknown): boolean {
   return Array.isArray(id) && id.some((part) => part !== 0);
 }
 
-export class Hindsight {
+export class ReverseReplay {
   /** The reserve at the start, and the part of it that was for graphs. */
   readonly reserve = new Spans();
   readonly graphMemory = new Spans();
