@@ -111,6 +111,14 @@ Deno.test("report and replay read a profiler's trace", async () => {
   assert.deepEqual([replay.completed, replay.peakRequestedBytes], [true, 197_100_544]);
 });
 
+Deno.test("A recording may come through a pipe, which can be read only once", async () => {
+  using dir = tempDir();
+  const pipeline = 'cat tests/data/mlp.csv | "$0" run -A src/tools/cli/main.ts report /dev/stdin --json --out "$1"';
+  const args = ["-c", pipeline, Deno.execPath(), `${dir.path}/page.html`];
+  const { stdout } = await new Deno.Command("sh", { args }).output();
+  assert.equal(JSON.parse(new TextDecoder().decode(stdout)).peakRequestedBytes, PEAK);
+});
+
 Deno.test("No control character in a file's name or contents reaches the terminal", async () => {
   using dir = tempDir();
   const odd = "\x1b[2J\x07\x7f\x9b\u202e\u2066\u2028\r\nforged %s";

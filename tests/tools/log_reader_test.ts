@@ -27,7 +27,12 @@ Deno.test("A log reads the same however it was saved", async () => {
     "gzip": gzipSync(LOG),
     "byte-order mark and CRLF": `\ufeff${LOG.replaceAll("\n", "\r\n")}`,
     "CR": LOG.replaceAll("\n", "\r"),
-    "UTF-16 with tabs": Buffer.from(`\ufeff${LOG.replaceAll(",", "\t")}`, "utf16le"),
+    "tabs": LOG.replaceAll(",", "\t"),
+    "bars": LOG.replaceAll(",", " | "),
+    "lined up with spaces": rows((fields) => fields.map((field) => field.padStart(20)).join("")),
+    "a byte-order mark before a quote": `\ufeff${rows((fields) => fields.reverse().map((field) => `"${field}"`))}`,
+    "a thread with an exponent": LOG.replace(/^(\d)(\d+),/gm, "$1.$2E+14,"),
+    "a thread with grouped digits": LOG.replace(/^(\d+)(\d{3}),/gm, '"$1,$2",'),
     "semicolons": `sep=;\n${LOG.replaceAll(",", ";")}`,
     "quotes and spaces": rows((fields) => fields.map((field) => ` "${field}"`).join(",")),
     "upper case": LOG.toUpperCase(),
@@ -41,7 +46,7 @@ Deno.test("A log reads the same however it was saved", async () => {
 });
 
 Deno.test("Quoted fields keep their delimiters and their doubled quotes", async () => {
-  const { ",": split } = await loadSplitters([","]);
+  const [split] = await loadSplitters();
   assert.deepEqual(split('"say ""a, b"" ""c""",1,  "2,048" ,""'), ['say "a, b" "c"', "1", "2,048", ""]);
   await assert.rejects(read(`${HEADER}1,0,allocate,0x10,"1""6",0\n`), /Line 2: the size "1\\"6"/);
 });
@@ -142,7 +147,7 @@ Deno.test("What cannot be read is refused with its line and cause", async () => 
       [`${HEADER}1,0,allocate,0x10,8,0\n1,0,allocate,0x20,1.2E+09,0`, /^Line 3: the size "1.2E\+09" was rounded/],
       [`${HEADER}1,0,allocate,1.4E+14,8,0\n`, /^Line 2: the pointer "1.4E\+14" was rounded/],
       [`${HEADER}1,0,allocate,0x10,1,024,0\n`, /^Line 2: it has 7 fields/],
-      [`${HEADER}1,0,allocate,0x10\n1,0,free,0x10,8,0\n`, /^Line 2: the size ""/],
+      [`${HEADER}1,0,allocate,0x10\n1,0,free,0x10,8,0\n`, /^Line 2: it has 4 fields, but the log has 6 columns/],
       [`${HEADER}1,0,allocate,0x10,512.000,0\n1,0,allocate,0x20,4096.000,0\n`, /"512.000" is ambiguous/],
       [`${HEADER}1,0,allocate,0x10,512.000,0\n1,0,allocate,0x20,4096.000,0`, /"512.000" is ambiguous/],
       [`${HEADER}1,0,allocate,1.4E+14,8,0`, /^Line 2: the pointer "1.4E\+14" was rounded/],
@@ -152,9 +157,44 @@ Deno.test("What cannot be read is refused with its line and cause", async () => 
       ["PK\x03\x04", /zip archive/],
       ["x".repeat(3e6), /Line 1 is longer/],
       [gzipSync(LOG).subarray(0, 500), /gzip data is damaged or cut off/],
-      [gzipSync(new Uint8Array(2 ** 28)), /unpacks to more than/],
+      [gzipSync(`${"x".repeat(2 ** 16)}\n`.repeat(2 ** 12)), /unpacks to more than/],
+      [new Uint8Array(2 ** 22), /not UTF-8 text.*binary/],
+      [`${HEADER}${"\n".repeat(20_000_000)}`, /more than 20,000,000 lines/],
     ]
   ) await assert.rejects(read(text), (error) => error instanceof RecordingError && message.test(error.message));
+});
+
+Deno.test("A header that lacks a column is blamed, and not a value", async () => {
+  for (const [column, name] of [[2, "Action"], [3, "Pointer"], [4, "Size"]]) {
+    const message = new RegExp(`^Line 2: the header above this row has no ${name} column`);
+    const without = rows((fields) => fields.toSpliced(column, 1));
+    const oneRow = without.split("\n", 2).join("\n");
+    for (const text of [without, oneRow, without.replaceAll(",", ";").toUpperCase(), LOG.replace(name, "Other")]) {
+      await assert.rejects(read(text), { message });
+    }
+  }
+  await assert.rejects(read("Time,Action\n0,free\n"), /has no Pointer or Size column/);
+  const headerless = ROWS.map((row) => row.replace(/,0x\w+/, ""));
+  await assert.rejects(read(lines(headerless)), { message: /^Line 1: it has 5 fields, but the log has 6 columns/ });
+});
+
+Deno.test("Another table's header among a log's other output is left out", async () => {
+  const notes = ["Lines that are not part of the log, left out: 5."];
+  const other = ["step,action,size", "1,left,3", "batch size time", "free memory: 12", "time,size"];
+  assert.deepEqual(essence(await read(lines(other, ROWS))), { ...essence(await read(LOG)), notes });
+});
+
+Deno.test("UTF-16 is refused, with how to save the file", async () => {
+  for (const text of [LOG, `\ufeff${LOG}`, '\ufeff{"segments": []}', `{"a": "${"x".repeat(2 ** 20)}"}`]) {
+    const bytes = Buffer.from(text, "utf16le");
+    await assert.rejects(read(bytes), /not UTF-8 text.*UTF-16.*save it as UTF-8/);
+    await assert.rejects(read(bytes.swap16()), /not UTF-8 text.*UTF-16.*save it as UTF-8/);
+  }
+});
+
+Deno.test("A line end may fall between two chunks of a file", async () => {
+  const text = `${"x".repeat(2 ** 16 - 1)}\r\n${ROWS[0]}\r\n`;
+  assert.deepEqual([...(await read(text)).position], [2]);
 });
 
 Deno.test("A log may start mid-run, fail, repeat itself and be cut off", async () => {

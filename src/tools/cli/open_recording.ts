@@ -1,7 +1,8 @@
 import { resolve } from "node:path";
 import { grantedVariable } from "../../../ffi/environment.ts";
 import { formatSize } from "../../util/size.ts";
-import { MAX_FILE_BYTES, readRecording } from "../trace/read.ts";
+import { readRecording } from "../trace/read.ts";
+import { MAX_FILE_BYTES } from "../trace/source.ts";
 import { type Recording, RecordingError } from "../analysis/recording.ts";
 import { Failure } from "./flags.ts";
 
@@ -18,10 +19,12 @@ export function userPath(path: string): string {
 
 export async function openRecording(path: string, gpu?: number): Promise<Recording> {
   try {
-    const { size, isDirectory } = Deno.statSync(userPath(path));
+    const file = userPath(path);
+    const { size, isDirectory, isFile } = Deno.statSync(file);
     if (isDirectory) throw new RecordingError("It is a folder");
     if (size > MAX_FILE_BYTES) throw new RecordingError(`It is larger than ${formatSize(MAX_FILE_BYTES)}`);
-    return await readRecording(Deno.readFileSync(userPath(path)), { gpu });
+    // A pipe can be read only once.
+    return await readRecording(isFile ? file : Deno.readFileSync(file), { gpu });
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) throw new Failure(`Cannot read ${path}: there is no such file`);
     if (!(error instanceof RecordingError) && !(error instanceof Error && "code" in error)) throw error;

@@ -1,37 +1,47 @@
-// Text as loggers and spreadsheets write it: encodings, line ends, quotes and the spellings of a number.
+// Text as loggers and spreadsheets write it: lines, fields and the spellings of a number.
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
 import { show } from "../../util/check.ts";
-import { RecordingError } from "../analysis/recording.ts";
+import { formatSize, MiB } from "../../util/size.ts";
+import { formatCount } from "../../util/table.ts";
+import { MAX_EVENTS, RecordingError } from "../analysis/recording.ts";
 import { loadPackage } from "./load_package.ts";
+import { chunksOf, type Source } from "./source.ts";
 
-/** A number that is all there, but no longer exact. Unlike other damage, a line being cut off cannot explain it. */
-export class LostDigitsError extends RecordingError {}
+/** Damage that a cut-off line cannot explain, so it is an error on the last line too. */
+export class AlteredLogError extends RecordingError {}
 
-const MAX_LINE = 1_000_000;
-const CHUNK = 2 ** 20;
+const MAX_LINE_BYTES = MiB;
 
-export function encodingOf(bytes: Uint8Array): string {
-  if ((bytes[0] === 0xff && bytes[1] === 0xfe) || (bytes[0] > 0 && bytes[1] === 0 && bytes[3] === 0)) return "utf-16le";
-  return (bytes[0] === 0xfe && bytes[1] === 0xff) || (bytes[0] === 0 && bytes[1] > 0 && bytes[2] === 0)
-    ? "utf-16be"
-    : "utf-8";
+function count(bytes: Uint8Array, char: string): number {
+  const byte = char.charCodeAt(0);
+  let found = 0;
+  for (let at = bytes.indexOf(byte); at >= 0; at = bytes.indexOf(byte, at + 1)) found++;
+  return found;
 }
 
-/** Calls back with each line, its number, and whether a line end follows it. A log may be too long for one string. */
-export function eachLine(bytes: Uint8Array, visit: (line: string, number: number, ended: boolean) => void): void {
-  const decoder = new TextDecoder(encodingOf(bytes));
-  let rest = "";
-  let number = 0;
-  for (let at = 0; at < bytes.length; at += CHUNK) {
-    const more = at + CHUNK < bytes.length;
-    const text = rest + decoder.decode(bytes.subarray(at, at + CHUNK), { stream: more });
-    // A CR at a chunk's end may be half of a CRLF.
-    const held = more && text.endsWith("\r") ? "\r" : "";
-    const lines = (held ? text.slice(0, -1) : text).split(text.includes("\r") ? /\r?\n|\r/ : "\n");
-    rest = lines.pop()! + held;
-    for (const line of lines) visit(line, ++number, true);
-    if (rest.length > MAX_LINE) throw new RecordingError(`Line ${number + 1} is longer than ${MAX_LINE} characters`);
+/** Which limit on lines a file is past, if any. Counting is far quicker than parsing, and keeps nothing. */
+export async function exceededLineLimit(source: Source): Promise<string | undefined> {
+  let lines = 0;
+  let length = 0;
+  for await (const chunk of chunksOf(source)) {
+    const ends = count(chunk, "\n") || count(chunk, "\r");
+    lines += ends;
+    length = ends > 0 ? 0 : length + chunk.length;
+    if (length > MAX_LINE_BYTES) return `Line ${lines + 1} is longer than ${formatSize(MAX_LINE_BYTES)}`;
+    if (lines > MAX_EVENTS) return `It has more than ${formatCount(MAX_EVENTS)} lines`;
   }
-  if (rest !== "") visit(rest, ++number, false);
+}
+
+/** The last line is whatever follows the last line end, so it is blank unless the file stops mid-line. */
+export function linesOf(source: Source): AsyncIterable<string> {
+  async function* text(): AsyncIterable<string> {
+    const decoder = new TextDecoder();
+    for await (const chunk of chunksOf(source)) yield decoder.decode(chunk, { stream: true });
+    // readline would drop an empty last line.
+    yield " ";
+  }
+  return createInterface({ input: Readable.from(text()), crlfDelay: Infinity });
 }
 
 /** Gives a line's fields, not trimmed. */
@@ -40,14 +50,13 @@ export type Splitter = (line: string) => string[];
 /** A quoted field and the spaces that line it up, which CSV itself does not allow. */
 const PADDED = /(?<! ) *("[^"]*") */g;
 
-/** A splitter for each delimiter. They take one line at a time, so that a stray quote cannot swallow the next rows. */
-export async function loadSplitters<D extends string>(delimiters: readonly D[]): Promise<Record<D, Splitter>> {
+/** A splitter for each delimiter, the comma first. Each takes one line, so that a stray quote cannot swallow rows. */
+export async function loadSplitters(): Promise<Splitter[]> {
   const { dsvFormat } = await loadPackage("a log", "d3-dsv", import("d3-dsv"));
-  const entries = delimiters.map((delimiter): [D, Splitter] => {
+  return [",", ";", "\t", "|"].map((delimiter) => {
     const { parseRows } = dsvFormat(delimiter);
-    return [delimiter, (line) => parseRows(line.includes(" ") ? line.replace(PADDED, "$1") : line)[0] ?? []];
+    return (line) => parseRows(line.includes(" ") ? line.replace(PADDED, "$1") : line)[0] ?? [];
   });
-  return Object.fromEntries(entries) as Record<D, Splitter>;
 }
 
 const FIX = "Use the original log, or save the column as whole numbers.";
@@ -66,7 +75,7 @@ export function wholeNumberColumn(what: string): (text: string) => number {
     if (/^\d{1,3}[.,]000$/.test(text)) thousands = text;
     else if (/^\d{4,}[.,]000$/.test(text)) decimals = text;
     if (thousands === undefined || decimals === undefined) return value;
-    throw new LostDigitsError(
+    throw new AlteredLogError(
       `${what} ${show(thousands)} is ambiguous in a column that also has ${show(decimals)}. ${FIX}`,
     );
   };
@@ -76,7 +85,7 @@ function parseFormatted(what: string, text: string): number {
   const [, whole, fraction = "", exponent] = /^(\d+)(?:[.,](\d+))?e\+?(\d+)$/i.exec(text) ?? [];
   if (whole !== undefined) {
     if (fraction.length < Number(exponent)) {
-      throw new LostDigitsError(
+      throw new AlteredLogError(
         `${what} ${show(text)} was rounded, as by a spreadsheet, and its digits are lost. ${FIX}`,
       );
     }

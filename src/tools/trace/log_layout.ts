@@ -2,9 +2,6 @@
 import { Action, type RecordedEvent } from "../analysis/recording.ts";
 import type { Splitter } from "./csv.ts";
 
-export const DELIMITERS = [",", ";", "\t", "|"] as const;
-export type Splitters = Record<typeof DELIMITERS[number], Splitter>;
-
 export const ACTIONS = new Map<string, RecordedEvent["action"]>([
   ["allocate", Action.allocate],
   ["free", Action.free],
@@ -15,7 +12,7 @@ export const ACTIONS = new Map<string, RecordedEvent["action"]>([
 
 /** In RMM's own order. Its early logs have no thread. */
 const COLUMNS = ["thread", "time", "action", "pointer", "size", "stream"] as const;
-const REQUIRED = ["action", "pointer", "size"] as const;
+export const REQUIRED = ["action", "pointer", "size"] as const;
 
 /** The index of each column, or -1. */
 export interface LogLayout extends Readonly<Record<typeof COLUMNS[number], number>> {
@@ -37,18 +34,18 @@ function splitAtSpaces(line: string): string[] {
   return line.trim().replace(/allocate\s+failure/i, "allocate_failure").split(/\s+/);
 }
 
-function namesIn(line: string, split: Splitter): string[] {
+export function namesIn(line: string, split: Splitter): string[] {
   return split(line).map((name) => name.trim().toLowerCase());
 }
 
-export function layoutFromHeader(line: string, splitters: Splitters): LogLayout | undefined {
-  if (!/pointer/i.test(line)) return undefined;
-  for (const split of [...Object.values(splitters), splitAtSpaces]) {
+/** For a line that names at least two columns. It may lack a required one. */
+export function layoutFromHeader(line: string, splitters: readonly Splitter[]): LogLayout | undefined {
+  if (!/action|pointer|size/i.test(line)) return undefined;
+  for (const split of [...splitters, splitAtSpaces]) {
     const names = namesIn(line, split);
-    if (!REQUIRED.every((name) => names.includes(name))) continue;
-    // A sentence may have the three words too, among many others.
-    if (split === splitAtSpaces && names.length >= 2 * COLUMNS.filter((name) => names.includes(name)).length) continue;
-    return layoutOf(names, split);
+    const known = COLUMNS.filter((name) => names.includes(name)).length;
+    // A sentence may have the same words, among many others.
+    if (split === splitAtSpaces ? known >= 3 && names.length < 2 * known : known >= 2) return layoutOf(names, split);
   }
 }
 
@@ -57,9 +54,9 @@ export function looksLikePointer(text: string): boolean {
 }
 
 /** For a row in RMM's order, however it was saved. */
-export function layoutFromRow(line: string, splitters: Splitters): LogLayout | undefined {
+export function layoutFromRow(line: string, splitters: readonly Splitter[]): LogLayout | undefined {
   if (!/allocate|free/i.test(line)) return undefined;
-  for (const split of Object.values(splitters)) {
+  for (const split of splitters) {
     const fields = namesIn(line, split);
     const action = fields.findIndex((field) => ACTIONS.has(field));
     if (action !== 1 && action !== 2) continue;

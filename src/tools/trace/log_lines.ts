@@ -1,37 +1,31 @@
 // Tells a log's rows from its other lines. A log that went to standard output is among all else that was printed.
 import { show } from "../../util/check.ts";
 import { type RecordedEvent, RecordingError } from "../analysis/recording.ts";
-import { counted, formatCount } from "../../util/table.ts";
-import { MiB } from "../../util/size.ts";
+import { formatCount } from "../../util/table.ts";
+import { AlteredLogError, type Splitter } from "./csv.ts";
 import {
   ACTIONS,
   layoutFromHeader,
   layoutFromRow,
   type LogLayout,
   looksLikePointer,
+  namesIn,
+  REQUIRED,
   rmmLayout,
-  type Splitters,
 } from "./log_layout.ts";
 
-/** About the file as a whole, and not about one line. */
-export class NotALogError extends RecordingError {}
-
-const NO_LOG = "It is not an RMM log, a snapshot or a profiler trace: it has no header with the columns Action, " +
-  "Pointer and Size, and no row in RMM's format";
-/** How far the search for a first row goes, so that a huge file of another kind is soon refused. */
-const FIRST_ROW_WITHIN = { lines: 1_000_000, characters: 64 * MiB };
-
 /**
- * The start of a row as RMM writes it, which is distinct enough to be found after any prefix. A data frame may have
- * saved the thread as a float.
+ * The start of a row as RMM writes it, which is distinct enough to be found after any prefix. A spreadsheet may have
+ * saved the thread as a float, or grouped its digits.
  */
-const RMM_ROW = /(?:(^\d+\.[\de+]+|(?<!\d)\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
-/** The same for its header. After a comma, it would be part of a wider table's. */
+const RMM_ROW =
+  /(?:(^\d+\.[\deE+]+|^"[\d,]+"|(?<!\d)\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
+/** RMM's header, after any prefix. After a comma it would be the end of a wider table's header. */
 const RMM_HEADER = /(?<!,)(Thread,)?Time,Action,Pointer,Size,Stream\s*$/;
 const RMM_ROW_ENDING_LINE = new RegExp(`${RMM_ROW.source}[\\w()]+,\\d+,\\w+$`, "m");
 /** A time however a spreadsheet has saved it, or none. */
 const ANY_TIME = /^$|^\d+([:.,/-]|$)/;
-/** It would pass for a row with a prefix. */
+/** A row that is commented out, whose # would otherwise pass for a prefix. */
 const COMMENTED_ROW = /^\s*#+\s*\d+[,;:]/;
 /** What is left of a row that other output tore in two. */
 const ROW_END = /(allocate|free),0x[\da-f]+,\d+,/;
@@ -41,7 +35,7 @@ const PROCESS_TAG = /\[(?:rank|default) ?\d+\]|\bpid=\d+|^\[\d+,\d+\](?=<std)|^ 
 const BLANK = /^[\s,;|"]*$/;
 const SPREADSHEET_HEADING = /^sep=.$|[,;\t]{2}$/;
 
-/** No JSON does, since none of its strings can end a line. */
+/** Whether a line ends in a row. That rules out JSON, whose strings cannot hold a line end. */
 export function holdsLogRow(text: string): boolean {
   return RMM_ROW_ENDING_LINE.test(text);
 }
@@ -64,59 +58,74 @@ function readRow(line: string, layout: LogLayout): Row | undefined {
   const pointer = fieldAt(fields, layout.pointer);
   // Other output may have "free" between its commas, but not beside a time or a pointer.
   if (!ANY_TIME.test(time) && !looksLikePointer(pointer) && !/^[\da-f]{12,}$/i.test(pointer)) return undefined;
-  if (fields.length > layout.width && fields.slice(layout.width).some((text) => text.trim() !== "")) {
+  const tooFew = fields.length <= Math.max(layout.pointer, layout.size, layout.stream);
+  if (tooFew || (fields.length > layout.width && fields.slice(layout.width).some((text) => text.trim() !== ""))) {
     throw new RecordingError(`it has ${fields.length} fields, but the log has ${layout.width} columns: ${show(line)}`);
   }
   const stream = layout.stream < 0 ? "0" : fieldAt(fields, layout.stream);
   return { action, time, pointer, stream, size: fieldAt(fields, layout.size), thread: fieldAt(fields, layout.thread) };
 }
 
+/** The required columns that a header lacks, as RMM spells them. */
+function missingColumns(header: LogLayout): string[] {
+  return REQUIRED.filter((name) => header[name] < 0).map((name) => name[0].toUpperCase() + name.slice(1));
+}
+
+/** Throws if a row follows a header that lacks a column. Otherwise that header was some other table's. */
+function checkNotRowUnder(header: LogLayout, line: string): void {
+  const fields = namesIn(line, header.split);
+  if (fields.length !== header.width || !fields.some((text) => ACTIONS.has(text) || looksLikePointer(text))) return;
+  const missing = missingColumns(header).join(" or ");
+  throw new AlteredLogError(`the header above this row has no ${missing} column. A log needs Action, Pointer and Size`);
+}
+
 export class LogLines {
-  readonly #splitters: Splitters;
+  /** Undefined until a header or a row is found. */
+  layout: LogLayout | undefined;
+  readonly #splitters: readonly Splitter[];
   readonly #withThread: LogLayout;
   readonly #withoutThread: LogLayout;
-  /** Undefined until a header or a row is found. */
-  #layout: LogLayout | undefined;
-  readonly #searched = { lines: 0, characters: 0 };
+  /** The previous line, if that was a header that lacks a required column. */
+  #incomplete: LogLayout | undefined;
   readonly #unknownActions = new Map<string, number>();
   readonly #processes = new Set<string>();
   #otherLines = 0;
   #prefixedRows = 0;
 
-  constructor(splitters: Splitters) {
+  constructor(splitters: readonly Splitter[]) {
     this.#splitters = splitters;
-    this.#withThread = rmmLayout(true, splitters[","]);
-    this.#withoutThread = rmmLayout(false, splitters[","]);
+    this.#withThread = rmmLayout(true, splitters[0]);
+    this.#withoutThread = rmmLayout(false, splitters[0]);
   }
 
-  /** The row in the next line, if it has one. Throws for a line that was a row once. */
+  /** The row in the next line, if it has one. Throws for a damaged row. */
   rowOf(line: string, ended: boolean): Row | undefined {
-    if (this.#layout === undefined) this.#checkSearch(line);
+    if (BLANK.test(line)) return undefined;
     if (COMMENTED_ROW.test(line)) return void this.#otherLines++;
+    if (this.#incomplete !== undefined) checkNotRowUnder(this.#incomplete, line);
+    this.#incomplete = undefined;
     const row = this.#findRow(line);
     if (row === undefined) this.#passOver(line, ended);
     return row;
   }
 
   #findRow(line: string): Row | undefined {
-    const layout = this.#layout;
-    if (layout === undefined) {
-      const row = this.#findRmmRow(line);
-      if (row !== undefined) return row;
-      this.#layout = layoutFromRow(line, this.#splitters);
-      return this.#layout && readRow(line, this.#layout);
+    const { layout } = this;
+    // In a table with other columns, what comes before the thread is one of those and no prefix.
+    if (layout !== undefined && layout !== this.#withThread && layout !== this.#withoutThread) {
+      return readRow(line, layout) ?? this.#findRmmRow(line);
     }
-    // In another table, what comes before the thread is a column and no prefix.
-    return layout === this.#withThread || layout === this.#withoutThread
-      ? this.#findRmmRow(line) ?? readRow(line, layout)
-      : readRow(line, layout) ?? this.#findRmmRow(line);
+    const row = this.#findRmmRow(line);
+    if (row !== undefined) return row;
+    this.layout ??= layoutFromRow(line, this.#splitters);
+    return this.layout && readRow(line, this.layout);
   }
 
   #findRmmRow(line: string): Row | undefined {
     const match = RMM_ROW.exec(line);
     if (match === null) return undefined;
     const layout = this.#rmmLayout(match);
-    this.#layout ??= layout;
+    this.layout ??= layout;
     if (match.index > 0) this.#notePrefix(line.slice(0, match.index));
     return readRow(line.slice(match.index), layout);
   }
@@ -135,12 +144,9 @@ export class LogLines {
   }
 
   #passOver(line: string, ended: boolean): void {
-    if (BLANK.test(line) || this.#readHeader(line)) return;
-    const layout = this.#layout;
+    if (this.#readHeader(line)) return;
+    const { layout } = this;
     if (layout === undefined) {
-      if (line.startsWith("Event Type,Device ID")) {
-        throw new NotALogError("It is in the format that RMM dropped in 2020");
-      }
       if (!SPREADSHEET_HEADING.test(line)) this.#otherLines++;
       return;
     }
@@ -155,12 +161,15 @@ export class LogLines {
     this.#otherLines++;
   }
 
-  /** Logs that were joined have several. */
+  /** Returns whether the line is a log's header. Logs that were joined have several. */
   #readHeader(line: string): boolean {
     const own = RMM_HEADER.exec(line);
-    const layout = own === null ? layoutFromHeader(line, this.#splitters) : this.#rmmLayout(own);
-    this.#layout = layout ?? this.#layout;
-    return layout !== undefined;
+    const header = own === null ? layoutFromHeader(line, this.#splitters) : this.#rmmLayout(own);
+    if (header === undefined) return false;
+    const complete = missingColumns(header).length === 0;
+    if (complete) this.layout = header;
+    else this.#incomplete = header;
+    return complete;
   }
 
   #noteUnknownAction(action: string): void {
@@ -169,16 +178,8 @@ export class LogLines {
     counts.set(key, (counts.get(key) ?? 0) + 1);
   }
 
-  #checkSearch(line: string): void {
-    const searched = this.#searched;
-    searched.characters += line.length;
-    if (++searched.lines <= FIRST_ROW_WITHIN.lines && searched.characters <= FIRST_ROW_WITHIN.characters) return;
-    throw new NotALogError(`${NO_LOG} in its first ${counted(searched.lines - 1, "line")}`);
-  }
-
-  /** Notes on what was left out. Throws if that was everything. */
-  finish(): string[] {
-    if (this.#layout === undefined) throw new NotALogError(NO_LOG);
+  /** What was left out. */
+  notes(): string[] {
     const unknown = [...this.#unknownActions].map(([name, count]) => `${show(name)} (${count})`);
     return [
       unknown.length > 0 && `Rows with unknown actions, left out: ${unknown.join(", ")}.`,

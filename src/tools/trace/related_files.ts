@@ -6,8 +6,14 @@ export const RECORD_A_TRACE = "Record with torch.profiler.profile(profile_memory
 
 const HTML = /^\s*<(!doctype html|html)\b/i;
 
-/** Each kind, and the patterns that the start of such a file all matches. The first kind that fits is taken. */
-const KINDS: { signs: RegExp[]; complaint: string }[] = [
+/** A kind of file, whose start matches all of the `signs`. */
+interface Kind {
+  readonly signs: RegExp[];
+  readonly complaint: string;
+}
+
+/** The first that fits is taken. */
+const KINDS: Kind[] = [
   {
     // deno-lint-ignore no-control-regex
     signs: [/^PK[\x00-\x07]/],
@@ -38,20 +44,29 @@ const KINDS: { signs: RegExp[]; complaint: string }[] = [
   { signs: [HTML], complaint: "It is a web page. If it shows or links to a recording, download that file itself" },
 ];
 
+/** These signs may also be among a log's other output, so they count only in a file that is no log. */
+const NOT_LOGS: Kind[] = [
+  {
+    signs: [/\0/],
+    complaint: "It is not UTF-8 text: it has NUL bytes, as UTF-16 and binary files do. If it is text, save it as UTF-8",
+  },
+  {
+    // The banner, which not every level of logging writes, or a message's [thread][time][level].
+    signs: [/----- RMM LOG |^\[ *\d+\]\[\d\d:\d\d:\d\d:\d{6}\]\[[a-z]+ *\] /m],
+    complaint: "It is RMM's debug log (rmm_log.txt), which holds messages and not each allocation. Record those with " +
+      'rmm.reinitialize(logging=True, log_file_name="run.csv"), or in C++ with logging_resource_adaptor',
+  },
+  { signs: [/^Event Type,Device ID/m], complaint: "It is in the format that RMM dropped in 2020" },
+];
+
 /** `head` is the start of a file. */
-export function refuseRelatedFile(head: string): void {
-  const kind = KINDS.find(({ signs }) => signs.every((sign) => sign.test(head)));
+export function refuseRelatedFile(head: string, kinds = KINDS): void {
+  const kind = kinds.find(({ signs }) => signs.every((sign) => sign.test(head)));
   if (kind !== undefined) throw new RecordingError(kind.complaint);
 }
 
-/** The banner, which not every level of logging writes, or a message's [thread][time][level]. */
-const DEBUG_LOG = /----- RMM LOG |^\[ *\d+\]\[\d\d:\d\d:\d\d:\d{6}\]\[[a-z]+ *\] /m;
-
-/** For a file in which no row was found. */
-export function refuseDebugLog(head: string): void {
-  if (!DEBUG_LOG.test(head)) return;
-  throw new RecordingError(
-    "It is RMM's debug log (rmm_log.txt), which holds messages and not each allocation. Record those with " +
-      'rmm.reinitialize(logging=True, log_file_name="run.csv"), or in C++ with logging_resource_adaptor',
-  );
+/** Refuses a file that could not be read as a log: by its kind if that is known, or else with `reason`. */
+export function refuseAsLog(head: string, reason: string): never {
+  refuseRelatedFile(head, NOT_LOGS);
+  throw new RecordingError(reason);
 }

@@ -1,11 +1,18 @@
 // Turns the rows of an RMM log into events.
 import { show } from "../../util/check.ts";
+import { MiB } from "../../util/size.ts";
+import { counted } from "../../util/table.ts";
 import { Action, type Recording, RecordingError } from "../analysis/recording.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { eachLine, loadSplitters, LostDigitsError, wholeNumberColumn } from "./csv.ts";
-import { DELIMITERS } from "./log_layout.ts";
-import { LogLines, NotALogError, type Row } from "./log_lines.ts";
+import { AlteredLogError, exceededLineLimit, linesOf, loadSplitters, wholeNumberColumn } from "./csv.ts";
+import { LogLines, type Row } from "./log_lines.ts";
+import { refuseAsLog } from "./related_files.ts";
+import type { Source } from "./source.ts";
 
+const NO_LOG = "It is not an RMM log, a snapshot or a profiler trace: it has no header with the columns Action, " +
+  "Pointer and Size, and no row in RMM's format";
+/** How far the search for a first row goes, so that a huge file of another kind is soon refused. */
+const FIRST_ROW_WITHIN = { lines: 1_000_000, characters: 64 * MiB };
 const DAY = 86400;
 const POWERS_OF_TEN = Array.from({ length: 16 }, (_, exponent) => 10 ** exponent);
 
@@ -13,7 +20,7 @@ function parseAddress(what: string, text: string): number {
   const value = /^0x[\da-f]+$/i.test(text) ? Number(text) : /^[\da-f]{8,}$/i.test(text) ? parseInt(text, 16) : NaN;
   if (Number.isSafeInteger(value)) return value;
   if (/^(\(nil\)|nil|null(ptr)?|0)$/i.test(text)) return 0;
-  if (/e\+/i.test(text)) throw new LostDigitsError(`${what} ${show(text)} was rounded, as by a spreadsheet`);
+  if (/e\+/i.test(text)) throw new AlteredLogError(`${what} ${show(text)} was rounded, as by a spreadsheet`);
   throw new RecordingError(`${what} ${show(text)} is not a hexadecimal address under 2^53`);
 }
 
@@ -33,9 +40,9 @@ class LogReader {
       const row = this.#lines.rowOf(line, ended);
       if (row !== undefined) this.#add(row, number, ended);
     } catch (error) {
-      if (!(error instanceof RecordingError) || error instanceof NotALogError) throw error;
+      if (!(error instanceof RecordingError)) throw error;
       // A logger that was killed leaves part of a line.
-      if (ended || error instanceof LostDigitsError) throw new RecordingError(`Line ${number}: ${error.message}`);
+      if (ended || error instanceof AlteredLogError) throw new RecordingError(`Line ${number}: ${error.message}`);
       this.#builder.notes.push(`The last line (${number}) is cut off, and left out.`);
     }
   }
@@ -72,14 +79,34 @@ class LogReader {
   }
 
   finish(): Recording {
-    this.#builder.notes.push(...this.#lines.finish());
+    this.#builder.notes.push(...this.#lines.notes());
     return this.#builder.finish();
   }
 }
 
-/** Reads the CSV that RMM's `logging_resource_adaptor` writes, also among other output or as a spreadsheet saved it. */
-export async function readRmmLog(bytes: Uint8Array): Promise<Recording> {
-  const reader = new LogReader(new LogLines(await loadSplitters(DELIMITERS)));
-  eachLine(bytes, (line, number, ended) => reader.read(line, number, ended));
+/**
+ * Reads the CSV that RMM's `logging_resource_adaptor` writes, also among other output or as a spreadsheet saved it.
+ * `head` is the start of its text.
+ */
+export async function readRmmLog(source: Source, head: string): Promise<Recording> {
+  const exceeded = await exceededLineLimit(source);
+  if (exceeded !== undefined) refuseAsLog(head, exceeded);
+  const lines = new LogLines(await loadSplitters());
+  const reader = new LogReader(lines);
+  let line = "";
+  let number = 0;
+  let characters = 0;
+  // Each line waits for the next, since only that shows that it was not cut off.
+  for await (const next of linesOf(source)) {
+    if (number > 0) reader.read(line, number, true);
+    characters += next.length;
+    if (lines.layout === undefined && (number >= FIRST_ROW_WITHIN.lines || characters > FIRST_ROW_WITHIN.characters)) {
+      refuseAsLog(head, `${NO_LOG} in its first ${counted(number, "line")}`);
+    }
+    line = next;
+    number++;
+  }
+  reader.read(line, number, false);
+  if (lines.layout === undefined) refuseAsLog(head, NO_LOG);
   return reader.finish();
 }
