@@ -215,6 +215,13 @@ Deno.test("A log may start mid-run, fail, repeat itself and be cut off", async (
   assert.match(analyze(recording).failure.text, /asking for 999 B.*cause is unknown/);
 });
 
+Deno.test("A buffer from before the log began shares no slot with one that came and went meanwhile", async () => {
+  const { slot, slots } = await read(
+    "Action,Pointer,Size\nallocate,0x10,1\nfree,0x10,1\nfree,0x20,2\nallocate,0x30,3\n",
+  );
+  assert.deepEqual([[...slot], slots], [[1, 0, 0, 1, 1], 2]);
+});
+
 Deno.test("Mutated files end in a result or a clear error", async () => {
   const random = seededRandom(9);
   const outcomes = new Set();

@@ -3,6 +3,7 @@ import { analyze } from "../../src/tools/analysis/analysis.ts";
 import { formatFrame } from "../../src/tools/analysis/call_site.ts";
 import { RecordingError } from "../../src/tools/analysis/recording.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
+import { readSnapshot } from "../../src/tools/trace/snapshot/read.ts";
 import { sample } from "../support/recordings.ts";
 
 const json = (value, options) => readRecording(new TextEncoder().encode(JSON.stringify(value)), options);
@@ -103,6 +104,11 @@ Deno.test("A pickle is only ever data, and bad snapshots are refused with the ca
       text,
     );
   }
+});
+
+Deno.test("A snapshot with too many events is refused before any is read", () => {
+  const trace = Object.assign([{ action: "alloc", addr: "damaged" }], { length: 20_000_001 });
+  assert.throws(() => readSnapshot({ segments: [], device_traces: [trace] }), /more than 20,000,000 events/);
 });
 
 /** As Python writes plain data, with each bigint in as few bytes as it needs. */

@@ -71,8 +71,8 @@ export interface RecordedFailure {
 /** A snapshot of gpupool's or of PyTorch's, a trace from PyTorch's profiler, or a log of RMM's or gpupool's. */
 export type Origin = "gpupool" | "pytorch" | "profiler" | "log";
 
-/** One typed array for each field, so that ten million events are no burden. */
-export type Columns = { [Field in keyof RecordedEvent]-?: Float64Array | Int32Array | Uint8Array };
+/** One typed array for each field, since ten million objects would not fit V8's heap. */
+export type Columns = Record<keyof RecordedEvent | "slot", Float64Array | Int32Array | Uint8Array>;
 
 /** Every free has its allocation. */
 export interface Recording extends Columns {
@@ -80,16 +80,13 @@ export interface Recording extends Columns {
   /** Whether the allocator was using expandable segments. */
   readonly expandable: boolean;
   readonly length: number;
-  /** For an allocation or a free, a number that no other buffer has while that one lives. */
-  readonly slot: Int32Array;
+  /** A buffer's `slot` is a number below this, which no other buffer has while that one lives. */
   readonly slots: number;
   readonly streams: readonly string[];
   /** The first has no label and no frames. */
   readonly sites: readonly Site[];
   /** One for each `outOfMemory` event. */
   readonly failures: readonly RecordedFailure[];
-  /** What `position` counts. */
-  readonly positionName: "line" | "event";
   /** What the reader had to assume or leave out. */
   readonly notes: readonly string[];
 }

@@ -73,19 +73,24 @@ function failedEvents({ action }: Recording): Set<number> {
   return new Set(action.keys().filter((event) => action[event] === Action.outOfMemory));
 }
 
-function failures(recording: Recording): string[] {
+function notesOf(recording: Recording): readonly string[] {
   const failure = recording.failures.length > 0 ? analyze(recording).failure : undefined;
-  return failure === undefined ? [] : [`${failure.text} The failed request is left out of the passes.`];
+  if (failure === undefined) return recording.notes;
+  return [...recording.notes, `${failure.text} The failed request is left out of the passes.`];
+}
+
+function positionName({ origin }: Recording): string {
+  return origin === "log" ? "line" : "event";
 }
 
 function describeShortfall({ shortfall, replay, recording }: Result): string[] {
   const { operation, position, pass, error } = shortfall!;
-  const where = position === 0 ? "live before the recording began" : `${recording.positionName} ${position}`;
+  const where = position === 0 ? "live before the recording began" : `${positionName(recording)} ${position}`;
   const again = pass > 1 ? `, in pass ${pass} over the same pool` : "";
   return [`Stopped at operation ${operation} of ${replay.operations} (${where})${again}.`, ...linesOf(error.message)];
 }
 
-/** Exactly, and as --limit reads it. */
+/** Prints a limit exactly, in a form that --limit reads. */
 function formatLimit(bytes: number): string {
   const unit = limitUnit(bytes);
   return `${bytes / unit} ${unit === MiB ? "MiB" : unit === KiB ? "KiB" : "B"}`;
@@ -93,37 +98,24 @@ function formatLimit(bytes: number): string {
 
 function toLines(result: Result): string[] {
   const { file, chosen, backend, recording, replay, cold, firstPassMs, warm, fit, fitWithFailed } = result;
-  const overLive = (
-    name: string,
-    bytes: number,
-  ) => [
-    name,
-    formatSize(bytes),
-    cold.peakRequestedBytes > 0 ? `${(bytes / cold.peakRequestedBytes).toFixed(3)} × live` : "",
-  ];
+  const overLive = (bytes: number, live = cold.peakRequestedBytes) => live ? `${(bytes / live).toFixed(3)} × live` : "";
+  const held = cold.driver?.peakReservedBytes;
   const rows = [
     ["Peak live", formatSize(cold.peakRequestedBytes)],
-    overLive("Peak reserved by the pool", cold.peakReservedBytes),
-    cold.driver && overLive("Peak held by the driver", cold.driver.peakReservedBytes),
+    ["Peak reserved by the pool", formatSize(cold.peakReservedBytes), overLive(cold.peakReservedBytes)],
+    held !== undefined && ["Peak held by the driver", formatSize(held), overLive(held)],
     ["First pass", formatTime(firstPassMs)],
     warm && ["Warm, per operation", formatTime(warm.nsPerOp / 1e6)],
     warm && ["Warm backend calls, per pass", formatCount(Math.round(warm.backendCallsPerPass))],
     fit === null && ["Least limit", "none fits"],
     typeof fit === "number" &&
-    ["Least limit", formatLimit(fit), `${(fit / (replay.peakRequestedBytes || 1)).toFixed(3)} × live`],
+    ["Least limit", formatLimit(fit), overLive(fit, replay.peakRequestedBytes || 1)],
     fitWithFailed !== undefined &&
     ["Least limit with the failed request", fitWithFailed === null ? "none fits" : formatLimit(fitWithFailed)],
   ].filter((row) => Array.isArray(row));
   const streams = counted(recording.streams.length, "stream");
   const title = `${file}: ${formatCount(replay.operations)} operations on ${streams}, backend ${backend}`;
-  return [
-    ...linesOf(describeDevice(chosen)),
-    title,
-    ...recording.notes,
-    ...failures(recording),
-    "",
-    ...linesOf(formatTable(rows)),
-  ];
+  return [...linesOf(describeDevice(chosen)), title, ...notesOf(recording), "", ...linesOf(formatTable(rows))];
 }
 
 function toJson(result: Result): string {
@@ -145,13 +137,13 @@ function toJson(result: Result): string {
     leastLimitWithFailedBytes: fitWithFailed,
     outOfMemory: shortfall && {
       operation: shortfall.operation,
-      [recording.positionName]: shortfall.position,
+      [positionName(recording)]: shortfall.position,
       pass: shortfall.pass,
       reason: "reason" in shortfall.error ? shortfall.error.reason : "buffer-size",
       requestedBytes: shortfall.requestedBytes,
       message: shortfall.error.message,
     },
-    notes: [...recording.notes, ...failures(recording)],
+    notes: notesOf(recording),
   });
 }
 

@@ -22,6 +22,7 @@ function columns(length: number): Columns {
     site: new Int32Array(length),
     time: new Float64Array(length),
     position: new Int32Array(length),
+    slot: new Int32Array(length),
   };
 }
 
@@ -34,7 +35,7 @@ class Events {
   length = 0;
   columns = columns(1024);
 
-  push(event: RecordedEvent): number {
+  push(event: RecordedEvent, slot = 0): number {
     if (this.length === this.columns.action.length) {
       const larger = columns(2 * this.length);
       for (const field of FIELDS) larger[field].set(this.columns[field]);
@@ -50,12 +51,12 @@ class Events {
     c.site[i] = event.site;
     c.time[i] = Math.abs(event.time) < MAX_SECONDS ? event.time : NaN;
     c.position[i] = event.position;
+    c.slot[i] = slot;
     return i;
   }
 }
 
 const FREED = -1;
-const NO_DETAILS: RecordedFailure = {};
 
 /** Makes a consistent recording from events as files have them: starting mid-run, or with frees missing. */
 export class RecordingBuilder {
@@ -66,12 +67,13 @@ export class RecordingBuilder {
   /** What was there before the first event. It is found late, and goes first. */
   readonly #before = new Events();
   readonly #events = new Events();
-  /**
-   * For each address ever seen, the event that allocated it, or FREED. A Map holds at most 2^24 keys, so there are two.
-   */
+  /** By address, the event that allocated it, or FREED. There are two, since a Map holds at most 2^24 keys. */
   readonly #seen = [new Map<number, number>(), new Map<number, number>()];
   readonly #streams = new Map<string, number>();
   readonly #failures: RecordedFailure[] = [];
+  readonly #spareSlots: number[] = [];
+  readonly #existing = { buffers: 0, bytes: 0 };
+  #slots = 0;
   #repeatedFrees = 0;
   #missingFrees = 0;
 
@@ -102,10 +104,18 @@ export class RecordingBuilder {
     return event === undefined || event === FREED ? undefined : this.#events.columns.site[event];
   }
 
-  /** Notes a buffer or a segment that was there before the first event. */
-  addExisting(event: RecordedEvent): void {
+  /** Adds a buffer or a segment that was there before the first event, and returns a buffer's slot. */
+  addExisting(event: Omit<RecordedEvent, "time" | "position">): number {
     this.#checkRoom();
-    this.#before.push({ ...event, time: NaN, position: 0 });
+    let slot = 0;
+    if (event.action === Action.allocate) {
+      // A spare slot has been another buffer's while this one was live.
+      slot = this.#slots++;
+      this.#existing.buffers++;
+      this.#existing.bytes += event.bytes;
+    }
+    this.#before.push({ ...event, time: NaN, position: 0 }, slot);
+    return slot;
   }
 
   #checkRoom(): void {
@@ -113,28 +123,32 @@ export class RecordingBuilder {
     throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
   }
 
-  add(event: RecordedEvent, failure: RecordedFailure = NO_DETAILS): void {
+  add(event: RecordedEvent, failure?: RecordedFailure): void {
     this.#checkRoom();
-    if (event.action === Action.outOfMemory) this.#failures.push(failure);
+    if (event.action === Action.outOfMemory) this.#failures.push(failure ?? {});
     if (event.action !== Action.allocate && event.action !== Action.free) return void this.#events.push(event);
     // Empty buffers all have the null address, and take no memory.
     if (event.address === 0) return;
     const seen = this.#mapFor(event.address);
     const last = seen.get(event.address);
     const live = last !== undefined && last !== FREED;
-    const { bytes, site } = this.#events.columns;
+    if (live) {
+      const { bytes, site, slot } = this.#events.columns;
+      this.#free({ ...event, action: Action.free, bytes: bytes[last], site: site[last] }, slot[last]);
+    }
     if (event.action === Action.allocate) {
-      if (live) {
-        this.#missingFrees++;
-        this.#events.push({ ...event, action: Action.free, bytes: bytes[last], site: site[last] });
-      }
-      seen.set(event.address, this.#events.push(event));
-    } else if (last === FREED) this.#repeatedFrees++;
-    else {
-      if (!live) this.addExisting({ ...event, action: Action.allocate });
-      this.#events.push(live ? { ...event, bytes: bytes[last], site: site[last] } : event);
+      if (live) this.#missingFrees++;
+      seen.set(event.address, this.#events.push(event, this.#spareSlots.pop() ?? this.#slots++));
+    } else {
+      if (last === FREED) this.#repeatedFrees++;
+      if (last === undefined) this.#free(event, this.addExisting({ ...event, action: Action.allocate }));
       seen.set(event.address, FREED);
     }
+  }
+
+  #free(event: RecordedEvent, slot: number): void {
+    this.#events.push(event, slot);
+    this.#spareSlots.push(slot);
   }
 
   finish(): Recording {
@@ -146,27 +160,11 @@ export class RecordingBuilder {
       all[field].set(before.columns[field].subarray(0, before.length));
       all[field].set(events.columns[field].subarray(0, events.length), before.length);
     }
-    for (const map of this.#seen) map.clear();
-    const slot = new Int32Array(length);
-    const spare: number[] = [];
-    let slots = 0;
-    let existing = 0;
-    let existingBytes = 0;
-    for (let i = 0; i < length; i++) {
-      const address = all.address[i];
-      const map = this.#mapFor(address);
-      if (all.action[i] === Action.free) spare.push(slot[i] = map.get(address)!);
-      else if (all.action[i] === Action.allocate) {
-        map.set(address, slot[i] = spare.pop() ?? slots++);
-        if (i < before.length) [existing, existingBytes] = [existing + 1, existingBytes + all.bytes[i]];
-      }
-    }
+    const { buffers, bytes } = this.#existing;
     const notes = [
       ...this.notes,
-      existing && events.length &&
-      `It starts mid-run. Counted as live from the start: ${counted(existing, "buffer")} (${
-        formatSize(existingBytes)
-      }).`,
+      buffers && events.length &&
+      `It starts mid-run. Counted as live from the start: ${counted(buffers, "buffer")} (${formatSize(bytes)}).`,
       this.#missingFrees && `Allocations at an address that was still live, taken to free it: ${this.#missingFrees}.`,
       this.#repeatedFrees && `Frees of an address that was already free, left out: ${this.#repeatedFrees}.`,
     ].filter((note) => typeof note === "string");
@@ -175,12 +173,10 @@ export class RecordingBuilder {
       origin: this.#origin,
       expandable: this.expandable,
       length,
-      slot,
-      slots,
+      slots: this.#slots,
       streams: [...this.#streams.keys()],
       sites: this.sites.all,
       failures: this.#failures,
-      positionName: this.#origin === "log" ? "line" : "event",
       notes,
     };
   }

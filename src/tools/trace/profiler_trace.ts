@@ -3,7 +3,7 @@ import { show } from "../../util/check.ts";
 import { Action, type RecordedEvent, type Recording, RecordingError } from "../analysis/recording.ts";
 import { formatSize } from "../../util/size.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { chooseGpu, type GpuActivity } from "./choose_gpu.ts";
+import { chooseGpu } from "./choose_gpu.ts";
 import { ProfilerStacks } from "./profiler_stacks.ts";
 import { RECORD_A_TRACE } from "./related_files.ts";
 import { field, list, whole } from "./fields.ts";
@@ -21,13 +21,11 @@ interface MemoryEvent {
   readonly microseconds: number;
   readonly action: RecordedEvent["action"];
   readonly bytes: number;
-  /** Traces of 2021 have none of these three. The totals are those after the event. */
-  readonly address: number | undefined;
+  /** Traces of 2021 have no address, which is then NaN, and no totals. The totals are those after the event. */
+  address: number;
   readonly totalAllocated: number | undefined;
   readonly totalReserved: number | undefined;
 }
-
-type AddressedEvent = MemoryEvent & { readonly address: number };
 
 export function isProfilerTrace(data: unknown): boolean {
   if (!Array.isArray(data)) return field(data, "traceEvents") !== undefined;
@@ -44,20 +42,21 @@ function readMemoryEvent(raw: unknown, position: number): MemoryEvent {
   const optional = (key: string) => field(args, key) === undefined ? undefined : whole(args, key, where);
   const change = field(args, "Bytes");
   const frees = Number.isSafeInteger(change) && (change as number) < 0;
+  const failed = field(raw, "name") === "[OutOfMemory]";
   return {
     raw,
     position,
     gpu: whole(args, "Device Id", where, 0),
     microseconds,
-    action: field(raw, "name") === "[OutOfMemory]" ? Action.outOfMemory : frees ? Action.free : Action.allocate,
+    action: failed ? Action.outOfMemory : frees ? Action.free : Action.allocate,
     bytes: frees ? -(change as number) : whole(args, "Bytes", where),
-    address: optional("Addr"),
+    address: failed ? NaN : optional("Addr") ?? NaN,
     totalAllocated: optional("Total Allocated"),
     totalReserved: optional("Total Reserved"),
   };
 }
 
-/** Those of every GPU, in the file's order. */
+/** The memory events of every GPU, in the file's order. */
 function readMemoryEvents(trace: readonly unknown[]): MemoryEvent[] {
   const events: MemoryEvent[] = [];
   const otherDevices = new Set<number>();
@@ -78,76 +77,61 @@ function readMemoryEvents(trace: readonly unknown[]): MemoryEvent[] {
   );
 }
 
-function activityOf(events: readonly MemoryEvent[]): Map<number, GpuActivity> {
-  const gpus = new Map<number, GpuActivity>();
-  for (const [gpu, own] of Map.groupBy(events, (event) => event.gpu)) {
-    gpus.set(gpu, { events: own.length, failed: own.some(({ action }) => action === Action.outOfMemory) });
-  }
-  return gpus;
-}
-
 /** Makes up the addresses that are missing. A free is then taken to be of the latest live buffer of its size. */
-function withAddresses(events: readonly MemoryEvent[]): AddressedEvent[] {
-  const liveBySize = new Map<number, number[]>();
+function fillAddresses(events: readonly MemoryEvent[], notes: string[]): void {
+  const lacking = events.filter(({ action, address }) => action !== Action.outOfMemory && Number.isNaN(address));
+  if (lacking.length > 0) notes.push("It gives no addresses, so frees are matched with allocations by size.");
   let lastMadeUp = REMAINDER_ADDRESS;
-  return events.map((event) => {
-    if (event.action === Action.outOfMemory) return { ...event, address: NaN };
-    if (event.address !== undefined) return event as AddressedEvent;
-    const live = liveBySize.get(event.bytes) ?? [];
-    liveBySize.set(event.bytes, live);
-    if (event.action === Action.free) return { ...event, address: live.pop() ?? --lastMadeUp };
-    live.push(--lastMadeUp);
-    return { ...event, address: lastMadeUp };
-  });
+  for (const ofOneSize of Map.groupBy(lacking, ({ bytes }) => bytes).values()) {
+    const live: number[] = [];
+    for (const event of ofOneSize) {
+      if (event.action === Action.free) event.address = live.pop() ?? --lastMadeUp;
+      else live.push(event.address = --lastMadeUp);
+    }
+  }
 }
 
 function changeOf({ action, bytes }: MemoryEvent): number {
   return action === Action.allocate ? bytes : action === Action.free ? -bytes : 0;
 }
 
-/** What was live beforehand, less the buffers that the trace frees, which the builder counts by itself. */
-function remainderOf(events: readonly AddressedEvent[]): number {
+/**
+ * Returns the bytes that were live beforehand and are never freed, going by PyTorch's totals. Those count every thread,
+ * while the profiler may miss some, so a mismatch gets a note.
+ */
+function reconcileTotals(events: readonly MemoryEvent[], notes: string[]): number {
   const [first] = events;
-  const seen = new Set<number>();
   if (first.totalAllocated === undefined) return 0;
-  let bytes = first.totalAllocated - changeOf(first);
-  for (const event of events) {
-    if (event.action === Action.free && !seen.has(event.address)) bytes -= event.bytes;
-    seen.add(event.address);
-  }
-  return Math.max(0, bytes);
-}
-
-/** The profiler hears only of the threads that it follows, but PyTorch's totals count them all. */
-function noteGaps(events: readonly MemoryEvent[], notes: string[]): void {
-  const [first] = events;
-  if (first.totalAllocated === undefined) return;
+  const seen = new Set<number>();
   let sum = first.totalAllocated - changeOf(first);
+  let remainder = sum;
   let peakOfSum = sum;
   let peakOfTotals = sum;
   for (const event of events) {
+    // The builder counts an earlier buffer by itself, once it is freed.
+    if (event.action === Action.free && !seen.has(event.address)) remainder -= event.bytes;
+    seen.add(event.address);
     peakOfSum = Math.max(peakOfSum, sum += changeOf(event));
     peakOfTotals = Math.max(peakOfTotals, event.totalAllocated ?? 0);
   }
-  if (peakOfSum === peakOfTotals) return;
-  notes.push(
-    `Its events do not add up to PyTorch's own total, which peaked at ${formatSize(peakOfTotals)}. ` +
-      "The profiler may have missed some threads.",
-  );
+  if (peakOfSum !== peakOfTotals) {
+    const mismatch = `Its events do not add up to PyTorch's own total, which peaked at ${formatSize(peakOfTotals)}.`;
+    notes.push(`${mismatch} The profiler may have missed some threads.`);
+  }
+  return remainder;
 }
 
-function addEvents(builder: RecordingBuilder, events: readonly AddressedEvent[], stacks: ProfilerStacks): void {
+function addEvents(builder: RecordingBuilder, events: readonly MemoryEvent[], stacks: ProfilerStacks): void {
   // A trace does not say which stream a buffer was for.
   const stream = builder.stream("0x0");
-  const atStart = { stream, site: 0, time: NaN, position: 0 };
-  const remainder = remainderOf(events);
+  const remainder = reconcileTotals(events, builder.notes);
   if (remainder > 0) {
-    builder.addExisting({ ...atStart, action: Action.allocate, address: REMAINDER_ADDRESS, bytes: remainder });
+    builder.addExisting({ action: Action.allocate, address: REMAINDER_ADDRESS, bytes: remainder, stream, site: 0 });
   }
   // The reserve before the first event is not given, and is taken to be that after it.
   let reserved = events[0].totalReserved;
   if (reserved !== undefined) {
-    builder.addExisting({ ...atStart, action: Action.reserveTotal, address: NaN, bytes: reserved });
+    builder.addExisting({ action: Action.reserveTotal, address: NaN, bytes: reserved, stream, site: 0 });
   }
   for (const { raw, action, address, bytes, microseconds, position, totalReserved } of events) {
     const time = microseconds / 1e6;
@@ -155,7 +139,7 @@ function addEvents(builder: RecordingBuilder, events: readonly AddressedEvent[],
       reserved = totalReserved;
       builder.add({ action: Action.reserveTotal, address: NaN, bytes: reserved, stream, site: 0, time, position });
     }
-    // Who frees a buffer says nothing of who made it.
+    // A free's stack is not the buffer's call site.
     const site = action === Action.free ? 0 : stacks.siteOf(raw, microseconds);
     builder.add({ action, address, bytes, stream, site, time, position });
   }
@@ -165,14 +149,14 @@ function addEvents(builder: RecordingBuilder, events: readonly AddressedEvent[],
 export function readProfilerTrace(data: unknown, wanted?: number): Recording {
   const trace = Array.isArray(data) ? data : list(data, "traceEvents");
   const builder = new RecordingBuilder("profiler");
-  const all = readMemoryEvents(trace);
-  const gpu = chooseGpu(activityOf(all), wanted, builder.notes);
+  const byGpu = Map.groupBy(readMemoryEvents(trace), (event) => event.gpu);
+  const activity = [...byGpu].map(([gpu, own]) => {
+    return { gpu, events: own.length, failed: own.some(({ action }) => action === Action.outOfMemory) };
+  });
+  const events = byGpu.get(chooseGpu(activity, wanted, builder.notes))!;
   // The file goes thread by thread. The sort is stable, so events of one instant keep their order.
-  const events = all.filter((event) => event.gpu === gpu).sort((a, b) => a.microseconds - b.microseconds);
-  if (events.some(({ action, address }) => action !== Action.outOfMemory && address === undefined)) {
-    builder.notes.push("It gives no addresses, so frees are matched with allocations by size.");
-  }
-  noteGaps(events, builder.notes);
-  addEvents(builder, withAddresses(events), new ProfilerStacks(trace, builder.sites));
+  events.sort((a, b) => a.microseconds - b.microseconds);
+  fillAddresses(events, builder.notes);
+  addEvents(builder, events, new ProfilerStacks(trace, builder.sites));
   return builder.finish();
 }

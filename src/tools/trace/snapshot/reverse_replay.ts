@@ -3,6 +3,7 @@
 import { Action, MAX_EVENTS, type RecordedEvent, RecordingError } from "../../analysis/recording.ts";
 import { Spans } from "../../analysis/spans.ts";
 import { partitionPoint } from "../../../util/search.ts";
+import { formatCount } from "../../../util/table.ts";
 import { field, list, whole } from "../fields.ts";
 
 const ACTIONS = new Map<unknown, RecordedEvent["action"]>([
@@ -49,18 +50,19 @@ export class ReverseReplay {
   readonly reuses = new Set<number>();
   /** The indexes of the events that reserve memory for graphs. */
   readonly dedications = new Set<number>();
-  readonly #trace: readonly unknown[];
+  readonly trace: readonly unknown[];
   /** Some writers record only the completion of each free. */
   readonly #onlyCompletions: boolean;
   /** The blocks that are held at the end, in address order, and those of them whose free has been found. */
   readonly #heldAtEnd: TakenBlock[] = [];
   readonly #found = new Set<TakenBlock>();
-  /** By address, the holds whose end has been passed. */
+  /** By address, the holds whose end has been undone, and whose free has not yet been. */
   readonly #ended = new Map<number, TakenBlock>();
 
   constructor(segments: readonly unknown[], trace: readonly unknown[]) {
+    if (trace.length > MAX_EVENTS) throw new RecordingError(`It has more than ${formatCount(MAX_EVENTS)} events`);
     const has = (action: number) => trace.some((event) => ACTIONS.get(field(event, "action")) === action);
-    this.#trace = trace;
+    this.trace = trace;
     this.#onlyCompletions = !has(Action.free);
     this.paged = segments.some((segment) => field(segment, "is_expandable") === true) || has(Action.map);
     this.#readEnd(segments);
@@ -69,7 +71,7 @@ export class ReverseReplay {
   }
 
   actionAt(index: number): RecordedEvent["action"] | undefined {
-    const action = ACTIONS.get(field(this.#trace[index], "action"));
+    const action = ACTIONS.get(field(this.trace[index], "action"));
     return action === Action.reuse && this.#onlyCompletions ? Action.free : action;
   }
 
@@ -97,7 +99,7 @@ export class ReverseReplay {
 
   #undo(index: number): void {
     const action = this.actionAt(index);
-    const event = this.#trace[index];
+    const event = this.trace[index];
     if (action === undefined || action === Action.outOfMemory) return;
     const where = `event ${index + 1}`;
     const address = whole(event, "addr", where);
@@ -109,14 +111,14 @@ export class ReverseReplay {
       this.#ended.delete(address);
     } else if (action === Action.free) this.#undoFree(index, address, size);
     else if (action === Action.reuse) {
-      if (this.actionAt(index - 1) === Action.free && field(this.#trace[index - 1], "addr") === address) return;
+      if (this.actionAt(index - 1) === Action.free && field(this.trace[index - 1], "addr") === address) return;
       this.reuses.add(index);
       this.#ended.set(address, { address, size, record: event });
     } else if (action === Action.release) this.reserve.add(address, size, this.paged);
     else {
       if (this.graphMemory.covers(address) || isPrivatePool(field(event, "pool_id"))) this.dedications.add(index);
       this.reserve.remove(address, size);
-      // A segment's addresses may have been another's before. Pages come and go in one pool's range.
+      // Before a segment was reserved, its addresses may have been another pool's. A range of pages stays one pool's.
       if (action === Action.reserve) this.graphMemory.remove(address, size);
     }
   }
