@@ -6,44 +6,13 @@ import {
   type FailedRequest,
   FOREVER,
   type Levels,
-  type Ranges,
   Use,
 } from "./allocation_table.ts";
 import { Action, type Recording } from "./recording.ts";
-import { type Span, Spans } from "./spans.ts";
+import { Spans } from "./spans.ts";
 
 /** Past this many separate ranges, an estimate would take time out of proportion, and stops growing. */
 const MOST_ESTIMATED_SPANS = 20_000;
-
-/** Spans that remember when each was there. */
-class DatedSpans {
-  readonly spans: Spans;
-  readonly #rows: { span: Span; since: number; until: number }[] = [];
-
-  constructor(now: () => number) {
-    const open = new Map<Span, { until: number }>();
-    this.spans = new Spans((gone, made) => {
-      for (const span of gone) {
-        open.get(span)!.until = now();
-        open.delete(span);
-      }
-      for (const span of made) {
-        this.#rows.push({ span, since: now(), until: FOREVER });
-        open.set(span, this.#rows.at(-1)!);
-      }
-    });
-  }
-
-  ranges(): Ranges {
-    const rows = this.#rows.filter(({ since, until }) => since < until);
-    return {
-      address: Float64Array.from(rows, ({ span }) => span[0]),
-      bytes: Float64Array.from(rows, ({ span }) => span[1] - span[0]),
-      since: Int32Array.from(rows, ({ since }) => since),
-      until: Int32Array.from(rows, ({ until }) => until),
-    };
-  }
-}
 
 function newBlocks(rows: number): Blocks {
   return {
@@ -69,15 +38,15 @@ function newLevels(rows: number): Levels {
   };
 }
 
-class Playback {
+export class Playback {
+  /** The peaks so far. The moment is the first at which that much was live. */
+  readonly peaks = { peakLiveBytes: 0, peakMoment: 0, peakReservedBytes: 0 };
   readonly #recording: Recording;
-  /** How many events there are of each action. */
-  readonly #counts = new Int32Array(Object.keys(Action).length);
   readonly #reserve: AllocationTable["reserve"];
   readonly #blocks: Blocks;
   readonly #levels: Levels;
-  readonly #segments = new DatedSpans(() => this.#moment);
-  readonly #graphMemory = new DatedSpans(() => this.#moment);
+  readonly #segments = new Spans();
+  readonly #graphMemory = new Spans();
   readonly #failures: FailedRequest[] = [];
   /** The rows of `#blocks` that are open: live ones by slot, and held ones by address. */
   readonly #live: Int32Array;
@@ -90,18 +59,16 @@ class Playback {
   #moment = 0;
   #rows = 0;
   #allocatedBytes = 0;
-  #peakLiveBytes = 0;
-  #peakReservedBytes = 0;
 
   constructor(recording: Recording) {
     const { action, position, length } = recording;
-    const counts = this.#counts;
+    const counts = new Int32Array(Object.keys(Action).length);
     let moments = 1;
     for (let i = 0; i < length; i++) {
       counts[action[i]]++;
       if (position[i] !== (i === 0 ? 0 : position[i - 1])) moments++;
     }
-    // A snapshot has none if the program's first request failed.
+    // A snapshot has no segments if the program's first request failed, but its reserve is still exact.
     const isSnapshot = recording.origin === "gpupool" ||
       (recording.origin === "pytorch" && counts[Action.allocate] === 0);
     const hasSegments = isSnapshot || counts[Action.reserve] + counts[Action.map] > 0;
@@ -115,10 +82,11 @@ class Playback {
   run(): AllocationTable {
     const { origin, expandable, position, time, length, sites, streams } = this.#recording;
     const firstTime = time.find((seconds) => !Number.isNaN(seconds)) ?? NaN;
-    for (let i = 0, at = 0; i < length; at = position[i++]) {
-      if (position[i] !== at) {
+    for (let i = 0; i < length; i++) {
+      if (position[i] !== (i === 0 ? 0 : position[i - 1])) {
         this.#noteLevels();
-        this.#levels.seconds[++this.#moment] = time[i] - firstTime;
+        this.#segments.now = this.#graphMemory.now = ++this.#moment;
+        this.#levels.seconds[this.#moment] = time[i] - firstTime;
       }
       this.#apply(i);
     }
@@ -130,8 +98,8 @@ class Playback {
       expandable,
       lastMoment: this.#moment,
       blocks: this.#blocks,
-      segments: this.#segments.ranges(),
-      graphMemory: this.#graphMemory.ranges(),
+      segments: this.#segments.history(),
+      graphMemory: this.#graphMemory.history(),
       levels: this.#levels,
       failures: this.#failures,
       sites,
@@ -145,10 +113,12 @@ class Playback {
     const at = this.#moment;
     live[at] = bytes[Use.live];
     pending[at] = bytes[Use.pending];
-    graphs[at] = bytes[Use.graph] + Math.max(0, this.#graphMemory.spans.bytes - this.#takenOfGraphMemory);
-    reserved[at] = this.#reserve === "total" ? this.#reserveTotal : this.#segments.spans.bytes;
-    this.#peakLiveBytes = Math.max(this.#peakLiveBytes, live[at]);
-    this.#peakReservedBytes = Math.max(this.#peakReservedBytes, reserved[at]);
+    graphs[at] = bytes[Use.graph] + Math.max(0, this.#graphMemory.bytes - this.#takenOfGraphMemory);
+    reserved[at] = this.#reserve === "total" ? this.#reserveTotal : this.#segments.bytes;
+    const { peaks } = this;
+    if (live[at] > peaks.peakLiveBytes) peaks.peakMoment = at;
+    peaks.peakLiveBytes = live[peaks.peakMoment];
+    peaks.peakReservedBytes = Math.max(peaks.peakReservedBytes, reserved[at]);
   }
 
   #apply(event: number): void {
@@ -165,21 +135,19 @@ class Playback {
       case Action.free:
         return this.#close(this.#live[recording.slot[event]]);
       case Action.holdForStream:
+        return void this.#held.set(address, this.#open(event, Use.pending));
       case Action.holdForGraph:
-        return void this.#held.set(
-          address,
-          this.#open(event, action === Action.holdForGraph ? Use.graph : Use.pending),
-        );
+        return void this.#held.set(address, this.#open(event, Use.graph));
       case Action.reuse:
         return this.#endHold(address);
       case Action.reserve:
       case Action.map:
-        return this.#segments.spans.add(address, bytes, action === Action.map);
+        return this.#segments.add(address, bytes, action === Action.map);
       case Action.dedicate:
-        return this.#graphMemory.spans.add(address, bytes, true);
+        return this.#graphMemory.add(address, bytes, true);
       case Action.release:
-        this.#segments.spans.remove(address, bytes);
-        return this.#graphMemory.spans.remove(address, bytes);
+        this.#segments.remove(address, bytes);
+        return this.#graphMemory.remove(address, bytes);
       case Action.reserveTotal:
         return void (this.#reserveTotal = bytes);
       case Action.outOfMemory:
@@ -200,7 +168,7 @@ class Playback {
     blocks.since[row] = this.#moment;
     blocks.use[row] = use;
     this.#bytesByUse[use] += blocks.bytes[row];
-    if (this.#graphMemory.spans.covers(address)) {
+    if (this.#graphMemory.covers(address)) {
       this.#inGraphMemory.add(row);
       this.#takenOfGraphMemory += blocks.bytes[row] + blocks.rounding[row];
     }
@@ -221,7 +189,7 @@ class Playback {
   }
 
   #estimate(address: number, bytes: number): void {
-    const { spans } = this.#segments;
+    const spans = this.#segments;
     if (address < 0 || spans.list.length > MOST_ESTIMATED_SPANS || spans.covers(address, bytes)) return;
     const start = roundDown(address, USUAL_PAGE_BYTES);
     spans.add(start, roundUp(address + bytes, USUAL_PAGE_BYTES) - start, true);
@@ -234,14 +202,10 @@ class Playback {
       moment: this.#moment,
       bytes: bytes[event],
       site: site[event],
-      peakLiveBytes: this.#peakLiveBytes,
-      peakReservedBytes: this.#peakReservedBytes,
+      peakLiveBytes: this.peaks.peakLiveBytes,
+      peakReservedBytes: this.peaks.peakReservedBytes,
       // The recording's total is added once it is known.
       laterBytes: -this.#allocatedBytes,
     });
   }
-}
-
-export function playBack(recording: Recording): AllocationTable {
-  return new Playback(recording).run();
 }

@@ -27,20 +27,20 @@ function holdOf({ address, size, record }: TakenBlock, alignment: number) {
   return { action, address, bytes: roundUp(size, alignment), rounding: 0 };
 }
 
-function addStart(builder: RecordingBuilder, start: ReverseReplay, stacks: Stacks, alignment: number): void {
-  for (const [address, end] of start.reserve.list) {
+function addStart(builder: RecordingBuilder, replay: ReverseReplay, stacks: Stacks, alignment: number): void {
+  for (const { start: address, end } of replay.reserve.list) {
     const segment = { address, bytes: end - address, stream: 0, site: 0 };
-    builder.addExisting({ ...segment, action: start.paged ? Action.map : Action.reserve });
-    if (start.graphMemory.covers(address)) builder.addExisting({ ...segment, action: Action.dedicate });
+    builder.addExisting({ ...segment, action: replay.paged ? Action.map : Action.reserve });
+    if (replay.graphMemory.covers(address)) builder.addExisting({ ...segment, action: Action.dedicate });
   }
-  for (const { address, size, record, segment } of start.alwaysLive.values()) {
+  for (const { address, size, record, segment } of replay.alwaysLive.values()) {
     const realSize = whole(list(record, "history")[0], "real_size", "a block", size);
     const bytes = whole(record, "requested_size", "a block", realSize);
     const site = stacks.siteOf(record);
     const stream = streamOf(builder, segment, "a segment");
     builder.addExisting({ action: Action.allocate, address, bytes, rounding: Math.max(0, size - bytes), site, stream });
   }
-  for (const held of start.heldAtStart) {
+  for (const held of replay.heldAtStart) {
     const site = held.segment === undefined ? stacks.labelOf(held.record) : stacks.siteOf(held.record);
     const stream = streamOf(builder, held.segment ?? held.record, "a segment");
     builder.addExisting({ ...holdOf(held, alignment), site, stream });
