@@ -1,6 +1,8 @@
 import { basename } from "node:path";
 import { formatSize } from "../../util/size.ts";
-import { makeReport, type Report } from "../trace/make_report.ts";
+import { type Analysis, analyze } from "../analysis/analysis.ts";
+import { renderReport } from "../report/render.ts";
+import { fitOnExpandable } from "../trace/fit.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
 import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
 import { print } from "./output.ts";
@@ -15,7 +17,7 @@ ${FILE_HELP}
   --gpu N      which GPU of a snapshot or a trace that has several
   --json       print one JSON object`;
 
-/** By any name or link. */
+/** Whether two paths lead to one file, by any name or link. */
 function sameFile(a: string, b: string): boolean {
   try {
     const first = Deno.statSync(a);
@@ -37,27 +39,25 @@ async function run(args: string[]): Promise<void> {
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
-  const result = makeReport(recording, name);
-  await Deno.writeTextFile(userPath(out), result.html).catch((error: Error) => {
+  const { notes } = recording;
+  const analysis = analyze(recording);
+  const fit = fitOnExpandable(recording, analysis);
+  const html = renderReport(analysis, { title: name, notes, fit });
+  await Deno.writeTextFile(userPath(out), html).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
-  print(flags.on("json") ? [toJson(result, out)] : toLines(result, out));
+  if (flags.on("json")) print([toJson(analysis, notes, out)]);
+  else print([...toLines(analysis, notes), ...fit ? [fit.text] : [], `Wrote ${out}`]);
 }
 
-function toLines({ table, peakLiveBytes, peakReservedBytes, failure, notes, fit }: Report, out: string): string[] {
+function toLines({ table, peakLiveBytes, peakReservedBytes, failure }: Analysis, notes: readonly string[]): string[] {
   const reserved = table.reserve === "estimate" ? "" : ` Peak reserved: ${formatSize(peakReservedBytes)}.`;
   const verdict = failure === undefined ? [] : [failure.text, ...failure.advice.map((line) => `  - ${line}`)];
-  const lines = [
-    `Peak live: ${formatSize(peakLiveBytes)}.${reserved}`,
-    ...notes,
-    ...verdict,
-    fit?.text,
-    `Wrote ${out}`,
-  ];
-  return lines.filter((line) => line !== undefined);
+  return [`Peak live: ${formatSize(peakLiveBytes)}.${reserved}`, ...notes, ...verdict];
 }
 
-function toJson({ table, peakLiveBytes, peakReservedBytes, failure, notes }: Report, out: string): string {
+function toJson(analysis: Analysis, notes: readonly string[], out: string): string {
+  const { table, peakLiveBytes, peakReservedBytes, failure } = analysis;
   return JSON.stringify({
     out,
     peakRequestedBytes: peakLiveBytes,

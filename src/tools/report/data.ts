@@ -10,7 +10,7 @@ export interface PageData extends Analysis {
   readonly table: AllocationTable;
   /** The last failure, or else the peak. */
   readonly openingMoment: number;
-  /** The allocation table may have only the last of them. */
+  /** All that failed. The table may keep only the last ones. */
   readonly failureCount: number;
   readonly detailed: readonly [first: number, last: number];
   /** What a replay on `expandable` found, or how to run one. */
@@ -25,9 +25,9 @@ export interface PackedColumn {
   readonly data: string;
 }
 
-export interface PackedData extends Omit<PageData, "table"> {
-  readonly table: Omit<AllocationTable, "blocks" | "segments" | "graphMemory" | "levels" | "sites">;
-  readonly tables: Record<string, Record<string, PackedColumn>>;
+/** The page's JSON. Each typed array in `data` is a `PackedColumn`, and its table has no sites. */
+export interface PackedData {
+  readonly data: PageData;
   /** Stacks share most of their frames, so each frame is there once. */
   readonly frames: readonly Frame[];
   readonly sites: readonly { readonly label: string; readonly frames: readonly number[] }[];

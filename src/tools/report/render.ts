@@ -29,47 +29,32 @@ export interface RenderOptions extends Pick<PageData, "title" | "notes" | "fit">
 function packColumn(column: Column): PackedColumn {
   // The fastest level, since the planes have left little for a slower one to find.
   const packed = gzipSync(toPlanes(asBytes(column), column.BYTES_PER_ELEMENT), { level: 1 });
-  return { type: column[Symbol.toStringTag], data: packed.toString("base64") };
+  return { type: column[Symbol.toStringTag], data: packed.toBase64() };
 }
 
-function mapValues<A, B>(record: Record<string, A>, change: (value: A) => B): Record<string, B> {
-  return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, change(value)]));
-}
-
-function pack({ table: { blocks, segments, graphMemory, levels, sites, ...table }, ...rest }: PageData): PackedData {
+function pack(data: PageData): string {
   const ids = new Map<Frame, number>();
   const idOf = (frame: Frame): number => ids.get(frame) ?? ids.set(frame, ids.size).size - 1;
-  return {
-    ...rest,
-    table,
-    tables: mapValues(
-      { blocks, segments, graphMemory, levels },
-      (columns) => mapValues<Column, PackedColumn>(columns, packColumn),
-    ),
-    sites: sites.map(({ label, frames }) => ({ label, frames: frames.map(idOf) })),
-    frames: [...ids.keys()],
-  };
+  const sites = data.table.sites.map(({ label, frames }) => ({ label, frames: frames.map(idOf) }));
+  const packed: PackedData = { data: { ...data, table: { ...data.table, sites: [] } }, sites, frames: [...ids.keys()] };
+  return JSON.stringify(packed, (_, value) => ArrayBuffer.isView(value) ? packColumn(value as Column) : value);
 }
 
 /** One page that loads nothing. Everything from the recording is in one JSON block, and is only ever shown as text. */
 export function renderReport(analysis: Analysis, { title, notes, fit, detailedEvents }: RenderOptions): string {
-  const { table: whole, peakLiveBytes, peakMoment, peakReservedBytes, failure } = analysis;
-  const { failures } = whole;
-  const openingMoment = failures.at(-1)?.moment ?? peakMoment;
-  const { table, detailed } = excerpt(whole, openingMoment, detailedEvents);
+  const { failures } = analysis.table;
+  const openingMoment = failures.at(-1)?.moment ?? analysis.peakMoment;
+  const { table, detailed } = excerpt(analysis.table, openingMoment, detailedEvents);
   const dropped = `Of ${formatCount(failures.length)} failures, the last ${formatCount(MOST_FAILURES)} are marked.`;
   const data: PageData = {
+    ...analysis,
     title,
     notes: [...notes, ...RESERVE_NOTES[table.reserve], ...failures.length > MOST_FAILURES ? [dropped] : []],
     fit,
-    peakLiveBytes,
-    peakMoment,
-    peakReservedBytes,
-    failure,
     table: { ...table, failures: failures.slice(-MOST_FAILURES) },
     openingMoment,
     failureCount: failures.length,
     detailed,
   };
-  return BEFORE_DATA + JSON.stringify(pack(data)).replaceAll("<", "\\u003c") + AFTER_DATA;
+  return BEFORE_DATA + pack(data).replaceAll("<", "\\u003c") + AFTER_DATA;
 }

@@ -17,7 +17,9 @@
 
 import { checkInteger, checkOptions, checkString, show } from "../../util/check.ts";
 import type { Snapshot } from "../../observe/snapshot_format.ts";
-import { makeReport } from "./make_report.ts";
+import { analyze } from "../analysis/analysis.ts";
+import { renderReport } from "../report/render.ts";
+import { fitOnExpandable } from "./fit.ts";
 import { readRecording } from "./read.ts";
 import { readSnapshot } from "./snapshot/read.ts";
 
@@ -41,5 +43,6 @@ export async function createReport(
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
   const recording = source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu);
-  return makeReport(recording, title).html;
+  const analysis = analyze(recording);
+  return renderReport(analysis, { title, notes: recording.notes, fit: fitOnExpandable(recording, analysis) });
 }

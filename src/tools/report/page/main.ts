@@ -9,7 +9,7 @@ import { unpack } from "./unpack.ts";
 import { View } from "./view.ts";
 
 async function open(): Promise<void> {
-  const view = new View(await unpack(JSON.parse(byId("data").textContent!)));
+  const view = new View(await unpack(byId("data").textContent!));
   const hasHistory = view.table.lastMoment > 0;
   document.querySelector("main")!.hidden = false;
   byId("history").hidden = !hasHistory;

@@ -22,16 +22,13 @@ function growth({ now, then }: Line): number {
 }
 
 function merge(lines: readonly Line[]): Line {
-  const sum = (holdings: Holding[]): Holding => {
-    const total = { ...NOTHING };
-    for (const { liveBytes, buffers, heldBytes } of holdings) {
-      total.liveBytes += liveBytes;
-      total.buffers += buffers;
-      total.heldBytes += heldBytes;
-    }
-    return total;
-  };
-  return { key: -1, now: sum(lines.map(({ now }) => now)), then: sum(lines.map(({ then }) => then)) };
+  const sum = (a: Holding, b: Holding): Holding => ({
+    liveBytes: a.liveBytes + b.liveBytes,
+    buffers: a.buffers + b.buffers,
+    heldBytes: a.heldBytes + b.heldBytes,
+  });
+  const total = (when: "now" | "then") => lines.map((line) => line[when]).reduce(sum, NOTHING);
+  return { key: -1, now: total("now"), then: total("then") };
 }
 
 export class HoldersTable {
@@ -86,24 +83,17 @@ export class HoldersTable {
     });
 
     const headings = baseline ? ["Change", "Earlier", "Later", "Buffers"] : ["Live", "Share", "Buffers"];
+    const name = element("th", {}, grouping[0].toUpperCase() + grouping.slice(1));
+    const columns = headings.map((heading) => element("th", { className: "number" }, heading));
     const nothing = search.trim() === "" ? "Nothing is live" : "Nothing at this moment has that text";
     const focused = document.activeElement?.id;
     fill(
       byId("table"),
-      element(
-        "thead",
-        {},
-        element(
-          "tr",
-          {},
-          element("th", {}, grouping[0].toUpperCase() + grouping.slice(1)),
-          ...headings.map((heading) => element("th", { className: "number" }, heading)),
-        ),
-      ),
+      element("thead", {}, element("tr", {}, name, ...columns)),
       element("tbody", {}, ...rows, this.#more("rows", rest)),
       element("tfoot", {}, this.#row("dim", merge(lines), lines.length === 0 ? nothing : "Total")),
     );
-    // The keyboard stays where it was, although that button has been made anew.
+    // Redrawing replaced the button that had the keyboard's focus.
     if (focused) {
       (byId(focused) ?? [...byId("table").querySelectorAll("button")].at(-1))?.focus({ preventScroll: true });
     }

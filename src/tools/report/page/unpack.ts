@@ -1,9 +1,10 @@
 // Undoes render.ts's packing, in the browser.
-import type { AllocationTable, Column } from "../../analysis/allocation_table.ts";
+import type { Column } from "../../analysis/allocation_table.ts";
 import { COLUMN_TYPES, type PackedColumn, type PackedData, type PageData } from "../data.ts";
 import { fromPlanes } from "../planes.ts";
 
 async function unpackColumn({ type, data }: PackedColumn): Promise<Column> {
+  // Uint8Array.fromBase64 is missing from browsers of before late 2025.
   const text = atob(data);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
@@ -13,21 +14,13 @@ async function unpackColumn({ type, data }: PackedColumn): Promise<Column> {
   return new Type(fromPlanes(planes, Type.BYTES_PER_ELEMENT).buffer);
 }
 
-async function mapValues<A, B>(
-  record: Record<string, A>,
-  change: (value: A) => Promise<B>,
-): Promise<Record<string, B>> {
-  const entries = Object.entries(record).map(async ([key, value]) => [key, await change(value)]);
-  return Object.fromEntries(await Promise.all(entries));
-}
-
-export async function unpack({ table, tables, sites, frames, ...rest }: PackedData): Promise<PageData> {
-  return {
-    ...rest,
-    table: {
-      ...table,
-      ...await mapValues(tables, (columns) => mapValues(columns, unpackColumn)),
-      sites: sites.map(({ label, frames: ids }) => ({ label, frames: ids.map((id) => frames[id]) })),
-    } as unknown as AllocationTable,
-  };
+export async function unpack(json: string): Promise<PageData> {
+  const { data, sites, frames }: PackedData = JSON.parse(json);
+  const { blocks, segments, graphMemory, levels } = data.table;
+  const unpacking = [blocks, segments, graphMemory, levels].flatMap((columns: Record<string, unknown>) =>
+    Object.keys(columns).map(async (name) => columns[name] = await unpackColumn(columns[name] as PackedColumn))
+  );
+  await Promise.all(unpacking);
+  const whole = sites.map(({ label, frames: ids }) => ({ label, frames: ids.map((id) => frames[id]) }));
+  return { ...data, table: { ...data.table, sites: whole } };
 }
