@@ -33,7 +33,11 @@ export class FakeTorch {
   free({ addr, size, stream, block }) {
     block.state = "active_pending_free";
     this.events.push({ action: "free_requested", addr, size, stream });
-    return { complete: () => (block.state = "inactive", this.events.push({ action: "free_completed", addr, size })) };
+    const complete = () => {
+      block.state = "inactive";
+      this.events.push({ action: "free_completed", addr, size });
+    };
+    return { complete };
   }
 
   release(buffer) {

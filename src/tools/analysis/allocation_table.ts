@@ -30,7 +30,7 @@ export type Levels = {
   readonly moment: Int32Array;
   readonly live: Float64Array;
   readonly pending: Float64Array;
-  /** Freed blocks that graphs hold, and what no buffer takes of their own memory. */
+  /** Freed blocks that graphs hold, and the unused part of graph memory. */
   readonly graphs: Float64Array;
   readonly reserved: Float64Array;
   /** Since the first event, or NaN. */
@@ -48,14 +48,14 @@ export interface FailedRequest extends RecordedFailure {
   laterBytes: number;
 }
 
-/** A program that has been given as much again has got past the failure. An error handler's few bytes say nothing. */
+/** Whether later allocations add up to the failed request. Any less could be just an error handler's. */
 export function wasSurvived({ laterBytes, bytes }: FailedRequest): boolean {
   return laterBytes >= bytes;
 }
 
 export interface AllocationTable {
   readonly origin: Origin;
-  /** Without segments in the file, the addresses used so far stand in for them; and for the total, if it has none. */
+  /** What the file gives of the reserve. The rest is estimated from the addresses used so far. */
   readonly reserve: "segments" | "total" | "estimate";
   readonly expandable: boolean;
   readonly lastMoment: number;
@@ -86,7 +86,8 @@ export function rowsDuring({ address, since, until }: Ranges, first: number, las
   const rows = new Int32Array(since.length);
   let count = 0;
   let sorted = true;
-  for (let row = 0, lastAddress = -Infinity; row < since.length; row++) {
+  let lastAddress = -Infinity;
+  for (let row = 0; row < since.length; row++) {
     if (since[row] > last || until[row] <= first) continue;
     sorted &&= lastAddress <= address[row];
     lastAddress = address[row];

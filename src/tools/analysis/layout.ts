@@ -1,13 +1,13 @@
 // What lay where at one moment.
 import { type AllocationTable, levelAt, rowsDuring, Use } from "./allocation_table.ts";
 
-/** What a byte of the reserve can be. All but "live" and "hole" are memory that no buffer has and no request can get. */
+/** What a byte of the reserve can be. Only a "hole" can serve a request. */
 export const FILLS = ["live", "rounding", "pending", "graphs", "hole"] as const;
 export type Fill = typeof FILLS[number];
 
 const FILL_OF_USE: Record<number, Fill> = { [Use.live]: "live", [Use.pending]: "pending", [Use.graph]: "graphs" };
 
-/** Hears of one piece of a segment. `block` is its row of the allocation table's blocks, or -1, and `segment` a row too. */
+/** Called for each piece of a segment. `block` and `segment` are rows of the allocation table; -1 is no block. */
 export type Visitor = (fill: Fill, address: number, bytes: number, block: number, segment: number) => void;
 
 export class Layout {
@@ -19,7 +19,7 @@ export class Layout {
   readonly reservedBytes: number;
   readonly liveBuffers: number;
   readonly #table: AllocationTable;
-  /** Each `visit` finds it on the way. */
+  /** Set by `visit`, which passes every hole anyway. */
   #largestHole: number | undefined;
 
   constructor(table: AllocationTable, moment: number) {
@@ -77,7 +77,7 @@ export class Layout {
     }
   }
 
-  /** Tells holes from what is for graphs alone. It must be given free stretches in address order. */
+  /** Splits free ranges, which must come in address order, into holes and graph memory. */
   #freeVisitor(visitor: Visitor): (start: number, end: number, segment: number) => void {
     const { graphMemory, graphMemory: { address, bytes } } = this.#table;
     const rows = rowsDuring(graphMemory, this.moment);

@@ -17,12 +17,12 @@ const COMMANDS: Record<string, Command> = { churn, replay, report, doctor };
 function describeError(error: unknown): readonly string[] {
   if (error instanceof UsageError) return [error.message, "See --help."];
   if (error instanceof Failure) return error.lines;
-  // These quote what the user gave.
+  // These messages quote the user's input, so a line end in them is escaped.
   if (error instanceof ConfError || error instanceof Deno.errors.NotCapable) return [error.message];
   if (error instanceof CudaError || error instanceof CudaUnavailableError || error instanceof OutOfMemoryError) {
     return linesOf(error.message);
   }
-  // Indented, since there is no knowing what it quotes.
+  // Indented, so that a quoted line cannot pass for the program's own.
   return ["gpupool itself failed:", ...linesOf(Deno.inspect(error)).map((line) => `  ${line}`)];
 }
 

@@ -8,7 +8,7 @@ export function printable(text: string): string {
   return text.replace(UNPRINTABLE, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-/** Only for the program's own text. Elsewhere a line end has to stay in its line, to be escaped. */
+/** Splits the program's own text. Text from a file must stay whole, so that its line ends are escaped. */
 export function linesOf(text: string): string[] {
   return text.split("\n");
 }

@@ -17,7 +17,8 @@ const SPARSE_POINTS = 10_000;
 function sparseRows({ live }: Levels, first: number, last: number): number[] {
   const rows: number[] = [];
   const stretch = Math.ceil(live.length / SPARSE_POINTS);
-  for (let row = 0, stretchEnd = 0; row < live.length; row++) {
+  let stretchEnd = 0;
+  for (let row = 0; row < live.length; row++) {
     if (row === 0 || row === live.length - 1 || (row >= first && row <= last)) {
       rows.push(row);
       stretchEnd = 0;

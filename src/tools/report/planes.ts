@@ -4,9 +4,10 @@
 /** `width` is the bytes of one number. */
 export function toPlanes(bytes: Uint8Array, width: number): Uint8Array {
   const planes = new Uint8Array(bytes.length);
-  for (let plane = 0, to = 0; plane < width; plane++) {
-    for (let from = plane, last = 0; from < bytes.length; last = bytes[from], from += width) {
-      planes[to++] = bytes[from] - last;
+  let to = 0;
+  for (let plane = 0; plane < width; plane++) {
+    for (let at = plane; at < bytes.length; at += width) {
+      planes[to++] = bytes[at] - (at < width ? 0 : bytes[at - width]);
     }
   }
   return planes;
@@ -14,8 +15,11 @@ export function toPlanes(bytes: Uint8Array, width: number): Uint8Array {
 
 export function fromPlanes(planes: Uint8Array, width: number): Uint8Array<ArrayBuffer> {
   const bytes = new Uint8Array(planes.length);
-  for (let plane = 0, from = 0; plane < width; plane++) {
-    for (let to = plane, byte = 0; to < bytes.length; to += width) bytes[to] = byte = (byte + planes[from++]) & 255;
+  let from = 0;
+  for (let plane = 0; plane < width; plane++) {
+    for (let at = plane; at < bytes.length; at += width) {
+      bytes[at] = planes[from++] + (at < width ? 0 : bytes[at - width]);
+    }
   }
   return bytes;
 }

@@ -13,7 +13,7 @@ const MOST_EVENTS = 200_000;
 const MOST_MILLISECONDS = 2000;
 const CAPACITY = 1024 * GiB;
 
-/** All are given, so that GPUPOOL_CONF changes none. */
+/** Each option is set, so that GPUPOOL_CONF cannot change the result. */
 const OPTIONS = { backend: "expandable", initialSize: 0, history: false, debug: false } as const;
 const COMMAND = "`replay FILE --backend expandable --fit`";
 
@@ -25,7 +25,7 @@ function search(recording: Recording, retried: ReadonlySet<number>): number | un
   let late = false;
   const found = leastRoom(replay.peakRequestedBytes, CAPACITY, (room) => {
     late = performance.now() > deadline;
-    // Saying yes from here on ends the search at once.
+    // Past the deadline, claiming a fit ends the search quickly. Its result is then dropped.
     if (late) return true;
     using pool = new MemoryPool(device, { ...OPTIONS, limit: roundDown(room, USUAL_PAGE_BYTES) });
     return completes(pool, replay, 1);
@@ -33,7 +33,7 @@ function search(recording: Recording, retried: ReadonlySet<number>): number | un
   return late || found === undefined ? undefined : roundDown(found, USUAL_PAGE_BYTES);
 }
 
-/** gpupool's own blocks, with their guards and whole pages, are what it would need again. PyTorch's are not. */
+/** Adds gpupool's own rounding to each request, since guards and whole pages would be needed again. */
 function asReplayed(recording: Recording): Recording {
   if (recording.origin !== "gpupool") return recording;
   const { action, slot, rounding } = recording;

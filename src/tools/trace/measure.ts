@@ -5,11 +5,9 @@ import { KiB, MiB, roundUp } from "../../util/size.ts";
 import { median } from "../../util/timing.ts";
 import type { Replay, Shortfall } from "./replay.ts";
 
-/**
- * Warm passes go on until they add up to this many operations or milliseconds: V8 takes a while to compile the pool.
- */
+/** Warm passes go on for this many operations or milliseconds, since V8 takes a while to compile the pool. */
 const WARM = { leastPasses: 7, mostPasses: 1000, operations: 2_000_000, milliseconds: 2000 };
-/** A limit is tried with this many passes over one pool. The first flatters every allocator. */
+/** A limit is tried with this many passes over one pool. The first alone would hide fragmentation. */
 export const FIT_PASSES = 6;
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;
@@ -53,14 +51,13 @@ export function measure(
     if (shortfall !== undefined) return { cold, firstPassMs: times[0], shortfall: { ...shortfall, pass } };
   }
   const stats = pool.stats();
-  const [nsPerOp, earlyNsPerOp] = [times.slice(1), times.slice(1, 8)].map((some) =>
-    median(some) * 1e6 / replay.operations
-  );
+  const nsPerOp = median(times.slice(1)) * 1e6 / replay.operations;
+  const earlyNsPerOp = median(times.slice(1, 8)) * 1e6 / replay.operations;
   const backendCallsPerPass = (stats.backendCalls - cold!.backendCalls) / (times.length - 1);
   return { cold: cold!, firstPassMs: times[0], warm: { nsPerOp, earlyNsPerOp, backendCallsPerPass, stats } };
 }
 
-/** The least room from `peak` up to `most` for which `fits`, or undefined. It takes more room never to hurt. */
+/** The least room from `peak` up to `most` for which `fits`, or undefined. Assumes that more room fits too. */
 export function leastRoom(
   peak: number,
   most: number,
@@ -106,9 +103,10 @@ export function leastLimit(device: Device, options: MemoryPoolOptions, replay: R
     (room) => under(whole(room), (pool) => completes(pool, replay)),
   );
   if (found === undefined) return undefined;
-  // A late pass may need a little more. This runs for longer than a replay does, so that a faster run meets no new pass.
+  // A late pass may need a little more, so the limit is confirmed over more passes than a replay will run.
   const lasts = (pool: MemoryPool) => measure(device, pool, replay, 3 * WARM.milliseconds).shortfall === undefined;
-  for (let limit = whole(found), step = FIT_TOLERANCE * limit; limit <= whole(free); step *= 2) {
+  let limit = whole(found);
+  for (let step = FIT_TOLERANCE * limit; limit <= whole(free); step *= 2) {
     if (under(limit, lasts)) return limit;
     limit = whole(limit + step + 1);
   }

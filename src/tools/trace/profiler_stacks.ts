@@ -16,9 +16,9 @@ interface Call {
 }
 
 interface Thread {
-  /** Those that the sweep has yet to reach, the next one last. */
+  /** The calls that begin after the last event seen, the earliest last. */
   readonly waiting: Call[];
-  /** Outermost first. */
+  /** The calls in progress, outermost first. */
   open: Call[];
 }
 

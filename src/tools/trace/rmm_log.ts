@@ -59,7 +59,7 @@ class LogReader {
     let id = this.#streams.get(text);
     if (id !== undefined) return id;
     if (!ended && [...this.#streams.keys()].some((known) => known.startsWith(text))) {
-      throw new RecordingError("cut off");
+      throw new RecordingError("the stream is only the start of an earlier one");
     }
     const handle = /^\d+$/.test(text) ? Number(text) : parseAddress("the stream", text);
     // 1 is the default stream's other name, and 2 is a different stream in each thread.
@@ -68,7 +68,7 @@ class LogReader {
     return id;
   }
 
-  /** Only a report's tooltips use the time, so one that a spreadsheet has mangled is dropped without fuss. */
+  /** Only a report's tooltips use the time, so one that a spreadsheet has mangled is dropped silently. */
   #time(text: string): number {
     const parts = /^(\d{1,9}):(\d\d):(\d\d)(?:[.,:](\d{1,15}))?$/.exec(text);
     if (parts === null) return NaN;

@@ -16,7 +16,7 @@ export class Sites {
   readonly #frameIds = new Map<string, number>();
   readonly #siteIds = new Map<string, number>([[":", 0]]);
 
-  /** A number for `site`. Native code has no file. */
+  /** Returns a frame's id, for use in a stack. Native code has no file. */
   frame(name: string, file = "", line = 0): number {
     const frame = { name: shorten(name), file: shorten(file), line };
     const key = `${line}:${frame.file.length}:${frame.file}${frame.name}`;
@@ -32,7 +32,7 @@ export class Sites {
     return more === 0 ? frames : [...frames, this.frame(`… and ${counted(more, "more frame")}`)];
   }
 
-  /** An index into `all`. */
+  /** Returns the site's index in `all`. */
   site(label: string, stack: readonly number[]): number {
     const short = shorten(label);
     const key = `${stack.join()}:${short}`;

@@ -17,7 +17,7 @@ export interface Tensor {
 /** One of the ways of getting memory that churn compares. */
 export interface Allocator extends Disposable {
   allocate(bytes: number): Tensor;
-  /** The most that the GPU lost to it, where a real driver can tell. */
+  /** The most GPU memory that the allocator held, where a real driver can tell. */
   peakDeviceBytes(): number | undefined;
 }
 
@@ -55,7 +55,7 @@ export function rawMalloc(device: GpuDevice, stream: GpuStream): Allocator {
   return {
     allocate(bytes: number): Tensor {
       const address = device.context.call((driver) => driver.malloc(bytes));
-      // The first step has the largest batch, so later ones are timed without this call.
+      // The first step has the largest batch, so later steps are timed without `memoryInfo`.
       if ((live += bytes) > peakLive) [peakLive, leastFree] = [live, Math.min(leastFree, device.memoryInfo().free)];
       return new RawTensor(stream, address, bytes, release);
     },

@@ -24,21 +24,20 @@ export interface Outcome {
   after: string;
 }
 
-/** One character for each 64 MiB, by address. Pages that are lent show as spaces at home. */
+/** One character for each 64 MiB, by address. Aliased pages show as spaces at their own addresses. */
 function drawMap({ segments }: Snapshot): string {
-  // A loan's addresses may be below the range's, and it is drawn last wherever it is.
-  const isLoan = ({ blocks }: SnapshotSegment) => blocks.length === 1 && blocks[0].user_metadata === "wanted";
-  const home = segments.filter((segment) => !isLoan(segment));
+  // An aliased allocation is drawn last, even if its addresses are below the pool's virtual range.
+  const isAliased = ({ blocks }: SnapshotSegment) => blocks.length === 1 && blocks[0].user_metadata === "wanted";
+  const home = segments.filter((segment) => !isAliased(segment));
   const cellsOf = ({ blocks }: SnapshotSegment) =>
     blocks.map(({ size, user_metadata = "" }) => (MARKS[user_metadata] ?? ".").repeat(size / PIECE)).join("");
   let cells = "";
   for (const segment of home) cells = cells.padEnd((segment.address - home[0].address) / PIECE) + cellsOf(segment);
-  cells = cells.padEnd(TOTAL / PIECE) + segments.filter(isLoan).map(cellsOf).join("");
-  return cells;
+  return cells.padEnd(TOTAL / PIECE) + segments.filter(isAliased).map(cellsOf).join("");
 }
 
 function stage(device: Device, backend: typeof DEVICE_BACKENDS[number]): Outcome {
-  // Whatever GPUPOOL_CONF says: guards would stage another scene.
+  // `debug` is off whatever GPUPOOL_CONF says, since guards would change the layout.
   using pool = new MemoryPool(device, { backend, limit: TOTAL, initialSize: TOTAL, debug: false });
   const pieces: DeviceBuffer[] = Array.from({ length: TOTAL / PIECE }, () => pool.allocate(PIECE));
   const survivors = pieces.filter((_, i) => i % 4 === 0);

@@ -19,7 +19,7 @@ export interface TrainingOptions extends NetworkOptions {
 export interface Training {
   firstLoss: number;
   finalLoss: number;
-  /** Of every step's loss and the final weights, so that no differing bit goes unnoticed. */
+  /** A hash of every step's loss and the final weights, so that no differing bit goes unnoticed. */
   checksum: string;
   /** Medians over the steps. */
   stepMs: number;
@@ -40,7 +40,7 @@ export function train(module: Module, stream: Stream, allocator: Allocator, opti
   const before = meter.allocations;
   using graph = options.graph ? stream.capture(() => network.step(batch)) : undefined;
   for (let step = 0; step < steps; step++) {
-    // The largest batch goes first, as people arrange it: running out of memory then takes no time.
+    // The largest batch goes first, as is usual, so that a job that cannot fit fails at once.
     const rows = step === 0 ? batch : batch - random(Math.floor(batch * 3 / 4) + 1);
     meter.lap();
     const start = performance.now();

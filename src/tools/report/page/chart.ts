@@ -163,7 +163,7 @@ export class Chart implements Viewport {
     this.show(this.from + events, this.to + events);
   }
 
-  /** Also for when the window's size or theme has changed. */
+  /** Also picks up a change in the window's size or theme. */
   redraw(): void {
     const width = byId("chart").clientWidth;
     this.#plot.batch(() => {
@@ -191,7 +191,8 @@ export class Chart implements Viewport {
       .sort((a, b) => distance(a.moment) - distance(b.moment));
     if (failure !== undefined) return failure.moment;
     let best = rowAt(levels, position);
-    for (let row = rowAt(levels, position - reach), last = rowAt(levels, position + reach); row <= last; row++) {
+    const last = rowAt(levels, position + reach);
+    for (let row = rowAt(levels, position - reach); row <= last; row++) {
       const nearer = live[row] === live[best] && distance(moment[row]) < distance(moment[best]);
       if (live[row] > live[best] || nearer) best = row;
     }

@@ -31,7 +31,7 @@ interface Piece {
 export class MemoryMap {
   readonly #view: View;
   readonly #canvas = byId<HTMLCanvasElement>("map");
-  /** Reading it from the page would make the browser lay all that out again. */
+  /** The canvas's width, cached because reading it forces the browser to lay the page out. */
   #width: number;
   /** In order. Of the pieces that share a pixel, only the one that reaches its end is here. */
   #pieces: Piece[] = [];
@@ -148,14 +148,14 @@ export class MemoryMap {
     return piece !== undefined && Math.floor(piece.start) <= position ? piece : undefined;
   }
 
-  /** Chooses the row of the block under the cursor. A search could be hiding that row, so it ends. */
+  /** Chooses the row of the block under the cursor. The search is cleared, since it could hide that row. */
   #choose(): void {
     const view = this.#view;
     const block = this.#pieceAt(this.#cursor)?.block ?? -1;
     const top = () => this.#canvas.getBoundingClientRect().top;
     const before = top();
     view.choose(block < 0 ? { group: undefined } : { group: view.groups.of[block], search: "" });
-    // Beside the table the map stays in view by itself. Below it, it must not move away from under a finger.
+    // A map below the table would shift as a row opens, so the page scrolls to keep it under the finger.
     if (getComputedStyle(byId("places-in-memory")).position !== "sticky") scrollBy(0, top() - before);
     else document.querySelector(".holder.chosen")?.scrollIntoView({ block: "nearest" });
   }

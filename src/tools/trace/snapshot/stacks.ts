@@ -51,7 +51,7 @@ export class Stacks {
     return site;
   }
 
-  /** For a free, whose stack is not the allocation's. */
+  /** A site with only the label. It suits a free, whose stack is not the allocation's. */
   labelOf(record: unknown): number {
     const label = text(field(record, "user_metadata"));
     return label === "" ? 0 : this.#sites.site(label, []);
