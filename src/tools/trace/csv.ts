@@ -33,15 +33,28 @@ export async function exceededLineLimit(source: Source): Promise<string | undefi
   }
 }
 
-/** The last line is whatever follows the last line end, so it is blank unless the file stops mid-line. */
-export function linesOf(source: Source): AsyncIterable<string> {
-  async function* text(): AsyncIterable<string> {
-    const decoder = new TextDecoder();
-    for await (const chunk of chunksOf(source)) yield decoder.decode(chunk, { stream: true });
-    // readline would drop an empty last line.
-    yield " ";
+async function* textOf(source: Source): AsyncIterable<string> {
+  const decoder = new TextDecoder();
+  for await (const chunk of chunksOf(source)) yield decoder.decode(chunk, { stream: true });
+  // readline does not say whether the last line was ended. With this after it, a blank last line shows that it was.
+  yield " ";
+}
+
+/** Calls back with each line, its number, and whether a line end follows it. */
+export async function eachLine(source: Source, visit: (line: string, number: number, ended: boolean) => void) {
+  const input = Readable.from(textOf(source));
+  let line = "";
+  let number = 0;
+  try {
+    for await (const next of createInterface({ input, crlfDelay: Infinity })) {
+      if (number > 0) visit(line, number, true);
+      line = next;
+      number++;
+    }
+  } finally {
+    input.destroy();
   }
-  return createInterface({ input: Readable.from(text()), crlfDelay: Infinity });
+  visit(line, number, false);
 }
 
 /** Gives a line's fields, not trimmed. */

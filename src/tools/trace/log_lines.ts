@@ -18,8 +18,7 @@ import {
  * The start of a row as RMM writes it, which is distinct enough to be found after any prefix. A spreadsheet may have
  * saved the thread as a float, or grouped its digits.
  */
-const RMM_ROW =
-  /(?:(^\d+\.[\deE+]+|^"[\d,]+"|(?<!\d)\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
+const RMM_ROW = /(?:(^\d[\d.eE+]*|^"[\d,]+"|(?<!\d)\d+),)?\d\d:\d\d:\d\d[.:]\d{6},(?:allocate|free|allocate failure),/;
 /** RMM's header, after any prefix. After a comma it would be the end of a wider table's header. */
 const RMM_HEADER = /(?<!,)(Thread,)?Time,Action,Pointer,Size,Stream\s*$/;
 const RMM_ROW_ENDING_LINE = new RegExp(`${RMM_ROW.source}[\\w()]+,\\d+,\\w+$`, "m");

@@ -4,7 +4,7 @@ import { MiB } from "../../util/size.ts";
 import { counted } from "../../util/table.ts";
 import { Action, type Recording, RecordingError } from "../analysis/recording.ts";
 import { RecordingBuilder } from "./builder.ts";
-import { AlteredLogError, exceededLineLimit, linesOf, loadSplitters, wholeNumberColumn } from "./csv.ts";
+import { AlteredLogError, eachLine, exceededLineLimit, loadSplitters, wholeNumberColumn } from "./csv.ts";
 import { LogLines, type Row } from "./log_lines.ts";
 import { refuseAsLog } from "./related_files.ts";
 import type { Source } from "./source.ts";
@@ -93,20 +93,14 @@ export async function readRmmLog(source: Source, head: string): Promise<Recordin
   if (exceeded !== undefined) refuseAsLog(head, exceeded);
   const lines = new LogLines(await loadSplitters());
   const reader = new LogReader(lines);
-  let line = "";
-  let number = 0;
   let characters = 0;
-  // Each line waits for the next, since only that shows that it was not cut off.
-  for await (const next of linesOf(source)) {
-    if (number > 0) reader.read(line, number, true);
-    characters += next.length;
-    if (lines.layout === undefined && (number >= FIRST_ROW_WITHIN.lines || characters > FIRST_ROW_WITHIN.characters)) {
-      refuseAsLog(head, `${NO_LOG} in its first ${counted(number, "line")}`);
+  await eachLine(source, (line, number, ended) => {
+    characters += line.length;
+    if (lines.layout === undefined && (number > FIRST_ROW_WITHIN.lines || characters > FIRST_ROW_WITHIN.characters)) {
+      refuseAsLog(head, `${NO_LOG} in its first ${counted(number - 1, "line")}`);
     }
-    line = next;
-    number++;
-  }
-  reader.read(line, number, false);
+    reader.read(line, number, ended);
+  });
   if (lines.layout === undefined) refuseAsLog(head, NO_LOG);
   return reader.finish();
 }
