@@ -27,6 +27,7 @@ export const C = {
   cudaEventDisableTiming: 2,
   cudaEventInterprocess: 4,
   cudaHostAllocPortable: 1,
+  cudaHostRegisterPortable: 1,
   cudaMemcpyHostToDevice: 1,
   cudaMemcpyDeviceToHost: 2,
   cudaMemcpyDefault: 4,

@@ -1,4 +1,4 @@
-// The parts of Linux's C library that passing a descriptor takes, and that Deno does not offer.
+// The parts of Linux's C library that sharing and Workers need, and that Deno does not offer.
 import { LIBC } from "./environment.ts";
 
 /** Constants under their names in Linux's headers, which the tests compare them with. */
@@ -23,6 +23,10 @@ export const LINUX = {
   O_ASYNC: 0x2000,
   O_CLOEXEC: 0x80000,
   MFD_CLOEXEC: 1,
+  PROT_READ: 1,
+  PROT_WRITE: 2,
+  MAP_PRIVATE: 2,
+  MAP_ANONYMOUS: 0x20,
   LOCK_EX: 2,
   LOCK_NB: 4,
   SIGURG: 23,
@@ -70,6 +74,9 @@ export const LIBC_SYMBOLS = {
   pread: { parameters: ["i32", "buffer", "u64", "i64"], result: "i64" },
   pwrite: { parameters: ["i32", "buffer", "u64", "i64"], result: "i64" },
   ftruncate: { parameters: ["i32", "i64"], result: "i32" },
+  mmap: { parameters: ["u64", "u64", "i32", "i32", "i32", "i64"], result: "i64" },
+  munmap: { parameters: ["u64", "u64"], result: "i32" },
+  getpagesize: { parameters: [], result: "i32" },
   flock: { parameters: ["i32", "i32"], result: "i32" },
 } as const;
 

@@ -25,6 +25,8 @@ export const RUNTIME_SYMBOLS = {
   cudaFree: call("u64"),
   cudaHostAlloc: call("buffer", "u64", "u32"), // &address, bytes, flags
   cudaFreeHost: call("u64"),
+  cudaHostRegister: call("u64", "u64", "u32"), // address, bytes, flags
+  cudaHostUnregister: call("u64"),
   cudaMallocAsync: call("buffer", "u64", "u64"), // &address, bytes, stream
   cudaMallocFromPoolAsync: call("buffer", "u64", "u64", "u64"), // &address, bytes, pool, stream
   cudaFreeAsync: call("u64", "u64"), // address, stream

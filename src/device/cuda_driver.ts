@@ -179,6 +179,16 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaFreeHost", this.#rt.cudaFreeHost(BigInt(address)));
   }
 
+  /** Locks pages that the process has already. */
+  pin(address: number, bytes: number): void {
+    const flags = C.cudaHostRegisterPortable;
+    this.#checkRt("cudaHostRegister", this.#rt.cudaHostRegister(BigInt(address), BigInt(bytes), flags));
+  }
+
+  unpin(address: number): void {
+    this.#checkRt("cudaHostUnregister", this.#rt.cudaHostUnregister(BigInt(address)));
+  }
+
   hostView(address: number, bytes: number): ArrayBuffer {
     return Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(BigInt(address))!, bytes);
   }

@@ -30,14 +30,14 @@ function guardedBytes({ bytes }: BufferRecord): number {
 /** The `debug` mode: guard bytes around live buffers, poison in freed ones, and reports of those never freed. */
 export class Debug {
   readonly findings: Findings;
+  /** For its own reads and fills. */
+  readonly stream: GpuStream;
   /** Freed buffers, poisoned and kept from reuse for a while, oldest first. */
   readonly quarantine = new Map<BufferRecord, Withheld>();
   quarantinedBytes = 0;
   /** While the pool sleeps, there is nothing to read. */
   absent = false;
   readonly #context: Context;
-  /** For its own reads and fills. */
-  readonly #stream: GpuStream;
   /** The live buffers whose guards are whole, as far as is known. Those allocated in a capture have none. */
   readonly #guarded = new Set<BufferRecord>();
   readonly #chunk = new Uint8Array(CHUNK);
@@ -54,7 +54,7 @@ export class Debug {
 
   constructor(stream: GpuStream, findings: Findings) {
     this.#context = stream.context;
-    this.#stream = stream;
+    this.stream = stream;
     this.findings = findings;
   }
 
@@ -96,8 +96,8 @@ export class Debug {
   poison(record: BufferRecord): void {
     this.#evict(QUARANTINE_BYTES - guardedBytes(record), QUARANTINE_BLOCKS - 1);
     this.#guarded.delete(record);
-    this.#fill(record.address, POISON, guardedBytes(record), this.#stream);
-    this.#stream.synchronize();
+    this.#fill(record.address, POISON, guardedBytes(record), this.stream);
+    this.stream.synchronize();
   }
 
   forget(record: BufferRecord): void {
@@ -152,7 +152,7 @@ export class Debug {
   #firstChange(address: number, bytes: number, expected: number): number {
     for (let done = 0; done < bytes; done += CHUNK) {
       const part = this.#chunk.subarray(0, bytes - done);
-      this.#context.call((driver) => driver.download(part, address + done, this.#stream.handle));
+      this.#context.call((driver) => driver.download(part, address + done, this.stream.handle));
       const at = firstOther(part, expected);
       if (at >= 0) return done + at;
     }

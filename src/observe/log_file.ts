@@ -19,13 +19,15 @@ export class LogFile {
   constructor(path: string | URL) {
     this.#path = path;
     const file = this.#file = Deno.openSync(path, { write: true, create: true });
-    // A pipe or a terminal can take several pools' lines.
-    if (file.statSync().isFile) {
-      if (!file.tryLockSync(true)) {
-        file.close();
-        throw new TypeError(`Cannot log to ${path}: another pool is writing to it. Give each pool a log of its own.`);
-      }
+    if (!file.tryLockSync(true)) {
+      file.close();
+      throw new TypeError(`Cannot log to ${path}: another pool is writing to it. Give each pool a log of its own.`);
+    }
+    try {
       file.truncateSync();
+    } catch {
+      // It is a pipe or a device, which can take several pools' lines.
+      file.unlockSync();
     }
     for (const event of ENDINGS) addEventListener(event, this.#onExit);
   }

@@ -3,6 +3,7 @@ import type { Allocator } from "../allocator/allocator.ts";
 import type { Dedicated } from "../allocator/memory.ts";
 import type { Request } from "../allocator/request.ts";
 import type { StreamCache } from "../allocator/stream_cache.ts";
+import { Access } from "../device/arguments.ts";
 import type { GpuGraph } from "../device/graph.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence, Timeline } from "../device/timeline.ts";
@@ -176,6 +177,8 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     if (debug === undefined || record === undefined || storage.graphs > 0) return false;
     storage.stream.context.ignoringFault(() => {
       if (!debug.check(record, storage.fences()) || (storage instanceof DedicatedStorage && storage.shared)) return;
+      // The buffer stays live if this fails, and the poison is then one more use to wait for.
+      storage.use(debug.stream, Access.overwrite, 0, storage.bytes);
       debug.poison(record);
       poisoned = true;
     });

@@ -117,7 +117,9 @@ export function describeSettings(
 export function notesOn({ limit: given, fromEnvironment = [] }: Settings, limit: number, pageBytes?: number): string[] {
   const inherited = fromEnvironment.filter((key) => key !== "history");
   return [
-    ...given === limit ? [] : [`The limit of ${given} bytes is rounded down to whole pages of ${formatSize(pageBytes!)}.`],
+    ...given === limit
+      ? []
+      : [`The limit of ${given} bytes is rounded down to whole pages of ${formatSize(pageBytes!)}.`],
     ...inherited.length === 0 ? [] : [`GPUPOOL_CONF set this pool's ${inherited.join(" and ")}.`],
   ];
 }

@@ -90,7 +90,8 @@ export class Pages extends PagedHeap implements MemoryResource {
   /** The shortest runs go first, since the long ones serve the most requests. */
   trim(keep: number): void {
     const { reserve, granularity, releases } = this.pager;
-    let excess = reserve.bytes - keep;
+    // While the pool sleeps, its pages count for nothing.
+    let excess = keep === 0 ? Infinity : reserve.bytes - keep;
     if (keep === 0) this.aliases.evictUnused();
     for (const run of freePagesIn([this.#idle], granularity).reverse()) {
       if (excess <= 0) break;

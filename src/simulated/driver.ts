@@ -293,7 +293,16 @@ export class SimulatedDriver implements Driver {
 
   copy(to: number, from: number, bytes: number, stream: Handle): void {
     const { ordinal } = this.machine.gpu();
-    this.machine.submit(stream, () => this.machine.space.copy(to, ordinal, from, ordinal, bytes));
+    const { space } = this.machine;
+    const source = captureOf(this.machine.queue(stream)) ? undefined : space.find(from);
+    const changed = source?.store.watch(from - source.base, bytes);
+    this.machine.submit(stream, () => {
+      if (changed?.()) {
+        const race = `A view of pinned memory was changed while a copy of ${bytes} bytes from it was queued`;
+        throw new CudaError(C.cudaErrorLaunchFailure, `${race}. Call view() again before each change: it waits.`);
+      }
+      space.copy(to, ordinal, from, ordinal, bytes);
+    });
   }
 
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void {

@@ -8,6 +8,8 @@ export class Store {
   readonly #chunks = new Map<number, Uint8Array | number>();
   /** Ranges that JavaScript holds a view of, by offset. While it does, the view has the true bytes. */
   readonly #views = new Map<number, Uint8Array>();
+  /** Viewed bytes that queued copies will read, as they were when those were queued. */
+  readonly #watched = new Set<{ offset: number; bytes: Uint8Array }>();
 
   #eachChunk(
     offset: number,
@@ -48,6 +50,7 @@ export class Store {
   }
 
   write(offset: number, data: Uint8Array): void {
+    this.#unwatch(offset, data.length);
     this.#eachChunk(offset, data.length, (index, at, done, n) => {
       this.#bytesOf(index).set(data.subarray(done, done + n), at);
     });
@@ -55,6 +58,7 @@ export class Store {
   }
 
   fill(offset: number, length: number, byte: number): void {
+    this.#unwatch(offset, length);
     this.#eachChunk(offset, length, (index, at, _, n) => {
       if (n === CHUNK) this.#chunks.set(index, byte);
       else if ((this.#chunks.get(index) ?? GARBAGE) !== byte) this.#bytesOf(index).fill(byte, at, at + n);
@@ -70,6 +74,28 @@ export class Store {
       this.read(from + done, bytes);
       target.write(to + done, bytes);
     });
+  }
+
+  /** If JavaScript has a view of some bytes, returns a test, for one use, of whether it has changed them since. */
+  watch(offset: number, length: number): (() => boolean) | undefined {
+    let viewed = false;
+    this.#eachView(offset, length, () => viewed = true);
+    if (!viewed) return undefined;
+    const watch = { offset, bytes: new Uint8Array(length) };
+    this.read(offset, watch.bytes);
+    this.#watched.add(watch);
+    return () => {
+      const now = new Uint8Array(length);
+      this.read(offset, now);
+      return this.#watched.delete(watch) && now.some((byte, at) => byte !== watch.bytes[at]);
+    };
+  }
+
+  /** The GPU's own writes are in stream order. */
+  #unwatch(start: number, length: number): void {
+    for (const watch of this.#watched) {
+      if (watch.offset < start + length && start < watch.offset + watch.bytes.length) this.#watched.delete(watch);
+    }
   }
 
   view(offset: number, length: number): ArrayBuffer {

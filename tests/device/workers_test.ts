@@ -76,6 +76,36 @@ for (const backend of DEVICE_BACKENDS) {
   );
 }
 
+testUnless(
+  cannot,
+  "A terminated Worker's pinned memory is unlocked, and a transferred view lives on [cuda]",
+  async () => {
+    using device = openDevice();
+    const resident = () => Deno.memoryUsage().rss;
+    await using worker = startWorker();
+    const { addresses, view } = await worker.run(`${open()} const { PinnedPool } = await import("${ROOT}mod.ts");
+    const pinned = new PinnedPool(device);
+    const [big, small] = [${SIZE}, 5000].map((bytes) => pinned.allocate(bytes));
+    const staged = pool.allocate(${SIZE});
+    staged.fill(1);
+    big.copyFrom(staged);
+    small.view().fill(7);
+    device.synchronize();
+    const channel = new MessageChannel();
+    channel.port1.postMessage(small.view().buffer, [small.view().buffer]);
+    return { addresses: [big.address, small.address], view: small.address }`);
+    const located = () => addresses.map((address) => device.context.call((driver) => driver.locate(address)));
+    assert.deepEqual(located(), ["host", "host"]);
+    await worker.end();
+    const before = resident();
+    openDevice().close();
+    assert.deepEqual(located(), [undefined, undefined]);
+    assert.ok(before - resident() > SIZE / 2);
+    const bytes = new Uint8Array(Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(BigInt(view)), 5000));
+    assert.ok(bytes.every((byte) => byte === 7));
+  },
+);
+
 testUnless(cannot, "A shortage takes back a terminated Worker's memory, in any surviving thread [cuda]", async () => {
   using device = openDevice();
   const most = device.memoryInfo().free - SIZE;

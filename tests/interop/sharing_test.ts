@@ -134,7 +134,6 @@ contractOnce("Misuse of shared buffers is refused, and changes nothing", async (
   x.label = "weights";
   assert.throws(() => pool.allocateShared(-1), /size in bytes .* not -1/);
   assert.throws(() => pool.allocateShared(8, { stream }), /pass the stream itself/);
-  assert.throws(() => newPinnedPool().allocateShared(8), /not for a PinnedPool/);
   assert.throws(() => stream.capture(() => pool.allocateShared(8, stream)), /while a graph is being captured/);
   for (const plain of [pool.allocate(8), x.subarray(1)]) await assert.rejects(plain.share(), /from allocateShared\(\)/);
   await assert.rejects(x.share({ readonly: true }), /Unknown option "readonly"/);

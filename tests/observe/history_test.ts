@@ -89,7 +89,7 @@ contract("A snapshot adds up, and reads back to the pool's own figures from any 
     }
     const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
     const analysis = analyze(recording);
-    const { live, reserved } = analysis.ledger.levels;
+    const { live, reserved } = analysis.table.levels;
     assert.deepEqual([live.at(-1), reserved.at(-1)], [stats.requestedBytes, stats.reservedBytes]);
     if (maxEvents === 57) continue;
     assert.deepEqual([live[0], analysis.peakLiveBytes, analysis.peakReservedBytes], [

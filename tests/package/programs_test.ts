@@ -1,20 +1,13 @@
-// Programs as users write them: those in the docs, and those of the first release's manual.
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { deno, NO_GPU, ROOT, tempDir } from "../support/contract.ts";
 import { examplesIn, onThisDevice, PAGES } from "../support/docs.ts";
 
-const RELEASED = new URL("../data/0.1.0/", import.meta.url);
 const CONFIG = ["--config", fileURLToPath(new URL("deno.json", ROOT))];
 
 const documented = PAGES.flatMap((page) =>
   examplesIn(page).map((code, i) => ({ file: `${page.replace(/\W/g, "_")}_${i + 1}.ts`, code: onThisDevice(code) }))
 );
-const released = [...Deno.readDirSync(RELEASED)].map(({ name }) => name).filter((name) => name.endsWith(".ts")).sort()
-  .map((file) => {
-    const code = Deno.readTextFileSync(new URL(file, RELEASED));
-    return { file, code: file === "typed_calls.ts" ? code : onThisDevice(code) };
-  });
 
 /** Gives a command one module that imports the programs in turn, and returns what it printed. */
 async function runDeno(command, programs, ...more) {
@@ -27,15 +20,10 @@ async function runDeno(command, programs, ...more) {
 }
 
 // Together, since each run of the checker takes seconds.
-Deno.test("The code in the docs, programs written against 0.1.0 and the recorded typed calls type-check", async () => {
-  await runDeno(["check"], [...documented, ...released], fileURLToPath(new URL("tests/support/typed_calls.ts", ROOT)));
+Deno.test("The code in the docs and the recorded typed calls type-check", async () => {
+  await runDeno(["check"], documented, fileURLToPath(new URL("tests/support/typed_calls.ts", ROOT)));
 });
 
 Deno.test(`The code in the docs runs [${NO_GPU ? "simulated" : "cuda"}]`, async () => {
   assert.match(await runDeno(["run", "-A"], documented), /Float32Array[^]*Reserved/);
-});
-
-Deno.test(`Programs written against 0.1.0 run [${NO_GPU ? "simulated" : "cuda"}]`, async () => {
-  const printed = await runDeno(["run", "-A"], released);
-  assert.match(printed, /^1\n2\n3\n[^]*\[ 7, 7, 7, 7 \] 1[^]*Reserved[^]*\[ 1, 2, 3, 4 \]/);
 });

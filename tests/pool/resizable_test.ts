@@ -137,7 +137,6 @@ contractOnce("Misuse of a resizable buffer is named, and changes nothing", ({ de
   assert.throws(open(8, { maxByteLength: 2 ** 50 }), /maxByteLength must be a whole number/);
   assert.throws(open(8, { maxByteLength: 8, steam: stream }), /Unknown option "steam"/);
   assert.equal(failure(open(GiB, { maxByteLength: GiB })).reason, "limit");
-  assert.throws(() => newPinnedPool().allocateResizable(8, { maxByteLength: 8 }), /not for a PinnedPool/);
   const x = pool.allocateResizable(1000, { maxByteLength: 4 * MiB, stream });
   const tail = x.subarray(900);
   assert.throws(() => x.resize(4 * MiB + 1), {

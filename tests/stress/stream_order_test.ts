@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { MemoryPool, OutOfMemoryError } from "../../mod.ts";
 import { assertNoLeaks, DEVICE_BACKENDS, KiB, MiB, simulated } from "../support/contract.ts";
 import { checkPools } from "../support/invariants.ts";
-import { RANGE_MUTANTS, ALIAS_MUTANTS, MUTANTS, SLEEP_MUTANTS } from "../support/mutants.ts";
+import { ALIAS_MUTANTS, MUTANTS, RANGE_MUTANTS, SLEEP_MUTANTS } from "../support/mutants.ts";
 
 const WEIGHTS = {
   allocate: 8,

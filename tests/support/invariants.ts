@@ -56,7 +56,10 @@ export function checkPools(device) {
       assert.ok(allLists.every((lists) => largestBlocks(lists[size]).every((block) => regionOf(block).size === size)));
     }
     for (const { parents, bytes } of regions) {
-      assert.ok(parents.length === 0 || totalBytes(parents) === bytes, "a slab or an alias is as large as what it took");
+      assert.ok(
+        parents.length === 0 || totalBytes(parents) === bytes,
+        "a slab or an alias is as large as what it took",
+      );
       assert.ok(parents.every((block) => listOf(block) === TAKEN));
     }
     const pending = [...cache.pending.keys()];
@@ -77,7 +80,8 @@ export function checkPools(device) {
     const inBuffers = ranges.filter(({ graphsId, closing }) => graphsId === 0 && !closing);
     const free = totalBytes([...binned, ...allLists.flatMap((lists) => lists.blocks())]);
     const unused = free + cache.pendingBytes + captures.freedBytes + (debug?.quarantinedBytes ?? 0);
-    assert.equal(cache.usage.units * UNIT + unused, inBuffers.reduce((sum, { usedBytes }) => sum + usedBytes, placed));
+    const live = cache.usage.units * UNIT - (captures.heap?.liveBytes ?? 0);
+    assert.equal(live + unused, inBuffers.reduce((sum, { usedBytes }) => sum + usedBytes, placed));
     assert.ok(recorder.records.size <= [...regions].flatMap((region) => region.blocks()).length + ranges.length);
   }
 }

@@ -149,10 +149,10 @@ lending("A snapshot and its history show lent memory once, where its buffer is",
 
   const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
   assert.equal(analyze(recording).peakReservedBytes, 96 * MiB);
-  const { ledger } = analyze(recording);
-  const { address, bytes } = ledger.segments;
+  const { table } = analyze(recording);
+  const { address, bytes } = table.segments;
   assert.deepEqual(
-    Array.from(new Layout(ledger, ledger.lastMoment).segments, (row) => [address[row], bytes[row]]),
+    Array.from(new Layout(table, table.lastMoment).segments, (row) => [address[row], bytes[row]]),
     snapshot.segments.map(({ address, total_size }) => [address, total_size]),
   );
 });
@@ -177,7 +177,10 @@ Deno.test("If the free pages add up to a request it is served, with a bounded nu
     }
     const { ranges, addresses } = driver.census();
     mostAddresses = Math.max(mostAddresses, addresses);
-    assert.ok(ranges <= 1 + 2 * MOST_MAPPINGS && addresses <= (2 + 2 * MOST_ALIASED) * limit, `${ranges}, ${addresses}`);
+    assert.ok(
+      ranges <= 1 + 2 * MOST_MAPPINGS && addresses <= (2 + 2 * MOST_ALIASED) * limit,
+      `${ranges}, ${addresses}`,
+    );
   }
   assert.ok(mostAddresses > MOST_ALIASED * limit, "the bound was reached");
   checkPools(device);

@@ -16,6 +16,8 @@ export const KINDS = [
   "poolMemory",
   "pool",
   "memory",
+  "pinned",
+  "view",
   "stream",
   "event",
   "socket",
@@ -32,7 +34,7 @@ export interface Entry {
 }
 
 /** Other versions of gpupool in the same process must not read it. */
-const NAME = "gpupool-journal-1-";
+const NAME = "gpupool-journal-2-";
 const LINK = new RegExp(`^/memfd:${NAME}(\\d+)`);
 /** A row is an entry's four fields. Kinds count from 1 there, so that a row of zeros is empty. */
 const WORDS = 4;

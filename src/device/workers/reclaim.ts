@@ -1,11 +1,28 @@
-// Gives back what Workers that have ended left on the GPU. Pinned memory stays, since a view of it may have been
-// transferred to a thread that is still running.
+// Gives back what Workers that have ended left on the GPU, and their pinned memory.
 import { CudaError } from "../../../ffi/errors.ts";
 import { libc } from "../../../ffi/libc.ts";
-import { type Driver, NULL_STREAM } from "../driver.ts";
+import { roundDown, roundUp } from "../../util/size.ts";
+import { type Driver as AnyDriver, NULL_STREAM } from "../driver.ts";
 import { type Entry, type Kind, KINDS, type Orphan, settleOrphans } from "./journal.ts";
 
-const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry) => void>> = {
+type Driver = AnyDriver & { unpin(address: number): void };
+
+/** The pages under an open view are only unlocked: the view may have been transferred to a thread that still runs. */
+function releasePinned(driver: Driver, { handle, bytes }: Entry, all: readonly Entry[]): void {
+  const { getpagesize, munmap } = libc();
+  const end = Number(handle) + bytes;
+  let next = Number(handle);
+  const unmapUpTo = (address: number) => address > next && munmap(BigInt(next), BigInt(address - next));
+  const views = all.filter((view) => view.kind === "view" && view.handle >= next && view.handle < end);
+  driver.unpin(next);
+  for (const view of views.sort((a, b) => Number(a.handle - b.handle))) {
+    unmapUpTo(roundDown(Number(view.handle), getpagesize()));
+    next = roundUp(Number(view.handle) + view.bytes, getpagesize());
+  }
+  unmapUpTo(end);
+}
+
+const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry, all: readonly Entry[]) => void>> = {
   // Captures are relaxed, so any thread may end them.
   capture: (driver, { handle }) => driver.destroyGraph(driver.endCapture(handle)),
   graph: (driver, { handle }) => driver.destroyGraph(handle),
@@ -20,6 +37,7 @@ const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry) => void>> = 
     driver.destroyPool(handle);
   },
   memory: (driver, { handle }) => driver.free(Number(handle)),
+  pinned: releasePinned,
   stream: (driver, { handle }) => driver.destroyStream(handle),
   event: (driver, { handle }) => driver.destroyEvent(handle),
   socket: (_driver, { handle }) => libc().close(Number(handle)),
@@ -58,7 +76,7 @@ const URGENT: readonly Kind[] = ["capture", "socket"];
 function release(driver: Driver, entries: readonly Orphan[]): void {
   for (const entry of entries.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind))) {
     entry.strikeOut();
-    attempt(driver, entry.context, () => RELEASES[entry.kind]?.(driver, entry));
+    attempt(driver, entry.context, () => RELEASES[entry.kind]?.(driver, entry, entries));
   }
 }
 

@@ -1,5 +1,8 @@
 // The driver of a Worker. It enters each thing in the journal after making it, and strikes it out before giving it
 // back, so that whenever the Worker ends, nothing is given back twice.
+import { C } from "../../../ffi/constants.ts";
+import { CudaError } from "../../../ffi/errors.ts";
+import { libc, LINUX } from "../../../ffi/libc.ts";
 import type { Cuda } from "../../../ffi/load.ts";
 import { SocketExchange } from "../sharing/socket_exchange.ts";
 import { CudaDriver } from "../cuda_driver.ts";
@@ -9,6 +12,7 @@ import { Journal, type Kind } from "./journal.ts";
 
 export class WorkerDriver extends CudaDriver {
   readonly #journal: Journal;
+  readonly #pinnedBytes = new Map<number, number>();
 
   constructor(cuda: Cuda) {
     const journal = new Journal();
@@ -38,6 +42,35 @@ export class WorkerDriver extends CudaDriver {
 
   override free(address: number): void {
     super.free(this.#going("memory", address));
+  }
+
+  /** `cudaFreeHost` is all or nothing. Pages of its own can be unlocked, and yet stay for a view that has outlived it. */
+  override hostAlloc(bytes: number): number {
+    const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS } = LINUX;
+    const address = Number(libc().mmap(0n, BigInt(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0n));
+    if (address < 0) throw new CudaError(C.cudaErrorMemoryAllocation, `The system has no ${bytes} bytes to lock`);
+    try {
+      this.pin(address, bytes);
+    } catch (error) {
+      libc().munmap(BigInt(address), BigInt(bytes));
+      throw error;
+    }
+    this.#pinnedBytes.set(address, bytes);
+    return this.#made("pinned", address, bytes);
+  }
+
+  override hostFree(address: number): void {
+    this.unpin(this.#going("pinned", address));
+    libc().munmap(BigInt(address), BigInt(this.#pinnedBytes.get(address)!));
+    this.#pinnedBytes.delete(address);
+  }
+
+  override hostView(address: number, bytes: number): ArrayBuffer {
+    return super.hostView(this.#made("view", address, bytes), bytes);
+  }
+
+  override dropHostView(address: number, view: ArrayBuffer): void {
+    super.dropHostView(this.#going("view", address), view);
   }
 
   override createPool(ordinal: number, mostBytes?: number): Handle {

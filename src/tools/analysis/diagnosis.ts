@@ -1,12 +1,13 @@
-// Says why a recorded request failed. The running pool has its own diagnosis, since it can ask the GPU.
+// Gathers from a recording the facts that the allocator's diagnosis asks for, and puts its answer into words.
+import { type Failure, findCause, reasonFor, totalWaste } from "../../allocator/diagnosis.ts";
 import { show } from "../../util/check.ts";
 import { formatSize, MiB } from "../../util/size.ts";
-import { adviceFor, type Cause } from "./advice.ts";
+import { adviceFor, type RecordedCause } from "./advice.ts";
 import type { Layout } from "./layout.ts";
 import { type AllocationTable, type FailedRequest, wasSurvived } from "./allocation_table.ts";
 
 export interface Diagnosis {
-  readonly cause: Cause;
+  readonly cause: RecordedCause;
   /** The same in the terms of `OutOfMemoryError`, which scripts know. */
   readonly reason: "limit" | "other-process" | "fragmentation" | "live-data" | "unknown";
   readonly requestedBytes: number;
@@ -20,20 +21,12 @@ export interface Diagnosis {
 /** PyTorch asks for up to 20 MiB more than a request, and CUDA refuses its last few free MiB. */
 const DRIVER_SLACK = 64 * MiB;
 
-type Waste = "fragmentation" | "pending" | "graphs" | "rounding";
-
-interface Facts {
+interface Facts extends Failure {
   readonly table: AllocationTable;
   readonly failure: FailedRequest;
   readonly layout: Layout;
-  /** The reserve's bytes that are not live. */
-  readonly waste: Readonly<Record<Waste, number>>;
   /** Whether the allocator gave its own reason, as gpupool does and PyTorch does not. */
   readonly explained: boolean;
-  /** Whether a limit, and not the GPU, kept the reserve from growing. */
-  readonly capped: boolean;
-  /** How much of the request the reserve could not grow by. */
-  readonly missingBytes: number;
 }
 
 function gather(table: AllocationTable, failure: FailedRequest, layout: Layout): Facts {
@@ -52,32 +45,21 @@ function gather(table: AllocationTable, failure: FailedRequest, layout: Layout):
   const capped = explained ? reason === "limit" : availableBytes >= request + DRIVER_SLACK;
   // What was refused although it seemed to be there was not there.
   const missingBytes = availableBytes < request ? request - availableBytes : request;
-  return { table, failure, layout, waste, explained, capped, missingBytes };
+  const hadMore = failure.availableBytes !== undefined && failure.peakReservedBytes >= layout.reservedBytes + request;
+  const crowded = explained ? reason === "other-process" : hadMore;
+  return { table, failure, layout, waste, explained, capped, missingBytes, crowded };
 }
 
-function total(waste: Facts["waste"]): number {
-  return Object.values(waste).reduce((sum, bytes) => sum + bytes);
-}
-
-function largest(waste: Facts["waste"], kinds: Waste[]): Waste {
-  return kinds.reduce((a, b) => waste[b] > waste[a] ? b : a);
-}
-
-function findCause({ table, failure, layout, waste, explained, capped, missingBytes }: Facts): Cause {
-  const { reason, availableBytes } = failure;
-  if (failure.budget !== undefined) return "budget";
-  if (reason === "fragmentation" && waste.rounding > waste.fragmentation) return "rounding";
-  if (reason === "fragmentation" || reason === "other-process") return reason;
+function causeOf(facts: Facts): RecordedCause {
+  const { table, failure: { reason, budget, availableBytes }, waste } = facts;
+  if (budget !== undefined) return "budget";
+  // A pool that gave its reason had asked the GPU, ruled out its holes and waited for its streams.
+  if (reason === "fragmentation") return waste.rounding > waste.fragmentation ? "rounding" : reason;
+  if (reason === "other-process") return reason;
   if (table.reserve === "estimate") return "unknown";
-  if (total(waste) >= missingBytes) {
-    if (!explained) return largest(waste, ["fragmentation", "pending", "graphs", "rounding"]);
-    // gpupool has already ruled out its holes, and would have waited for its streams.
-    if (waste.fragmentation + waste.pending < missingBytes) return largest(waste, ["graphs", "rounding"]);
-  }
-  if (capped) return "limit";
-  if (explained) return "live-data";
-  if (availableBytes === undefined) return table.origin === "profiler" ? "unknown" : "live-data";
-  return failure.peakReservedBytes >= layout.reservedBytes + failure.bytes ? "other-process" : "live-data";
+  const cause = findCause(facts);
+  if (reason !== undefined) return cause === "graphs" || cause === "rounding" ? cause : reason;
+  return cause === "live-data" && availableBytes === undefined && table.origin === "profiler" ? "unknown" : cause;
 }
 
 function explainHoles({ table, failure, layout, waste }: Facts): string {
@@ -89,14 +71,15 @@ function explainHoles({ table, failure, layout, waste }: Facts): string {
     : `${free}, but its largest hole, of ${hole}, was kept for another stream or for other sizes.`;
 }
 
-function explainLimit({ failure, layout, waste, explained, missingBytes }: Facts): string {
+function explainLimit(facts: Facts): string {
+  const { failure, layout, explained, missingBytes } = facts;
   if (!explained) {
     const refused = layout.reservedBytes + failure.bytes;
     const allowed = failure.peakReservedBytes < refused ? failure.peakReservedBytes : layout.reservedBytes;
     const [low, high] = [allowed, refused].map(formatSize);
     return `The cause was a cap on the process, between ${low} and about ${high}: the GPU itself had room.`;
   }
-  return total(waste) < missingBytes && failure.availableBytes! < failure.bytes
+  return totalWaste(facts) < missingBytes && failure.availableBytes! < failure.bytes
     ? "The cause was too much live data for the pool's limit."
     : "The cause was a limit other than the pool's own: the driver's, or that on the process's address space.";
 }
@@ -108,7 +91,7 @@ function explainUnknown({ table, failure, layout }: Facts): string {
   return `${unknown} It was not live data alone, since ${formatSize(failure.peakLiveBytes)} had been live before.`;
 }
 
-function explain(cause: Cause, facts: Facts): string {
+function explain(cause: RecordedCause, facts: Facts): string {
   const { failure, layout, waste, explained } = facts;
   switch (cause) {
     case "fragmentation":
@@ -132,7 +115,7 @@ function explain(cause: Cause, facts: Facts): string {
       return `The cause was another process, pool or library on the GPU${explained ? "" : before}.`;
     }
     case "live-data": {
-      const short = failure.bytes - (failure.availableBytes ?? 0) - total(waste);
+      const short = failure.bytes - (failure.availableBytes ?? 0) - totalWaste(facts);
       const even = short > 0 ? `: even with nothing wasted it would be ${formatSize(short)} short` : "";
       return `The cause was too much live data${even}.`;
     }
@@ -154,22 +137,15 @@ function describe({ table, failure, layout, explained }: Facts): string {
     : `It ran out of memory asking for ${formatSize(bytes)}, with ${list}.`;
 }
 
-function reasonFor(cause: Cause, { failure, capped }: Facts): Diagnosis["reason"] {
-  if (cause === "budget") return "limit";
-  if (failure.reason === "fragmentation") return "fragmentation";
-  if (cause !== "pending" && cause !== "graphs" && cause !== "rounding") return cause;
-  return capped ? "limit" : "live-data";
-}
-
 /** `layout` is that of the failure's moment. */
 export function diagnose(table: AllocationTable, failure: FailedRequest, layout: Layout): Diagnosis {
   const facts = gather(table, failure, layout);
-  const cause = findCause(facts);
+  const cause = causeOf(facts);
   const alsoCapped = facts.capped && !facts.explained && cause !== "limit";
   const cap = alsoCapped ? " A cap on the process kept the reserve from growing." : "";
   return {
     cause,
-    reason: reasonFor(cause, facts),
+    reason: cause === "unknown" ? cause : reasonFor(cause, facts.capped),
     requestedBytes: failure.bytes,
     recovered: wasSurvived(failure),
     text: `${describe(facts)} ${explain(cause, facts)}${cap}`,

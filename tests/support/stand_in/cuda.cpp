@@ -182,6 +182,12 @@ RUNTIME(cudaHostAlloc, void** address, size_t bytes, unsigned) {
   mappings[size_t(*address)] = {bytes, -1};
   return cudaSuccess;
 }
+RUNTIME(cudaHostRegister, void* address, size_t bytes, unsigned) {
+  lock_guard lock(guard);
+  mappings[size_t(address)] = {bytes, -1};
+  return cudaSuccess;
+}
+RUNTIME(cudaHostUnregister, void* address) STATUS(forget(size_t(address)) == 0)
 RUNTIME(cudaFreeHost, void* address) STATUS(cudaFree(address))
 RUNTIME(cudaMemPoolCreate, cudaMemPool_t* pool, const cudaMemPoolProps*) STATUS(*pool = cudaMemPool_t(new size_t(0)), 0)
 RUNTIME(cudaMemPoolGetAttribute, cudaMemPool_t pool, cudaMemPoolAttr, void* value) STATUS(*(size_t*)value = *(size_t*)pool, 0)
