@@ -1,4 +1,5 @@
 // Uploads, a kernel and downloads on three streams, so that each chunk's copies overlap the others' work.
+// It needs no events: each step waits, on the GPU, for the one before it on the same chunk.
 // Run it with: deno run --allow-ffi examples/pipeline.ts
 import { type Device, MemoryPool, PinnedPool } from "@gpupool/cuda";
 import { anyDevice, loadScale } from "./scale.ts";
@@ -25,11 +26,9 @@ export async function scaleInChunks(
     using onGpu = await pool.allocateAsync(part.byteLength, { stream: upload });
     host.view(Float32Array).set(part);
     onGpu.copyFrom(host);
-    compute.wait(upload.record());
     scale(onGpu, factor, compute);
-    download.wait(compute.record());
     host.copyFrom(onGpu, { stream: download });
-    await download.done();
+    await host.done();
     part.set(host.view(Float32Array));
   }
 

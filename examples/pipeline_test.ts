@@ -1,4 +1,4 @@
-// Testing GPU code with no GPU. Each seed runs the streams' work in another order, so a missing wait shows.
+// Testing GPU code with no GPU. Each seed runs the streams' work in another order, so a race would show.
 import assert from "node:assert/strict";
 import { createSimulatedDevice } from "@gpupool/cuda/testing";
 import { scaleInChunks } from "./pipeline.ts";

@@ -74,7 +74,7 @@ export const LIBC_SYMBOLS = {
   pread: { parameters: ["i32", "buffer", "u64", "i64"], result: "i64" },
   pwrite: { parameters: ["i32", "buffer", "u64", "i64"], result: "i64" },
   ftruncate: { parameters: ["i32", "i64"], result: "i32" },
-  mmap: { parameters: ["u64", "u64", "i32", "i32", "i32", "i64"], result: "i64" },
+  mmap: { parameters: ["u64", "u64", "i32", "i32", "i32", "i64"], result: "u64" },
   munmap: { parameters: ["u64", "u64"], result: "i32" },
   getpagesize: { parameters: [], result: "i32" },
   flock: { parameters: ["i32", "i32"], result: "i32" },

@@ -84,6 +84,35 @@ const captureAmongGraphs: Case = (graphs, cleanUp) => {
   return capture;
 };
 
+/** Every other page is free, and no hole holds the request. */
+const missAmongHoles: Case = (holes, cleanUp) => {
+  const pool = cleanUp.use(new MemoryPool(device, { backend: "expandable" }));
+  Array.from({ length: 2 * holes }, () => pool.allocate(2 * MiB)).forEach((buffer, i) => i % 2 && buffer.free());
+  return () => void pool.allocate(4 * MiB);
+};
+
+/** The pool is at its limit, and each request has to have two free segments released. */
+const regrowAmongSegments: Case = (segments, cleanUp) => {
+  const pool = cleanUp.use(new MemoryPool(device, { backend: "malloc", limit: segments * MiB }));
+  for (const buffer of Array.from({ length: segments }, () => pool.allocate(MiB))) buffer.free();
+  return () => void pool.allocate(2 * MiB);
+};
+
+/** Every budget is full, and has a waiter. */
+const freeAmongBudgets: Case = (budgets, cleanUp) => {
+  const pool = cleanUp.use(new MemoryPool(device));
+  const held = Array.from({ length: budgets }, () => {
+    const budget = pool.budget({ limit: 256 });
+    const buffer = budget.allocate(256);
+    budget.allocateAsync(256).catch(() => {});
+    return buffer;
+  });
+  return async (turn) => {
+    held[turn].free();
+    for (let i = 0; i < 20; i++) await undefined;
+  };
+};
+
 async function milliseconds(setUp: Case, count: number): Promise<number> {
   using cleanUp = new DisposableStack();
   const step = setUp(count, cleanUp);
@@ -112,6 +141,9 @@ const CASES: [string, number, Case][] = [
   ]),
   ["scope.keep: buffers", 10_000, keep],
   ["A miss: streams", 100, missAmongStreams],
+  ["A miss, expandable: holes", 1_000, missAmongHoles],
+  ["Growing at the limit, malloc: segments", 2_000, regrowAmongSegments],
+  ["A free that serves a waiter: budgets", 1_000, freeAmongBudgets],
   ["A capture: graphs", 400, captureAmongGraphs],
 ];
 

@@ -95,7 +95,8 @@ export class GpuGraph implements Graph {
   #abort(): void {
     const steps = [
       () => this.#joinForks(),
-      () => this.context.call((driver) => driver.destroyGraph(driver.endCapture(this.#origin.handle))),
+      () => this.#executable = this.context.call((driver) => driver.endCapture(this.#origin.handle)),
+      () => this.#destroy(),
     ];
     for (const step of steps) {
       try {
@@ -165,11 +166,15 @@ export class GpuGraph implements Graph {
     this.close();
   }
 
-  close(): void {
-    if (this.closed) return;
+  #destroy(): void {
     const executable = this.#executable;
     if (executable !== undefined) this.context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.#destroy();
     this.closed = true;
     this.context.resources.delete(this);
     cleanUpEach(this.#listeners.splice(0), (listener) => listener.closed?.());

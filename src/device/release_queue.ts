@@ -79,7 +79,7 @@ export class ReleaseQueue {
     visitInTurn(this.#timelines, patience, (timeline) => {
       const line = this.#lines.get(timeline)!;
       // If the last has passed, the others need no driver call.
-      isOver({ timeline, value: line.at(-1)!.value });
+      if (line.length > 1) isOver({ timeline, value: line.at(-1)!.value });
       let passed = 0;
       while (passed < line.length && isOver({ timeline, value: line[passed].value })) passed++;
       const next = line.slice(0, passed).map(({ release }) => release.fences.find((fence) => !isOver(fence)));

@@ -76,8 +76,8 @@ contractOnce("free(undefined) frees every kind of buffer", ({ newPool, newPinned
 });
 
 Deno.test("A Deno that is too old is told which it needs", () => {
-  for (const version of ["1.46.3", "2.1.14"]) {
-    assert.throws(() => checkRuntime(version), /needs Deno 2.2 or later, and this is/);
+  for (const version of ["1.46.3", "2.2.0", "2.7.5"]) {
+    assert.throws(() => checkRuntime(version), /needs Deno 2.7.6 or later, and this is/);
   }
-  for (const version of ["2.2.0", "2.10.1+abc", "3.0.0"]) checkRuntime(version);
+  for (const version of ["2.7.6", "2.10.1+abc", "3.0.0"]) checkRuntime(version);
 });

@@ -127,7 +127,7 @@ contractOnce("Each bad token has an error of its own, which keeps the secret", a
   await assert.rejects(device.openShared(token), /withdrawn/);
 });
 
-contractOnce("Misuse of shared buffers is refused, and changes nothing", async ({ device, newPool, newPinnedPool }) => {
+contractOnce("Misuse of shared buffers is refused, and changes nothing", async ({ device, newPool }) => {
   const pool = newPool({ backend: "expandable" });
   const stream = device.createStream();
   const x = pool.allocateShared(8);

@@ -6,6 +6,7 @@ import {
   contract,
   contractOnce,
   DEVICE_BACKENDS,
+  failure,
   MiB,
   NO_GPU,
   runProgram,
@@ -136,6 +137,19 @@ contractOnce("A pool's log reads back with its streams and its peak", async ({ d
     [],
   ]);
   assert.throws(() => new MemoryPool(device, { log: `${dir.path}/no/such.csv` }), /no.such\.csv/);
+});
+
+Deno.test("Two pools cannot share a log, and the refusal leaves the first one's lines", () => {
+  using dir = tempDir();
+  using device = simulated();
+  const log = `${dir.path}/log.csv`;
+  const pool = new MemoryPool(device, { log });
+  failure(() => pool.allocate(2 ** 38));
+  assert.throws(() => new MemoryPool(device, { log }), { name: "TypeError", message: /log\.csv: another pool/ });
+  pool.close();
+  assert.match(Deno.readTextFileSync(log), /allocate failure/);
+  new MemoryPool(device, { log }).close();
+  assert.equal(Deno.readTextFileSync(log), "Thread,Time,Action,Pointer,Size,Stream\n");
 });
 
 Deno.test("A log is whole when the program ends without closing the pool", async () => {

@@ -127,7 +127,7 @@ contract("A graph stays valid while its buffer grows, and forbids shrinking", ({
   assertFilled(output, 6);
 });
 
-contractOnce("Misuse of a resizable buffer is named, and changes nothing", ({ device, newPool, newPinnedPool }) => {
+contractOnce("Misuse of a resizable buffer is named, and changes nothing", ({ device, newPool }) => {
   const pool = newPool({ limit: "64MiB" });
   const stream = device.createStream();
   const open = (...args) => () => pool.allocateResizable(...args);

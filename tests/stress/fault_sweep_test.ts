@@ -144,7 +144,7 @@ function closing(...devices) {
 }
 
 /** The same for the calls that serve a model. */
-function* servingScenario({ device }, options) {
+function* servingScenario({ device, inPairs }, options) {
   let pool;
   let into;
   let a;
@@ -191,12 +191,13 @@ function* servingScenario({ device }, options) {
   for (const host of options.backend === "expandable" ? [undefined, into] : []) {
     yield () => x = pool.allocate(1000);
     yield async () => {
+      if (inPairs) await pool.wake();
       assert.equal(pool.asleep, false, "a sleep that failed has left it awake");
       await pool.sleep({ into: host, discard: [x] });
     };
     yield () => x[Symbol.dispose]();
     yield async () => {
-      assert.deepEqual([pool.asleep, pool.stats().reservedBytes], [true, 0], "a wake that failed has left it asleep");
+      assert.ok(pool.asleep && (inPairs || pool.stats().reservedBytes === 0), "a wake that failed has left it asleep");
       await pool.wake();
     };
   }
@@ -250,7 +251,7 @@ function* sharingScenario({ device, second }, options) {
 function fallible(driver) {
   return [
     ...driverMethods(driver).filter((name) =>
-      !/View$|^(deviceName|computeCapability|closeDescriptor|reclaimFromWorkers)$/.test(name)
+      !/View$|^(deviceName|computeCapability|peekEvent|closeDescriptor|reclaimFromWorkers)$/.test(name)
     ),
     "launch",
   ];
@@ -292,35 +293,47 @@ function intercept(device, hear) {
 
 /**
  * Runs a scenario, and returns each step's calls. `codeFor(step, calls)` is asked at each call of a step's first try,
- * and gives the error code that the call is to fail with, if any.
+ * and gives the error code that the call is to fail with, if any. With `gap`, that many calls later one more fails.
  */
-async function run(steps, options, codeFor) {
+async function run(steps, options, codeFor, gap = 0) {
   const device = simulated();
   const { driver } = device.context;
   const second = simulated({}, driver);
   const calls = [];
   const failed = [];
   let firstTry = false;
+  let untilSecond = 0;
   const library = intercept(device, (name) => {
+    if (untilSecond > 0 && --untilSecond === 0) {
+      failed.push(`then ${name}`);
+      throw new CudaError(999, `${name} was made to fail too`);
+    }
     const code = firstTry && calls.at(-1).push(name) && codeFor(calls.length - 1, calls.at(-1));
     if (!code) return;
     firstTry = false;
+    untilSecond = gap;
     failed.push(`call ${calls.at(-1).length} (${name}) of step ${calls.length} with ${code}`);
     throw new CudaError(code, `${name} was made to fail`);
   });
-  const all = [steps({ device, second, library }, options), closing(device, second)].values().flatMap((each) => each);
+  const all = [steps({ device, second, library, inPairs: gap > 0 }, options), closing(device, second)].values().flatMap(
+    (each) => each,
+  );
   try {
     for (const step of all) {
       calls.push([]);
       firstTry = true;
-      try {
-        await step();
-      } catch (error) {
-        if (!(error instanceof CudaError || error instanceof OutOfMemoryError) || failed.length === 0) throw error;
-        firstTry = false;
-        [device, second].forEach(checkPools);
-        await step();
+      for (let tries = gap > 0 ? 3 : 2; tries > 0; tries--) {
+        try {
+          await step();
+          break;
+        } catch (error) {
+          const expected = error instanceof CudaError || error instanceof OutOfMemoryError;
+          if (!expected || failed.length === 0 || tries === 1) throw error;
+          firstTry = false;
+          [device, second].forEach(checkPools);
+        }
       }
+      untilSecond = 0;
     }
     assertNoLeaks(driver);
   } catch (cause) {
@@ -333,7 +346,7 @@ async function run(steps, options, codeFor) {
  * Fails each `chosen` call of each step, and returns the names of all. One run fails a call in each step that still begins as it
  * does when nothing fails, which takes far fewer runs than there are calls.
  */
-async function sweep(steps, options, chosen) {
+async function sweep(steps, options, chosen, gap) {
   const usual = await run(steps, options, () => undefined);
   const codesFor = (name) => /alloc|create|map|grant|reserve|import/i.test(name) ? [999, 2] : [999];
   const toFail = usual.map((calls) =>
@@ -343,7 +356,7 @@ async function sweep(steps, options, chosen) {
     await run(steps, options, (step, calls) => {
       const due = toFail[step][0]?.at === calls.length - 1 && calls.every((name, at) => name === usual[step][at]);
       return due ? toFail[step].shift().code : undefined;
-    });
+    }, gap);
     assert.ok(toFail.flat().length < left, "The scenario makes the same calls each time");
   }
   return usual.flat();
@@ -364,6 +377,19 @@ Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t)
     }
   }
   assert.deepEqual(fallible(simulated().context.driver).filter((name) => !swept.has(name)), []);
+});
+
+/** A rollback is at most a few calls long, and the try after it begins with what it has left undone. */
+const MOST_GAP = Number(Deno.env.get("GPUPOOL_TEST_GAP") ?? 3);
+
+Deno.test("Any two driver calls close together may fail, and nothing is lost [simulated]", async (t) => {
+  for (const backend of DEVICE_BACKENDS) {
+    for (const steps of [scenario, servingScenario, sharingScenario]) {
+      await t.step(`${steps.name}, ${backend}`, async () => {
+        for (let gap = 1; gap <= MOST_GAP; gap++) await sweep(steps, { backend }, () => true, gap);
+      });
+    }
+  }
 });
 
 for (

@@ -3,7 +3,9 @@ import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
 import { Rows } from "../../src/heap/table.ts";
 import { Allocator } from "../../src/allocator/allocator.ts";
+import { FreeLists } from "../../src/resources/free_lists.ts";
 import { nextTurn } from "../../src/util/turn.ts";
+import { Mapping } from "../../src/vm/mapping.ts";
 import { clockThatGains } from "../support/clock.ts";
 import { driverCalls, failure, MiB, runProgram, simulated } from "../support/contract.ts";
 import { poolsOf } from "../support/invariants.ts";
@@ -129,4 +131,65 @@ Deno.test("A small request that fits once the fast bins are merged does not coun
   } finally {
     Allocator.prototype.attempt = attempt;
   }
+});
+
+function callsTo(owner, method, action) {
+  const original = owner[method];
+  let calls = 0;
+  owner[method] = function (...args) {
+    calls++;
+    return original.apply(this, args);
+  };
+  try {
+    action();
+  } finally {
+    owner[method] = original;
+  }
+  return calls;
+}
+
+function assertFlat(stepsWith) {
+  const [few, many] = [400, 4000].map(stepsWith);
+  assert.ok(few > 0 && many < 1.5 * few, `${few} steps became ${many}`);
+}
+
+Deno.test("A miss looks at no more holes when there are ten times as many", () => {
+  assertFlat((holes) => {
+    using device = simulated();
+    const pool = new MemoryPool(device, { backend: "expandable", limit: 4 * holes * MiB });
+    Array.from({ length: 2 * holes }, () => pool.allocate(2 * MiB)).forEach((buffer, i) => i % 2 && buffer.free());
+    return callsTo(Mapping.prototype, "boundaryAfter", () => Array.from({ length: 20 }, () => pool.allocate(4 * MiB)));
+  });
+});
+
+Deno.test("Growing at the limit looks at no more segments when there are ten times as many", () => {
+  assertFlat((segments) => {
+    using device = simulated();
+    const pool = new MemoryPool(device, { backend: "malloc", limit: segments * MiB });
+    for (const buffer of Array.from({ length: segments }, () => pool.allocate(MiB))) buffer.free();
+    pool.allocate(2 * MiB);
+    return callsTo(FreeLists, "holding", () => Array.from({ length: 20 }, () => pool.allocate(2 * MiB)));
+  });
+});
+
+Deno.test("A free asks only its own budget's waiter, however many budgets have one", async () => {
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  const budgets = Array.from({ length: 1000 }, () => pool.budget({ limit: 256 }));
+  const held = budgets.map((budget) => budget.allocate(256));
+  const { waiters } = poolsOf(device)[0];
+  const { join } = waiters;
+  let asked = 0;
+  waiters.join = (claim) => {
+    const { admits } = claim.tenant;
+    claim.tenant.admits = (bytes) => ++asked && admits(bytes);
+    return join.call(waiters, claim);
+  };
+  const waiting = budgets.map((budget) => budget.allocateAsync(256).catch(() => {}));
+  await nextTurn();
+  asked = 0;
+  held[500].free();
+  assert.equal((await waiting[500]).byteLength, 256);
+  await nextTurn();
+  assert.ok(asked > 0 && asked < 10, `${asked} times`);
 });

@@ -1,4 +1,5 @@
 // Deliberate faults in the pool's stream ordering, to show that the tests for it can fail.
+import { Cache } from "../../src/allocator/cache.ts";
 import { Captures } from "../../src/allocator/captures.ts";
 import { GpuGraph } from "../../src/device/graph.ts";
 import { GpuStream } from "../../src/device/stream.ts";
@@ -7,10 +8,10 @@ import { Pages } from "../../src/resources/pages.ts";
 import { Dependents } from "../../src/storage/dependents.ts";
 import { GraphUses } from "../../src/storage/graph_uses.ts";
 import { PinnedStorage } from "../../src/storage/pinned_storage.ts";
+import { Storage } from "../../src/storage/storage.ts";
 import { Uses } from "../../src/storage/uses.ts";
 import { AliasCache } from "../../src/vm/aliases.ts";
 import { VirtualRange } from "../../src/vm/virtual_range.ts";
-import { Cache } from "../../src/allocator/cache.ts";
 import { poolsOf } from "./invariants.ts";
 
 function patch(prototype, methods) {
@@ -67,4 +68,51 @@ export const RANGE_MUTANTS = {
 
 export const SLEEP_MUTANTS = {
   "a pool sleeps without waiting for queued work": () => patch(Dependents.prototype, { fences: () => [] }),
+};
+
+const NOTHING = { [Symbol.dispose]() {} };
+
+function withoutHostWaits() {
+  return patch(Timeline.prototype, { wait() {} });
+}
+
+/** Leaves out the waits of a graph's launch, either at its first or at all the later ones. */
+function launchesWithoutWaits(first) {
+  return around(GpuGraph.prototype, "launch", function (launch, stream) {
+    using _mutation = (this.lastRun === undefined) === first ? withoutWaits() : NOTHING;
+    return launch(stream);
+  });
+}
+
+/** Changes what the record says that a use has to follow. */
+function misreading(change) {
+  return during(Uses.prototype, "order", () => around(Uses.prototype, "recorded", change));
+}
+
+/** One for each kind of wait that orders the uses of a buffer. */
+export const ORDER_MUTANTS = {
+  "a read does not wait for a write": () => misreading((recorded, use) => use.writes ? recorded(use) : []),
+  "a write does not wait for a read": () => misreading((recorded, use) => recorded({ ...use, writes: false })),
+  "a write does not wait for a write": () =>
+    misreading((recorded, use) => {
+      const writes = recorded({ ...use, writes: false });
+      return use.writes ? recorded(use).filter((fence) => !writes.includes(fence)) : writes;
+    }),
+  "a second stream does not wait for the work from before it came": () =>
+    during(Storage.prototype, "use", () =>
+      patch(Timeline.prototype, {
+        fenceAt() {
+          return { timeline: this, value: 0 };
+        },
+      })),
+  "a graph's first launch waits for nothing": () => launchesWithoutWaits(true),
+  "a graph's later launches wait for nothing": () => launchesWithoutWaits(false),
+  "plain work does not wait for a graph": () => patch(Uses.prototype, { recallGraphs() {} }),
+  "a graph does not wait for another": () => patch(GraphUses.prototype, { launched() {} }),
+  "a capture's streams do not wait for each other": () => patch(GraphUses.prototype, { order() {} }),
+  "view() does not wait": () => during(PinnedStorage.prototype, "prepareView", withoutHostWaits),
+  "the host's reads and writes do not wait": () => during(PinnedStorage.prototype, "settled", withoutHostWaits),
+  "a write does not wait for a readAsync()": () => patch(Uses.prototype, { finishHostReads() {} }),
+  "freed memory does not wait for other streams": () =>
+    around(Cache.prototype, "release", (release, block, home, _fences, after) => release(block, home, [], after)),
 };

@@ -27,6 +27,12 @@ extern "C" __global__ void verify(const unsigned* words, unsigned count, unsigne
   if (thread == 0) atomicAdd(reinterpret_cast<unsigned*>(tally) + 1, 1u);
 }
 
+// The result depends on both operands, and on the order of the launches.
+extern "C" __global__ void blend(unsigned* target, const unsigned* source, unsigned count, unsigned delay) {
+  pause(delay);
+  for (unsigned i = threadIdx.x; i < count; i += blockDim.x) target[i] = 31 * target[i] + source[i] + 1;
+}
+
 extern "C" __global__ void echo(double* out, signed char a, unsigned char b, short c, unsigned short d, int e,
                                 unsigned f, long long g, unsigned long long h, float i, double j, const void* nothing) {
   const double values[] = {double(a), double(b), double(c), double(d), double(e), double(f), double(g), double(h),

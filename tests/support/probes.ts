@@ -1,6 +1,13 @@
 import { PTX } from "./probe.ptx.ts";
 
+export function blendWords(target, source) {
+  return target.map((word, i) => Math.imul(31, word) + source[i] + 1);
+}
+
 export const PROBE_TWINS = {
+  blend(gpu, target, source, count) {
+    gpu.write(target, blendWords(gpu.read(target, new Uint32Array(count)), gpu.read(source, new Uint32Array(count))));
+  },
   spin() {},
   stamp(gpu, words, count, tag) {
     gpu.write(Number(words), new Uint32Array(count).map((_, i) => tag + i));
@@ -31,6 +38,7 @@ export function loadProbes(device) {
     /** Keeps a stream busy: on a GPU for this long, and in simulation until someone waits for it. */
     busy: (stream, milliseconds = 150) => spin.launch({ grid: 1, block: 1, stream }, milliseconds * 1000),
     stamp: module.kernel("stamp", ["buffer", "u32", "u32", "u32"]),
+    blend: module.kernel("blend", ["buffer", "const buffer", "u32", "u32"]),
     verify: module.kernel("verify", ["buffer", "u32", "u32", "u32", "u64"]),
     /** Takes a bare address, as another library's kernel would. */
     stampAt: module.kernel("stamp", ["u64", "u32", "u32", "u32"]),

@@ -7,6 +7,7 @@ import {
   type ParameterType,
   type PinnedBuffer,
   PinnedPool,
+  type Pool,
 } from "@gpupool/cuda";
 import { createReport } from "@gpupool/cuda/report";
 import { createSimulatedDevice, type SimulatedLaunch } from "@gpupool/cuda/testing";
@@ -24,7 +25,7 @@ export async function calls(): Promise<void> {
   x.read(new Float32Array(1)) satisfies Float32Array;
   await x.readAsync(new SharedArrayBuffer(4)) satisfies SharedArrayBuffer;
   await x.readAsync(new DataView(new ArrayBuffer(4))) satisfies DataView;
-  pinned satisfies MemoryPool;
+  pinned satisfies Pool;
   await pinned.allocateAsync(4) satisfies PinnedBuffer;
   pinned.scope().allocate(4).view(Float32Array) satisfies Float32Array;
   pinned.allocate(4).view(DataView) satisfies DataView;

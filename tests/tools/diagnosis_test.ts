@@ -71,7 +71,7 @@ const TORCH_CAUSES = {
   ],
   "rounding": [
     (torch) => torch.allocate(166 * MiB, { block: 256 * MiB, segment: 256 * MiB }),
-    "live-data",
+    "fragmentation",
     /90.00 MiB/,
   ],
   "other-process": [(torch) => torch.release(torch.allocate(GiB)), "other-process", /had been given 1.00 GiB before/],

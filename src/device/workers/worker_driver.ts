@@ -47,7 +47,8 @@ export class WorkerDriver extends CudaDriver {
   /** `cudaFreeHost` is all or nothing. Pages of its own can be unlocked, and yet stay for a view that has outlived it. */
   override hostAlloc(bytes: number): number {
     const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS } = LINUX;
-    const address = Number(libc().mmap(0n, BigInt(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0n));
+    const mapped = libc().mmap(0n, BigInt(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0n);
+    const address = Number(BigInt.asIntN(64, mapped));
     if (address < 0) throw new CudaError(C.cudaErrorMemoryAllocation, `The system has no ${bytes} bytes to lock`);
     try {
       this.pin(address, bytes);

@@ -9,7 +9,7 @@ import { type AllocationTable, type FailedRequest, wasSurvived } from "./allocat
 export interface Diagnosis {
   readonly cause: RecordedCause;
   /** The same in the terms of `OutOfMemoryError`, which scripts know. */
-  readonly reason: "limit" | "other-process" | "fragmentation" | "live-data" | "unknown";
+  readonly reason: string;
   readonly requestedBytes: number;
   /** Whether the program got past it. */
   readonly recovered: boolean;
@@ -51,14 +51,14 @@ function gather(table: AllocationTable, failure: FailedRequest, layout: Layout):
 }
 
 function causeOf(facts: Facts): RecordedCause {
-  const { table, failure: { reason, budget, availableBytes }, waste } = facts;
+  const { table, failure: { reason, budget, availableBytes }, waste, explained, capped } = facts;
   if (budget !== undefined) return "budget";
   // A pool that gave its reason had asked the GPU, ruled out its holes and waited for its streams.
   if (reason === "fragmentation") return waste.rounding > waste.fragmentation ? "rounding" : reason;
   if (reason === "other-process") return reason;
   if (table.reserve === "estimate") return "unknown";
   const cause = findCause(facts);
-  if (reason !== undefined) return cause === "graphs" || cause === "rounding" ? cause : reason;
+  if (explained) return cause === "graphs" || cause === "rounding" ? cause : capped ? "limit" : "live-data";
   return cause === "live-data" && availableBytes === undefined && table.origin === "profiler" ? "unknown" : cause;
 }
 
@@ -145,7 +145,7 @@ export function diagnose(table: AllocationTable, failure: FailedRequest, layout:
   const cap = alsoCapped ? " A cap on the process kept the reserve from growing." : "";
   return {
     cause,
-    reason: cause === "unknown" ? cause : reasonFor(cause, facts.capped),
+    reason: failure.reason ?? (cause === "unknown" ? cause : reasonFor(cause, facts.capped)),
     requestedBytes: failure.bytes,
     recovered: wasSurvived(failure),
     text: `${describe(facts)} ${explain(cause, facts)}${cap}`,

@@ -1,5 +1,5 @@
 // The top of the page, which stays the same at every moment: the verdict, the peaks and the notes.
-import type { Cause } from "../../analysis/advice.ts";
+import type { RecordedCause } from "../../analysis/advice.ts";
 import type { Origin } from "../../analysis/recording.ts";
 import { counted, formatCount } from "../../../util/table.ts";
 import { MiB } from "../../../util/size.ts";
@@ -14,7 +14,7 @@ const ORIGINS: Record<Origin, string> = {
   log: "An allocation log",
 };
 
-const CAUSES: Record<Cause, string> = {
+const CAUSES: Record<RecordedCause, string> = {
   "live-data": "too much live data",
   "limit": "a limit was reached",
   "budget": "a budget was used up",
