@@ -24,7 +24,10 @@ function driverCalls(pool: MemoryPool): number {
   let calls = 0;
   for (const name of Object.getOwnPropertyNames(Object.getPrototypeOf(driver))) {
     const method = driver[name];
-    driver[name] = (...args) => (calls++, method.apply(driver, args));
+    driver[name] = (...args) => {
+      calls++;
+      return method.apply(driver, args);
+    };
   }
   replay.pass(pool);
   return calls;

@@ -35,7 +35,14 @@ async function plainCopies(device: Device, pinned: PinnedPool, bytes: number): P
   const times: number[] = [];
   for (const [to, from] of [[onHost, onGpu], [onGpu, onHost]]) {
     const runs: number[] = [];
-    while (runs.length < ROUNDS) runs.push((await timed(() => (to.copyFrom(from), onGpu.stream.done()))).milliseconds);
+    while (runs.length < ROUNDS) {
+      runs.push(
+        (await timed(() => {
+          to.copyFrom(from);
+          return onGpu.stream.done();
+        })).milliseconds,
+      );
+    }
     times.push(median(runs));
   }
   return times;

@@ -58,7 +58,8 @@ function attend(gpu: SimulatedLaunch, out: number, qkv: number, cache: number, r
 
     const scores = new Int32Array(position + 1).map((_, p) => {
       let dot = 0;
-      for (let k = 0, key = keyAt(p); k < WIDTH; k++) dot += query[k] * past[key + k];
+      const key = keyAt(p);
+      for (let k = 0; k < WIDTH; k++) dot += query[k] * past[key + k];
       return dot >> 15;
     });
     const best = Math.max(...scores);
@@ -66,7 +67,8 @@ function attend(gpu: SimulatedLaunch, out: number, qkv: number, cache: number, r
     let total = 0;
     scores.forEach((score, p) => {
       const share = 256 >> Math.min(best - score, 9);
-      for (let i = 0, value = keyAt(p) + WIDTH; i < WIDTH; i++) sums[i] += share * past[value + i];
+      const value = keyAt(p) + WIDTH;
+      for (let i = 0; i < WIDTH; i++) sums[i] += share * past[value + i];
       total += share;
     });
     return sums.map((sum) => sum / total);

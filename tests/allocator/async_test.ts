@@ -29,7 +29,12 @@ contract("allocateAsync() serves in turn, and lets no small request overtake", a
   const pool = newPool({ limit: "64MiB" });
   const held = [pool.allocate(32 * MiB), pool.allocate(32 * MiB)];
   const served = [];
-  const waiting = [64, 8, 8].map((size, i) => pool.allocateAsync(size * MiB).then((b) => (served.push(i), b)));
+  const waiting = [64, 8, 8].map((size, i) =>
+    pool.allocateAsync(size * MiB).then((b) => {
+      served.push(i);
+      return b;
+    })
+  );
   held[0].free();
   await sleep(10);
   assert.deepEqual(served, []);

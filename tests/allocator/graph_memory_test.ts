@@ -103,7 +103,11 @@ contract("A buffer that outlives a shared capture fails it, and nothing is lost"
   });
   assert.throws(() => logits.fill(0), /was freed, because its capture failed/);
   logits.free();
-  assert.throws(() => stream.capture(() => (leak(), assert.fail("own error")), { memory }), /own error/);
+  assert.throws(() =>
+    stream.capture(() => {
+      leak();
+      assert.fail("own error");
+    }, { memory }), /own error/);
   assert.deepEqual(figures(), before);
   good.launch();
   assertFilled(output, 5);
@@ -340,7 +344,10 @@ contract("Holes in graph memory are lent, so it holds little more than a capture
   const memory = pool.graphMemory();
   const batches = [3, 16, 7, 11];
   const shown = () => pool.snapshot().segments.reduce((sum, { total_size }) => sum + total_size, 0);
-  const check = () => (checkPools(device), assert.equal(shown(), pool.stats().reservedBytes));
+  const check = () => {
+    checkPools(device);
+    assert.equal(shown(), pool.stats().reservedBytes);
+  };
   const sizes = (batch) => [2, 6, 2, 2, 6, 1, 3, 5, 2, 6].map((width) => (batch * width * 4 - 0.25) * MiB);
   const graphs = batches.map((batch) =>
     stream.capture(() => chain(pool, stream, output, sizes(batch), batch, check), { memory })

@@ -124,7 +124,13 @@ contract("Idle memory is released when the GPU itself is full", ({ device, newPo
 });
 
 contract("A callback may close the pool that is short of memory", ({ device, newPool, raw }) => {
-  const plain = newPool({ limit: "8MiB", onOutOfMemory: () => (plain.close(), true) });
+  const plain = newPool({
+    limit: "8MiB",
+    onOutOfMemory: () => {
+      plain.close();
+      return true;
+    },
+  });
   plain.allocate(8 * MiB);
   const guarded = newPool({ limit: "8MiB", debug: { onReport: () => guarded.close() } });
   const freed = guarded.allocate(6 * MiB);
@@ -143,7 +149,13 @@ contract("A callback may close the pool that is short of memory", ({ device, new
 });
 
 contractOnce("A buffer is not lost when a callback ends the scope or the wait that it was for", async (env) => {
-  const pool = env.newPool({ limit: "8MiB", onOutOfMemory: () => (scope.close(), true) });
+  const pool = env.newPool({
+    limit: "8MiB",
+    onOutOfMemory: () => {
+      scope.close();
+      return true;
+    },
+  });
   const scope = pool.scope();
   scope.allocate(6 * MiB);
   assert.throws(() => scope.allocate(6 * MiB), /scope is closed/);

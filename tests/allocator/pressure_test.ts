@@ -87,7 +87,11 @@ contractOnce("onPressure may throw, allocate or close the pool", async ({ newPoo
   assert.throws(() => pool.allocate(40 * MiB), /its own/);
   await assert.rejects(pool.allocateAsync(40 * MiB), /its own/);
   let calls = 0;
-  handler = () => (calls++, pool.allocate(MiB).free(), failure(() => pool.allocate(40 * MiB)));
+  handler = () => {
+    calls++;
+    pool.allocate(MiB).free();
+    failure(() => pool.allocate(40 * MiB));
+  };
   const waiting = pool.allocateAsync(40 * MiB);
   await sleep(10);
   assert.deepEqual([calls, pool.stats().waitingAllocations], [1, 1]);
@@ -107,7 +111,10 @@ contract("Raising the limit serves a waiter, and lowering it releases what it ha
   pool.setLimit("1GiB");
   const all = [await waiting, ...[100, 200, 300].map((size) => pool.allocate(size * MiB, stream))];
   env.probes.busy(stream, 20);
-  for (const buffer of all) (buffer.recordStream(stream), buffer.free());
+  for (const buffer of all) {
+    buffer.recordStream(stream);
+    buffer.free();
+  }
   pool.setLimit(350 * MiB);
   const { reservedBytes } = pool.stats();
   assert.ok(reservedBytes <= 350 * MiB && reservedBytes >= 200 * MiB, `${reservedBytes}`);
@@ -203,7 +210,13 @@ for (const handler of ["onPressure", "onOutOfMemory"]) {
       using device = simulated({ memory: "64MiB" });
       const others = Array.from({ length: 6 }, () => new MemoryPool(device));
       for (const other of others) other.allocate(8 * MiB);
-      const pool = new MemoryPool(device, { limit, [handler]: () => (others.pop()?.close(), true) });
+      const pool = new MemoryPool(device, {
+        limit,
+        [handler]: () => {
+          others.pop()?.close();
+          return true;
+        },
+      });
       pool.allocate(6 * MiB);
       if (limit) failure(() => pool.allocate(4 * MiB));
       else pool.allocate(30 * MiB);

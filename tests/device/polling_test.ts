@@ -10,7 +10,10 @@ function stalled() {
   const { driver } = device.context;
   const gpu = { device, busy: true, polls: 0, naps: 0, now: 0 };
   const { wait } = Atomics;
-  driver.eventDone = () => (gpu.polls++, !gpu.busy);
+  driver.eventDone = () => {
+    gpu.polls++;
+    return !gpu.busy;
+  };
   driver.streamIdle = () => !gpu.busy;
   performance.now = () => gpu.now;
   Atomics.wait = () => void gpu.naps++;

@@ -21,7 +21,15 @@ function heapOf(units) {
     const block = find(list, size);
     return block === NONE ? NONE : splitOff(block, size);
   };
-  return { list, region, take, [Symbol.dispose]: () => (region.discard(), releaseList(list)) };
+  return {
+    list,
+    region,
+    take,
+    [Symbol.dispose]: () => {
+      region.discard();
+      releaseList(list);
+    },
+  };
 }
 
 /** The model: the gaps between live ranges. */

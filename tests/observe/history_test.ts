@@ -86,7 +86,10 @@ contract("A snapshot adds up, and reads back to the pool's own figures from any 
       [stats.reservedBytes, stats.allocatedBytes, stats.requestedBytes],
     );
     for (const { address, blocks } of snapshot.segments) {
-      blocks.reduce((at, b) => (assert.equal(b.address, at), at + b.size), address);
+      blocks.reduce((at, b) => {
+        assert.equal(b.address, at);
+        return at + b.size;
+      }, address);
     }
     const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
     const analysis = analyze(recording);

@@ -18,7 +18,8 @@ const PREFIX_BYTES = 'gpupool_labelled_bytes{label="prefix cache"}';
 // The reference is in doubles, which do not wrap: an overflow in a kernel would show as a difference.
 function times(x, matrix) {
   const sums = new Float64Array(matrix.length / x.length);
-  for (let i = 0, at = 0; i < x.length; i++) {
+  let at = 0;
+  for (let i = 0; i < x.length; i++) {
     for (let j = 0; j < sums.length; j++) sums[j] += x[i] * matrix[at++];
   }
   for (let j = 0; j < sums.length; j++) sums[j] = Math.floor(sums[j] / 256);
@@ -116,7 +117,8 @@ function clientOf({ url }) {
   }
   /** The bound only turns a hang into a failure. */
   async function until(key, value) {
-    for (let polls = 0, now; (now = await metrics())[key] !== value; polls++) {
+    let now;
+    for (let polls = 0; (now = await metrics())[key] !== value; polls++) {
       assert.ok(polls < 5000, `${key} never came to ${value}: ${Deno.inspect(now)}`);
     }
   }

@@ -34,7 +34,11 @@ contract("One tenant's queue holds up no other, whether its cap or the pool is f
   const [small, large, other] = [8, 60, 8].map((size) => pool.budget({ limit: size * MiB }));
   const [held, ballast] = [small.allocate(6 * MiB), pool.allocate(30 * MiB)];
   const order = [];
-  const ask = (from, size, name) => from.allocateAsync(size * MiB).then((buffer) => (order.push(name), buffer));
+  const ask = (from, size, name) =>
+    from.allocateAsync(size * MiB).then((buffer) => {
+      order.push(name);
+      return buffer;
+    });
   const waiting = [
     ask(small, 4, "small"),
     ask(small, 1, "behind small"),
@@ -96,7 +100,13 @@ contractOnce("Closing a budget frees its buffers and rejects its waiters", async
 });
 
 contractOnce("A budget's cap holds against a handler that allocates from it", ({ newPool }) => {
-  const pool = newPool({ limit: "16MiB", onPressure: () => (ballast.free(), budget.allocate(4 * MiB)) });
+  const pool = newPool({
+    limit: "16MiB",
+    onPressure: () => {
+      ballast.free();
+      return budget.allocate(4 * MiB);
+    },
+  });
   const budget = pool.budget({ limit: "8MiB" });
   const ballast = pool.allocate(14 * MiB);
   assert.match(failure(() => budget.allocate(6 * MiB)).message, /the budget, which has 4.00 MiB live/);

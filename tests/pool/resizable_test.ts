@@ -215,7 +215,10 @@ Deno.test("A free asks about a bounded number of the buffers that are on their w
   const { driver } = device.context;
   const all = Array.from({ length: 100 }, () => pool.allocateResizable(1, { maxByteLength: 1, stream }));
   let queries = 0;
-  driver.streamIdle = driver.eventDone = driver.peekEvent = () => (queries++, false);
+  driver.streamIdle = driver.eventDone = driver.peekEvent = () => {
+    queries++;
+    return false;
+  };
   for (const buffer of all) buffer.free();
   assert.ok(queries < 15 * all.length, `${queries}`);
   assert.equal(pool.stats().pendingBytes, 200 * MiB);

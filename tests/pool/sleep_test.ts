@@ -214,7 +214,8 @@ sleeping(
 
 sleeping("Closing a pool at any step of its sleep leaks nothing", async ({ device, newPool, newPinnedPool }) => {
   const into = newPinnedPool();
-  for (let turns = 0, ended = false; !ended; turns += 1 + (turns >> 1)) {
+  let ended = false;
+  for (let turns = 0; !ended; turns += 1 + (turns >> 1)) {
     const pool = newPool({ debug: turns % 2 === 0 && { onReport() {} } });
     furnish(device, pool);
     const outcome = pool.sleep({ into }).then(() => pool.wake()).then(() => ended = true, (error) => error);

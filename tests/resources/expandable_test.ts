@@ -10,7 +10,7 @@ function riddle(pool, total, size, stream) {
   const buffers = Array.from({ length: total / size }, () => pool.allocate(size, stream));
   buffers.forEach((buffer, i) => buffer.fill(i % 256));
   return buffers.flatMap((buffer, i) =>
-    i % 4 === 0 ? { buffer, address: buffer.address, tag: i % 256 } : (buffer.free(), [])
+    i % 4 === 0 ? { buffer, address: buffer.address, tag: i % 256 } : buffer.free() ?? []
   );
 }
 
@@ -101,7 +101,10 @@ Deno.test("The simulated driver shares a page between mappings, and faults when 
       const base = d.reserveRange(2 * size);
       const page = d.createPage(0, size);
       const byte = new Uint8Array(1);
-      const map = (address) => (d.mapPage(address, size, page), d.grantAccess(address, size, 0));
+      const map = (address) => {
+        d.mapPage(address, size, page);
+        d.grantAccess(address, size, 0);
+      };
       assert.throws(() => d.createPage(0, size + 1), /granularity/);
       [base, base + size].forEach(map);
       d.fill(base, 7, 1, 0n);

@@ -126,7 +126,10 @@ function* scenario({ device, second, library }, options) {
   yield () => x.readAsync(big.view().subarray(0, 256));
   yield () => holds(big, 4);
   yield () => x.free();
-  handle = library((driver) => (driver.destroyStream(handle), driver.createStream()));
+  handle = library((driver) => {
+    driver.destroyStream(handle);
+    return driver.createStream();
+  });
   yield () => wrapped = device.wrapStream(Deno.UnsafePointer.create(handle));
   yield () => wrapped.close();
   library((driver) => driver.destroyStream(handle));

@@ -78,7 +78,8 @@ function randomRound(random) {
   const live = new Map();
   let bytes = 0;
   let peak = 0;
-  for (let slot = 0, left = 4 + random(60); left > 0 || live.size > 0;) {
+  let slot = 0;
+  for (let left = 4 + random(60); left > 0 || live.size > 0;) {
     if (left > 0 && (live.size === 0 || random(5) < 3)) {
       const size = 256 * Math.ceil(scale / 2 ** (random(100 * spread) / 100) / 256);
       steps.push([slot, size, random(streams)]);

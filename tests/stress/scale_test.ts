@@ -97,7 +97,10 @@ Deno.test("On a full GPU, a waiter looks for ended Workers only now and then, an
   const small = Array.from({ length: 10 }, () => pool.allocate(256));
   pool.allocate(40 * MiB);
   let searches = 0;
-  device.context.driver.reclaimFromWorkers = () => (searches++, false);
+  device.context.driver.reclaimFromWorkers = () => {
+    searches++;
+    return false;
+  };
   using _clock = clockThatGains(0.001);
   const gaveUp = assert.rejects(pool.allocateAsync(40 * MiB), /closed/);
   for (const buffer of small) {

@@ -66,7 +66,8 @@ async function run(backend, { seed, streams: count, limit, steps }, { checkEachS
   function verify({ buffer: { address, byteLength }, tag }, stream) {
     device.context.call(() =>
       driver.machine.submit(stream.handle, () => {
-        for (let at = byteLength - 1, byte = new Uint8Array(1); at >= 0; at -= 256 * KiB) {
+        const byte = new Uint8Array(1);
+        for (let at = byteLength - 1; at >= 0; at -= 256 * KiB) {
           driver.machine.space.read(0, address + at, byte);
           if (byte[0] !== tag) wrong.push(`0x${(address + at).toString(16)} is ${byte[0]}, not ${tag}`);
         }
@@ -129,7 +130,12 @@ async function run(backend, { seed, streams: count, limit, steps }, { checkEachS
     } else if (action === "resize") {
       const resizable = live.findLast(({ buffer }) => "resize" in buffer);
       const grows = size > resizable?.buffer.byteLength;
-      if (resizable && ifRoom(() => (resizable.buffer.resize(size), true)) && grows) write(resizable, stream);
+      if (
+        resizable && ifRoom(() => {
+          resizable.buffer.resize(size);
+          return true;
+        }) && grows
+      ) write(resizable, stream);
     } else if (action === "sleep") {
       if (backend !== "expandable") continue;
       await pool.sleep({ discard: item && c % 2 ? [item.buffer] : [] });

@@ -29,7 +29,8 @@ function stress(device, options, allocations, largest) {
     buffer.free();
   }
 
-  for (let tag = 0, favourite = 0; tag < allocations;) {
+  let favourite = 0;
+  for (let tag = 0; tag < allocations;) {
     // Bursts on one stream make memory move between them.
     if (random(50) === 0) favourite = random(streams.length);
     const stream = streams[random(2) === 0 ? favourite : random(streams.length)];

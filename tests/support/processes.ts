@@ -69,11 +69,17 @@ export function startWorker() {
   const worker = new Worker(moduleUrl(source), { type: "module" });
   const tell = (code, posted) => worker.postMessage({ code, posted });
   const run = (code, posted) =>
-    new Promise((resolve) => (worker.onmessage = ({ data }) => resolve(data), tell(code, posted))).then(unwrap);
+    new Promise((resolve) => {
+      worker.onmessage = ({ data }) => resolve(data);
+      tell(code, posted);
+    }).then(unwrap);
   const thread = run(`return Deno.readLinkSync("/proc/thread-self")`);
   return {
     tell,
-    run: async (code, posted) => (await thread, await run(code, posted)),
+    run: async (code, posted) => {
+      await thread;
+      return await run(code, posted);
+    },
     /** Resolves once its thread has gone. */
     async end({ terminate = true } = {}) {
       const path = `/proc/${await thread}`;

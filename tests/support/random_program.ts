@@ -33,7 +33,10 @@ export async function runRandomProgram(device, seed, steps) {
   const recent = (items) => pick(items.slice(-6));
   const size = () => pick([HEAD, 3 * KiB, MiB, 5 * MiB]);
   const head = () => ({ byteLength: HEAD, stream: pick(streams) });
-  const keep = (buffer) => void (buffers.push(buffer), buffer.fill(random(256), { byteLength: HEAD }));
+  const keep = (buffer) => {
+    buffers.push(buffer);
+    buffer.fill(random(256), { byteLength: HEAD });
+  };
 
   const work = {
     fill: () => recent(buffers).fill(random(256), head()),
