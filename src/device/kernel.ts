@@ -76,8 +76,9 @@ export class GpuKernel implements Kernel {
     const stream = chosen === undefined ? streams.capturing ?? streams.default : streams.check(chosen);
     this.#module.useOn(stream);
     setShape(options);
-    stream.beginWork();
+    const stamp = stream.beginWork();
     this.#arguments.set(args, stream);
+    if (stream.current.stamp !== stamp) this.#arguments.set(args, stream);
     streams.context.launch(kernel, shape, stream.handle);
   }
 }

@@ -81,10 +81,14 @@ export class GpuStream implements Stream, GraphStream {
     return this;
   }
 
-  /** Call it before noting the uses of new work, and queue that work straight after them. */
-  beginWork(): void {
+  /**
+   * Call it before noting the uses of new work, and queue that work straight after them. If the stamp that it returns
+   * has changed by then, a wait has come between the uses, and those before it have to be noted again.
+   */
+  beginWork(): number {
     if (!this.inUse) this.table.noteInUse(this);
     this.current.beginWork();
+    return this.current.stamp;
   }
 
   checkOpen(): void {
@@ -140,11 +144,16 @@ export class GpuStream implements Stream, GraphStream {
     return false;
   }
 
-  /** The same for a wait that the program has left to gpupool. Where there is one, more are likely to come. */
+  /**
+   * The same for a wait that the program has left to gpupool. If the other stream has run ahead, this is a pipeline that
+   * is queued in batches: both streams will be followed again, at points that only an event made now can mark.
+   */
   followUse(fence: Fence): void {
-    if (!this.follow(fence)) return;
-    this.current.expectFollowers();
-    fence.timeline.expectFollowers();
+    if (fence.work !== fence.timeline.work && this.graph === undefined && !this.current.follows(fence)) {
+      fence.timeline.expectFollowers();
+      this.current.closeEarlierWork();
+    }
+    this.follow(fence);
   }
 
   synchronize(): void {

@@ -7,6 +7,8 @@ import { Watch } from "./watch.ts";
 export interface Fence {
   readonly timeline: Timeline;
   readonly value: number;
+  /** How many pieces of work the stream had begun by then, if that is known. */
+  readonly work?: number;
 }
 
 /** A vector clock: for each other stream, the latest fence value that has been waited for, at first or second hand. */
@@ -26,6 +28,8 @@ export class Timeline implements Work {
   readonly captured: boolean;
   /** The low bits of `now().value`, for a buffer to note its uses in. */
   stamp = 1;
+  /** How many pieces of work have been begun. */
+  work = 0;
   readonly #stream: Handle;
   readonly #verify: (() => void) | undefined;
   /** The events of the values after `#completed`, up to `#issued`. */
@@ -36,6 +40,8 @@ export class Timeline implements Work {
   #completed = 0;
   #eagerEvents = 0;
   #stampOfLastWork = -1;
+  /** Whether the present piece of work follows one that has no event. */
+  #runsOn = false;
   /** Unless "open", the stream must not be touched, and the last event covers all its work. */
   #state: "open" | "frozen" | "ended" = "open";
 
@@ -64,7 +70,7 @@ export class Timeline implements Work {
 
   /** The end of the work queued so far. The stream's next event stands for it, whenever that is recorded. */
   now(): Fence {
-    return { timeline: this, value: this.#issued + 1 };
+    return { timeline: this, value: this.#issued + 1, work: this.work };
   }
 
   /** The fence that was `now()` at a stamp. For a stamp that has wrapped around it is a later one, which is safe. */
@@ -102,10 +108,20 @@ export class Timeline implements Work {
    * work is closed with an event. A stream that no other follows soon stops paying for that.
    */
   beginWork(): void {
-    if (this.#eagerEvents > 0 && this.#stampOfLastWork === this.stamp) {
-      this.mark();
+    this.#runsOn = this.#stampOfLastWork === this.stamp;
+    if (this.#runsOn && this.#eagerEvents > 0) {
+      this.closeEarlierWork();
       this.#eagerEvents--;
     }
+    this.#stampOfLastWork = this.stamp;
+    this.work++;
+  }
+
+  /** Puts an event before the present piece of work. The uses that have been noted for that must be noted again. */
+  closeEarlierWork(): void {
+    if (!this.#runsOn) return;
+    this.mark();
+    this.#runsOn = false;
     this.#stampOfLastWork = this.stamp;
   }
 
@@ -155,6 +171,7 @@ export class Timeline implements Work {
   /** Notes that the host has seen all the stream's work finish. */
   complete(): void {
     this.#retire(this.#issue());
+    this.#retireAll(this.#clock);
   }
 
   /** Asks the driver whether a value has been reached. One that has no event yet gets it now. */
@@ -243,11 +260,19 @@ export class Timeline implements Work {
     this.complete();
   }
 
+  /** What finished work had waited for has finished too. */
+  #retireAll(clock: Clock): void {
+    if (clock.size === 0 || this.captured) return;
+    for (const [other, value] of clock) other.#retire(value);
+  }
+
   #retire(value: number): void {
     while (this.#completed < value) {
       const signal = this.#signals.get(++this.#completed);
-      if (signal !== undefined) this.context.recycle(signal.event);
+      if (signal === undefined) continue;
+      this.context.recycle(signal.event);
       this.#signals.delete(this.#completed);
+      this.#retireAll(signal.clock);
     }
     if (this.ended && this.#signals.size === 0) this.context.timelines.delete(this);
   }

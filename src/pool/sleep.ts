@@ -1,7 +1,7 @@
 // A sleeping pool keeps its addresses and all its blocks, and only the pages behind them go. So nothing that points
 // into it has to be told. The pages are mapped and unmapped while other pages' copies run, which hides what that costs.
 import { setAwake } from "../allocator/reclaimers.ts";
-import type { Request } from "../allocator/request.ts";
+import type { Placement, Request } from "../allocator/request.ts";
 import type { Resource } from "../device/context.ts";
 import type { Driver } from "../device/driver.ts";
 import type { GpuStream } from "../device/stream.ts";
@@ -169,14 +169,18 @@ export class Sleep implements Resource {
     // This finishes the rollback of an earlier try. What is free, or was freed during the sleep, need not come back.
     core.memory.assumeIdle();
     core.memory.trimFinished(0);
-    const request = await this.#findRoom(inOrderOfLeaving([...evicted].filter(isCurrent)));
+    const bytes = ownedBytes([...evicted].filter(isCurrent));
     const queued: Fence[] = [];
+    let missing = bytes;
     try {
-      for (const batch of batchesOf(inOrderOfLeaving([...evicted])).reverse()) {
-        pager.releases.settle();
-        const current = batch.filter(isCurrent);
-        if (!pager.map(current)) throw core.explain(request);
-        image.copy(current, "back", stream);
+      for (const batch of batchesOf(inOrderOfLeaving([...evicted].filter(isCurrent))).reverse()) {
+        const batchBytes = ownedBytes(batch);
+        await this.#obtain(bytes, {
+          missingBytes: () => missing,
+          take: () => missing <= pager.availableBytes() && pager.map(batch.filter(isCurrent)) ? NONE : undefined,
+        });
+        missing -= batchBytes;
+        image.copy(batch.filter(isCurrent), "back", stream);
         await this.#pause(...queued.push(stream.timeline.mark()) === MOST_QUEUED ? [queued.shift()!] : []);
       }
       for (const storage of discarded) {
@@ -190,14 +194,9 @@ export class Sleep implements Resource {
     }
   }
 
-  /** Runs the reclaimers, so that other pools' caches give way. */
-  async #findRoom(slots: readonly Slot[]): Promise<Request> {
+  /** Goes through the allocator, so that other pools' caches give way. `bytes` are those of the whole wake. */
+  async #obtain(bytes: number, placement: Placement): Promise<void> {
     const core = this.#core;
-    const bytes = slots.reduce((sum, { owner, page }) => sum + (owner ? page.bytes : 0), 0);
-    const placement = {
-      missingBytes: () => bytes,
-      take: () => bytes <= this.#pager.availableBytes() ? NONE : undefined,
-    };
     const cache = core.memory.cache.of(core.device.defaultStream);
     const request: Request = {
       cache,
@@ -209,8 +208,9 @@ export class Sleep implements Resource {
       waking: true,
     };
     for (;;) {
+      this.#pager.releases.settle();
       const outcome = core.allocator.attempt(request);
-      if (outcome === NONE) return request;
+      if (outcome === NONE) return;
       if (!Array.isArray(outcome)) throw core.explain(request);
       await whenOver(outcome);
       this.#checkOpen();
@@ -234,6 +234,10 @@ export class Sleep implements Resource {
     this.#core.asleep = false;
     this.#stream.close();
   }
+}
+
+function ownedBytes(slots: readonly Slot[]): number {
+  return slots.reduce((sum, { owner, page }) => sum + (owner ? page.bytes : 0), 0);
 }
 
 /** Whether its mapping still has it. */

@@ -83,9 +83,10 @@ export async function readAsync(
   const pinned = target ?? staging.stage(bytes.length);
   try {
     const start = target === undefined ? 0 : bytes.byteOffset;
-    stream.beginWork();
+    const stamp = stream.beginWork();
     const from = buffer[USE_PART](stream, Access.read, offset, bytes.length);
     const to = pinned.use(stream, Access.overwrite, start, start + bytes.length);
+    if (stream.current.stamp !== stamp) buffer[USE_PART](stream, Access.read, offset, bytes.length);
     stream.context.call((driver) => driver.copy(to, from, bytes.length, stream.handle));
     // The view is made while the GPU works, so that the caller does not wait for that too.
     const arrived = new Uint8Array(pinned.memory());
@@ -126,9 +127,10 @@ export function copy(target: Endpoint, source: Endpoint, options: CopyOptions): 
   const bytes = checkRange("copy", source.byteLength, sourceOffset, options.byteLength, "sourceOffset");
   checkRange("copy", target.byteLength, checkInteger("offset", offset), bytes);
   const stream = streamForCopy(target, source, options.stream);
-  stream.beginWork();
+  const stamp = stream.beginWork();
   const from = source[USE_PART](stream, Access.read, sourceOffset, bytes);
   const to = target[USE_PART](stream, Access.overwrite, offset, bytes);
+  if (stream.current.stamp !== stamp) source[USE_PART](stream, Access.read, sourceOffset, bytes);
   if (bytes === 0) return;
   if (Math.abs(to - from) < bytes) {
     throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceOffset} to ${offset}: the ranges overlap`);

@@ -1,6 +1,6 @@
 // The record of uses: which work has last written, and has since read, each part of some memory.
 import type { GpuStream } from "../device/stream.ts";
-import { type Fence, unpassed } from "../device/timeline.ts";
+import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
 import { partitionPoint } from "../util/search.ts";
 
 /** What a piece of work does to the bytes from `start` up to `end`. */
@@ -42,7 +42,7 @@ export class Uses {
   /** In order, and with no overlap. */
   #parts: Part[] = [];
   /** The latest use. One that repeats it before its stream's next event changes nothing. */
-  #latest: Use & Fence | undefined;
+  #latest: Use & { readonly timeline: Timeline; readonly value: number; work: number } | undefined;
   #standing: Record<StandingKind, Set<StandingUse>> | undefined;
 
   /** How many entries it has, for tests of its bound. */
@@ -55,11 +55,15 @@ export class Uses {
     const timeline = stream.current;
     const latest = this.#latest;
     const repeats = latest !== undefined && latest.timeline === timeline && latest.value === timeline.nextValue;
-    if (repeats && latest.start <= start && end <= latest.end && (latest.writes || !writes)) return;
+    if (repeats && latest.start <= start && end <= latest.end && (latest.writes || !writes)) {
+      latest.work = timeline.work;
+      return;
+    }
 
-    const use = { start, end, writes, timeline, value: timeline.nextValue };
-    this.finishHostReads(use);
-    for (const fence of this.before(use)) stream.followUse(fence);
+    const wanted = { start, end, writes };
+    this.finishHostReads(wanted);
+    for (const fence of this.before(wanted)) stream.followUse(fence);
+    const use = { start, end, writes, timeline, value: timeline.nextValue, work: timeline.work };
     // A write has just waited for all the uses of its bytes, so it can stand for them.
     if (writes) this.#replace({ start, end, writes: [use], reads: [] });
     else this.add(use, [use]);

@@ -116,6 +116,32 @@ contractOnce("Readers, and parts that do not overlap, do not wait for each other
   assert.equal(waits(driverCalls(device, () => weights.fill(1))), 2, "a write waits for both");
 });
 
+contractOnce("A pipeline takes the events that a program would record, however far ahead it is queued", (env) => {
+  const { device, probes } = env;
+  const [upload, compute, download] = ROUNDS.map(() => device.createStream());
+  const parts = (buffer) => Array.from({ length: 100 }, (_, i) => buffer.subarray(256 * i, 256 * (i + 1)));
+  const [onGpu, onHost] = [env.newPool(), env.newPinnedPool()].map((pool) => parts(pool.allocate(25600, upload)));
+  const weights = env.newPool().allocate(256, compute);
+  for (const ahead of [0, 8, 100]) {
+    const run = () => {
+      probes.busy(upload, 30);
+      for (let i = -ahead; i < 100; i++) {
+        onGpu[i + ahead]?.copyFrom(onHost[i + ahead]);
+        if (i < 0) continue;
+        for (let n = 0; n < 4; n++) {
+          probes.blend.launch({ grid: 1, block: 32, stream: compute }, onGpu[i], weights, 64, 0);
+        }
+        onHost[i].copyFrom(onGpu[i], { stream: download });
+      }
+      download.synchronize();
+    };
+    run();
+    const calls = driverCalls(device, run);
+    const records = calls.filter((name) => name === "recordEvent").length;
+    assert.ok(records >= 160 && records <= 202 && waits(calls) <= 202, `${ahead}: ${records}, ${waits(calls)}`);
+  }
+});
+
 contractOnce("A wait that the program has made, at first or second hand, is not made again", (env) => {
   const { device, probes } = env;
   const [a, b, c] = ROUNDS.map(() => device.createStream());

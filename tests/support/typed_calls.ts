@@ -44,6 +44,7 @@ export async function calls(): Promise<void> {
   kernel.launch({ grid: 1, block: 1 }, 1, x);
   kernel satisfies Kernel<readonly ["buffer", "u64"]>;
   const sizes: Record<ParameterType, number> = {
+    "const buffer": 8,
     buffer: 8,
     i8: 1,
     u8: 1,
