@@ -42,8 +42,12 @@ export class Allocator {
       { reclaim: ({ request }) => !request.placement && cache.handOver(request.cache, request.size, request.units) },
       // A capture's temporaries can be reused sooner if its stream waits for the side streams that have used them.
       { reclaim: ({ request }) => this.captures.joinSideStreams(request.cache) },
-      // The caller waits for the work that uses freed memory.
-      { reclaimable: ({ eventualBytes }) => eventualBytes, fences: () => memory.fences(), reclaim: () => false },
+      // The caller waits for the work that uses freed memory. Some may have finished since the streams were asked.
+      {
+        reclaimable: ({ eventualBytes }) => eventualBytes,
+        fences: () => memory.fences(),
+        reclaim: () => memory.gatherAll(),
+      },
       ...cache.onHost ? [] : [...otherPools(memory), endedWorkers(memory)],
     ];
   }
