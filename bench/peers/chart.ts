@@ -1,21 +1,26 @@
 import { NAMES, type Result } from "./result.ts";
-import { meanOf, peersIn, RESERVE, WARM } from "./table.ts";
+import { meanOf, peersIn, RESERVE, WHOLE_RUN } from "./table.ts";
 
 const ROW = 26;
 const TOP = 44;
 const BAR = 230;
 
-/** Two bar charts side by side: warm time, and reserve over live bytes. */
+/** Two bar charts side by side: a whole run's time, and reserve over live bytes. */
 export function drawChart(results: readonly Result[], deviceName: string): string {
   const peers = peersIn(results);
   const height = TOP + ROW * peers.length + 50;
   const text = (x: number, y: number, words: string, more = "") => `<text x="${x}" y="${y}" ${more}>${words}</text>`;
   const panels = [
-    { x: 160, metric: WARM, title: "Time per allocate or free, warm", label: (v: number) => `${v.toFixed(0)} ns` },
+    {
+      x: 160,
+      metric: WHOLE_RUN,
+      title: "Time in the allocator, whole run",
+      label: (v: number) => `${v.toFixed(0)} ms`,
+    },
     {
       x: 490,
       metric: RESERVE,
-      title: "Peak reserve over peak live, 50 passes",
+      title: "Peak reserve over peak live",
       label: (v: number) => `${v.toFixed(2)}×`,
     },
   ].flatMap(({ x, metric, title, label }) => {
@@ -26,7 +31,7 @@ export function drawChart(results: readonly Result[], deviceName: string): strin
       ...values.map((value, i) => {
         const y = TOP + ROW * i;
         const fill = NAMES[peers[i]].startsWith("gpupool") ? "#0b7a5e" : "#a9b1ba";
-        if (value === undefined) return text(x, y + 14, "reserves up front", 'fill="#59636e"');
+        if (value === undefined) return text(x, y + 14, "48 GiB, before the clock starts", 'fill="#59636e"');
         const width = Math.max(2, Math.round(BAR * value / most));
         return `<rect x="${x}" y="${y}" width="${width}" height="18" rx="2" fill="${fill}"/>` +
           text(x + width + 6, y + 14, label(value));

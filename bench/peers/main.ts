@@ -7,16 +7,20 @@ import { Progress } from "../../src/tools/cli/progress.ts";
 import { Action, type Recording } from "../../src/tools/analysis/recording.ts";
 import { checkInteger } from "../../src/util/check.ts";
 import { median } from "../../src/util/timing.ts";
-import { logName, LOGS } from "../logs.ts";
+import { logName, LONG_LOGS } from "../logs.ts";
 import { drawChart } from "./chart.ts";
 import { type Contender, nativePeers } from "./native.ts";
 import { NAMES, type Result } from "./result.ts";
 import { formatResults } from "./table.ts";
 
-const USAGE = `deno task bench:peers [LOG...] [--rounds N] [--fit] [--chart FILE] [--only PEER,PEER]
+const USAGE = `deno task bench:peers [LOG...] [--rounds N] [--busy] [--driver] [--fit] [--chart FILE] [--only PEER,PEER]
+Each allocator makes one pass over each log, in a new process.
 --rounds runs the allocators in turn that many times on each log, and takes each figure's median.
+--busy also fills each new buffer, so that the GPU has work queued.
+--driver also finds how much of gpupool's time is the driver's.
 --fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.`;
-const OURS = ["mempool", "expandable"];
+const OURS = ["mempool", "expandable", "up-front"];
+const FITTED = ["mempool", "expandable", "torch-expandable"];
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
 /** The one spelling that the C++ harness reads, so that every contender gets the same operations from any file. */
@@ -39,9 +43,9 @@ async function run(
   { peer, program, env }: Contender,
   trace: string,
   log: Blob,
-  ...mode: string[]
+  mode: string,
 ): Promise<Result | undefined> {
-  const args = [...OURS.includes(peer) ? ["run", "--allow-ffi", here("gpupool.ts")] : [], peer, trace, ...mode];
+  const args = [...OURS.includes(peer) ? ["run", "--allow-ffi", here("gpupool.ts")] : [], peer, trace, mode];
   try {
     const child = new Deno.Command(program, { args, env, stdin: "piped", stdout: "piped", stderr: "piped" }).spawn();
     const [{ success, stdout, stderr }] = await Promise.all([child.output(), log.stream().pipeTo(child.stdin)]);
@@ -63,6 +67,8 @@ function medianOf(runs: readonly Result[]): Result {
 const { values, positionals } = parseArgs({
   options: {
     help: { type: "boolean" },
+    busy: { type: "boolean" },
+    driver: { type: "boolean" },
     fit: { type: "boolean" },
     rounds: { type: "string" },
     chart: { type: "string" },
@@ -85,7 +91,7 @@ const contenders = [...OURS.map((peer) => ({ peer, program: Deno.execPath() })),
   .filter(({ peer }) => values.only?.split(",").includes(peer) ?? true);
 
 const results: Result[] = [];
-for (const path of positionals.length > 0 ? positionals : LOGS) {
+for (const path of positionals.length > 0 ? positionals : LONG_LOGS) {
   using progress = new Progress();
   const trace = logName(path);
   const log = plainLog(await openRecording(path));
@@ -93,10 +99,12 @@ for (const path of positionals.length > 0 ? positionals : LOGS) {
   for (let round = 0; round < rounds; round++) {
     for (const contender of contenders) {
       const { peer } = contender;
-      const fit = values.fit && round === 0 && (OURS.includes(peer) || peer === "torch-expandable");
+      const modes = [values.busy ? "busy" : "once"];
+      if (round === 0 && values.driver && OURS.includes(peer)) modes.push("driver");
+      if (round === 0 && values.fit && FITTED.includes(peer)) modes.push("fit");
       progress.show(`${trace}: ${NAMES[peer]}`);
-      for (const mode of [[], ...peer === "mempool" ? [["pointer"]] : [], ...fit ? [["fit"]] : []]) {
-        const result = await run(contender, trace, log, ...mode);
+      for (const mode of modes) {
+        const result = await run(contender, trace, log, mode);
         if (result !== undefined) runs.push(result);
       }
     }
@@ -107,7 +115,8 @@ Deno.removeSync(dir, { recursive: true });
 console.log([describeDevice(chosen), ...missing, "", formatResults(results)].join("\n"));
 
 // The README's chart comes only from a whole run on the standard logs.
-const whole = missing.length === 0 && positionals.length === 0 && values.only === undefined && Deno.exitCode === 0;
+const whole = missing.length === 0 && !values.busy && positionals.length === 0 && values.only === undefined &&
+  Deno.exitCode === 0;
 const chart = values.chart ?? (whole ? here("../../docs/peers.svg") : undefined);
 if (chart !== undefined) {
   Deno.writeTextFileSync(chart, drawChart(results, name));

@@ -4,33 +4,27 @@
 export interface Result {
   peer: string;
   trace: string;
-  peakLive: number;
-  /** After the first pass, and after the last of at least 50. */
-  peakReserved: number;
-  finalReserved: number;
-  firstPassMs: number;
-  warmNsPerOp: number;
-  /** Over passes 2 to 8. */
-  earlyNsPerOp: number;
-  callsPer100?: number;
-  /** Warm, reading each buffer's `pointer`. */
-  pointerNsPerOp?: number;
-  /** The least free GPU memory in which six passes complete, over peak live bytes, and the time of the sixth. */
+  /** One pass on a new allocator: its first fifth, each operation after that, and all of it. */
+  startMs?: number;
+  restNs?: number;
+  totalMs?: number;
+  /** The most that the GPU lost, over the most bytes live. */
+  reserve?: number;
+  /** gpupool's: the part of the first fifth and of the rest that was spent in the driver, in a pass of its own. */
+  startDriverMs?: number;
+  restDriverNs?: number;
+  /** The least free GPU memory in which the pass completes, over the most bytes live. */
   fitRatio?: number;
-  tightPassMs?: number;
-  /** The sixth pass under a `limit` of 1.015, 1.03 and 1.3 times peak live bytes, if it completes. */
-  msAt1015?: number;
-  msAt103?: number;
-  msAt13?: number;
 }
 
 export const NAMES: Readonly<Record<string, string>> = {
   "mempool": "gpupool",
   "expandable": "gpupool expandable",
-  "rmm-pool": "RMM pool",
   "torch": "PyTorch",
   "torch-expandable": "PyTorch expandable",
   "cuda-pool": "cudaMallocAsync",
+  "up-front": "gpupool up front",
+  "rmm-pool": "RMM up front",
 };
 
 export function geometricMean(values: readonly number[]): number {

@@ -66,7 +66,12 @@ function gather(allocator: Allocator, request: Failed, asleep: boolean): Facts {
     othersBytes,
     limit: reserve.limit,
     missingBytes: roundedBytes - room,
-    waste: { fragmentation: Math.max(0, held - liveBytes - graphs - rounding), pending: 0, rounding, graphs },
+    waste: {
+      fragmentation: asleep ? 0 : Math.max(0, held - liveBytes - graphs - rounding),
+      pending: 0,
+      rounding,
+      graphs,
+    },
     capped,
     crowded: !cache.onHost && othersBytes > contextBytes && neededBytes <= total - contextBytes,
   };

@@ -40,10 +40,10 @@ export class Slabs {
     this.#budget = budget;
   }
 
-  /** The size of a new slab for a request. Under a small limit it is what a few such requests fill. */
+  /** The size of a new slab: a whole number of its first request, since programs repeat their sizes. */
   unitsFor(request: number, limit: number): number {
     const most = Math.floor(Math.min(SLAB_BYTES, limit * MOST_OF_LIMIT) / UNIT);
-    const units = most * UNIT === SLAB_BYTES ? most : request * Math.max(1, Math.floor(most / request));
+    const units = request * Math.max(1, Math.floor(most / request));
     return this.#budget.allowsSlab(units * UNIT, request) ? units : request;
   }
 

@@ -70,20 +70,19 @@ export class StreamCache<Owner = unknown> implements Customer {
   take(bytes: number): Block {
     const units = (bytes - 1 >> 8) + 1;
     const small = bytes < SMALL_BYTES;
-    const block = (small ? pop(this.bins, units) : NONE) || this.#takeBestFit(small, units);
-    if (block === NONE) return NONE;
+    let block = small ? pop(this.bins, units) : NONE;
+    if (block === NONE) {
+      const { recent, idle } = this;
+      const idleList = small ? idle.small : idle.large;
+      block = find(small ? recent.small : recent.large, units);
+      if (!isEmpty(idleList)) block = smaller(block, find(idleList, units));
+      if (block === NONE) return NONE;
+      splitOff(block, units);
+    }
     const padding = 0 - bytes & 255;
     stamp(block, this.stream.timeline.stamp, padding);
     this.usage.add(units, padding, small);
     return block;
-  }
-
-  #takeBestFit(small: boolean, units: number): Block {
-    const { recent, idle } = this;
-    const idleList = small ? idle.small : idle.large;
-    let block = find(small ? recent.small : recent.large, units);
-    if (!isEmpty(idleList)) block = smaller(block, find(idleList, units));
-    return block === NONE ? NONE : splitOff(block, units);
   }
 
   /** A second try: in a warm loop, merging the fast bins nearly always makes room for a small request. */
@@ -108,6 +107,7 @@ export class StreamCache<Owner = unknown> implements Customer {
 
   /** Frees a block that is no longer counted, and tells the split budget. */
   putChecked(block: Block): void {
+    if (this.budget.tight) this.mergeBins();
     this.budget.noteFree(block);
     this.recent.put(block);
   }

@@ -110,12 +110,13 @@ export function find(list: FreeList, units: number): Block {
   const { next } = table;
   const bin = binOf(units);
   let block = next[headOf(list, bin)];
+  let passedOver = NONE;
   // Nearly always it is the first of the request's own bin, or else the first of the next bin in use.
   if (table.units[block] < units) {
-    if (next[block] !== NONE) return (search(list, units) | 0) as Block;
+    passedOver = next[block];
     block = next[headOf(list, binAbove(list, bin))];
   }
-  return leastRequestOf(block) <= units ? block : (search(list, units) | 0) as Block;
+  return passedOver === NONE && leastRequestOf(block) <= units ? block : (search(list, units) | 0) as Block;
 }
 
 function search(list: FreeList, units: number): Block {

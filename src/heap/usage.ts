@@ -18,6 +18,8 @@ export class Usage {
   units = 0;
   peakUnits = 0;
   peakRequestedBytes = 0;
+  /** The most units ever live. Resetting the statistics does not lower it. */
+  highWaterUnits = 0;
   #frees = 0;
   #padding = 0;
   #smallBuffers = 0;
@@ -25,7 +27,6 @@ export class Usage {
   #smallPadding = 0;
   /** Up to this many live units, neither peak can have risen. */
   #belowPeaks = 0;
-  #earlierPeakUnits = 0;
 
   add(units: number, padding: number, small: boolean): void {
     this.allocations++;
@@ -58,6 +59,7 @@ export class Usage {
 
   #raisePeaks(): void {
     this.peakUnits = Math.max(this.peakUnits, this.units);
+    this.highWaterUnits = Math.max(this.highWaterUnits, this.units);
     this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.units * UNIT - this.#padding);
     this.#belowPeaks = Math.floor(this.peakRequestedBytes / UNIT);
   }
@@ -72,13 +74,12 @@ export class Usage {
     return { buffers: this.#smallBuffers, units, requestedBytes: units * UNIT - this.#smallPadding };
   }
 
-  /** The most bytes ever live, and no less than with `moreUnits` now. Resetting the statistics does not lower it. */
+  /** The most bytes ever live, and no less than with `moreUnits` now. */
   highWaterBytes(moreUnits = 0): number {
-    return Math.max(this.#earlierPeakUnits, this.peakUnits, this.units + moreUnits) * UNIT;
+    return Math.max(this.highWaterUnits, this.units + moreUnits) * UNIT;
   }
 
   resetPeaks(): void {
-    this.#earlierPeakUnits = this.highWaterBytes() / UNIT;
     this.peakUnits = this.peakRequestedBytes = 0;
     this.#raisePeaks();
   }

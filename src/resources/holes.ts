@@ -47,12 +47,45 @@ export function wholePages<T extends Stretch>(stretch: T): T {
   return { ...stretch, start, end: Math.max(start, stretch.range.boundaryBefore(stretch.end)) };
 }
 
-/** Runs of wholly free pages, the longest first. It looks at no more holes than it takes to find `enough` bytes. */
-export function freePagesIn(among: readonly FreeLists[], granularity: number, enough = Infinity): Hole[] {
-  for (let most = enough === Infinity ? Infinity : FIRST_HOLES;; most *= 8) {
+/** Runs of wholly free pages, the longest first. */
+export function freePagesIn(among: readonly FreeLists[], granularity: number): Hole[] {
+  const runs = holesIn(among, granularity).map(wholePages).filter((run) => lengthOf(run) > 0);
+  return runs.sort((a, b) => lengthOf(b) - lengthOf(a));
+}
+
+/**
+ * Pieces of some holes that an alias mapping can join into `bytes`, or as nearly as they can. They meet at page
+ * boundaries, so only the first may begin inside a page, and only the last may end inside one.
+ */
+function joinable(holes: Hole[], bytes: number): Hole[] {
+  const pieces: Hole[] = [];
+  const left = holes.filter(({ range, start, end }) => range.boundaryAfter(start) < end);
+  let missing = bytes;
+  left.sort((a, b) => lengthOf(a) - lengthOf(b));
+  const fromBoundary = (hole: Hole) => ({ ...hole, start: hole.range.boundaryAfter(hole.start) });
+  let longestTail: Hole | undefined;
+  for (let hole = left.pop(); hole !== undefined; hole = left.pop()) {
+    const piece = pieces.length === 0 ? hole : fromBoundary(hole);
+    if (lengthOf(piece) >= missing) {
+      // The end of the request takes the best fit, which leaves the large holes for the next.
+      const last = left.values().map(fromBoundary).find((other) => lengthOf(other) >= missing) ?? piece;
+      return [...pieces, { ...last, end: last.start + missing }];
+    }
+    const end = hole.range.boundaryBefore(hole.end);
+    if (end > piece.start) pieces.push({ ...piece, end });
+    else if (lengthOf(piece) > lengthOf(longestTail ?? { ...piece, end })) longestTail = piece;
+    missing -= end - piece.start;
+  }
+  if (longestTail === undefined) return pieces;
+  return [...pieces, { ...longestTail, end: Math.min(longestTail.end, longestTail.start + missing) }];
+}
+
+/** The same among the largest holes, as many as a request could need. If those are too little and it is `thorough`, it looks at ever more. */
+export function piecesFor(among: readonly FreeLists[], granularity: number, bytes: number, thorough: boolean): Hole[] {
+  for (let most = FIRST_HOLES + Math.ceil(bytes / granularity);; most *= 8) {
     const holes = holesIn(among, granularity, most);
-    const runs = holes.map(wholePages).filter((run) => lengthOf(run) > 0);
-    if (holes.length < most || totalLength(runs) >= enough) return runs.sort((a, b) => lengthOf(b) - lengthOf(a));
+    const pieces = joinable(holes, bytes);
+    if (!thorough || holes.length < most || totalLength(pieces) >= bytes) return pieces;
   }
 }
 

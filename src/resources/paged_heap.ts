@@ -7,10 +7,10 @@ import { AliasCache, type AliasMapping, lengthOf, totalLength, type Window } fro
 import type { Pager } from "../vm/mapping.ts";
 import type { VirtualRange } from "../vm/virtual_range.ts";
 import { FreeLists, PoolRegion } from "./free_lists.ts";
-import { freePagesIn, type Hole, holeFinder, PagedRegion } from "./holes.ts";
+import { type Hole, holeFinder, PagedRegion, piecesFor } from "./holes.ts";
 
 /** A heap grows freely up to this many times the most bytes ever live. Past that, free pages are aliased first. */
-export const SLACK = 1.02;
+export const SLACK = 1.04;
 /** How many of the largest stretches without pages are considered for growth. */
 const MOST_GAPS = 64;
 
@@ -74,20 +74,24 @@ export abstract class PagedHeap {
   alias(lists: readonly FreeLists[], units: number): Block {
     const reused = this.#reuseAlias(lists, units);
     if (reused !== NONE || this.#bestGap(lists, units).bytes <= this.slackBytes(units)) return reused;
-    return this.#openAlias(lists, units);
+    return this.#openAlias(lists, units, false);
   }
 
   /** Commits no more pages than the free ones fall short by, unless the slack covers a hole that fits. */
   extend(lists: readonly FreeLists[], units: number): Block {
     const { granularity } = this.pager;
-    const freeBytes = totalLength(freePagesIn(lists, granularity, units * UNIT));
-    const shortfall = roundUp(units * UNIT - freeBytes, granularity);
-    if (!this.hasRoom(shortfall) || (this.regions.size === 0 && !this.addRange())) return NONE;
+    const lacking = (thorough: boolean) =>
+      roundUp(units * UNIT - totalLength(piecesFor(lists, granularity, units * UNIT, thorough)), granularity);
+    let shortfall = lacking(false);
+    const thorough = !this.hasRoom(shortfall);
+    if (thorough) shortfall = lacking(true);
+    if ((thorough && !this.hasRoom(shortfall)) || (this.regions.size === 0 && !this.addRange())) return NONE;
     const extended = this.#growHole(lists, units, Math.max(shortfall, this.slackBytes(units)));
     if (extended !== NONE || !this.addPages(lists, shortfall, units)) return extended;
     const hole = find(lists[0].large, units);
     if (hole !== NONE) return splitOff(hole, units);
-    return this.#reuseAlias(lists, units) || this.#openAlias(lists, units) || this.#growHole(lists, units, Infinity);
+    return this.#reuseAlias(lists, units) || this.#openAlias(lists, units, thorough) ||
+      this.#growHole(lists, units, Infinity);
   }
 
   /** The vacant block where the fewest bytes of new pages would make, with its free neighbours, a hole that fits. */
@@ -141,16 +145,18 @@ export abstract class PagedHeap {
     return window === undefined ? NONE : this.#occupy(window);
   }
 
-  #openAlias(lists: readonly FreeLists[], units: number): Block {
-    const pieces: Hole[] = [];
-    let missing = units * UNIT;
-    for (const run of freePagesIn(lists, this.pager.granularity, missing)) {
-      if (missing > 0) pieces.push({ ...run, end: Math.min(run.end, run.start + missing) });
-      missing -= lengthOf(run);
-    }
-    if (missing > 0) return NONE;
-    const mapping = this.aliases.open(pieces.map((piece) => ({ ...piece, end: piece.range.boundaryAfter(piece.end) })));
-    return mapping === undefined ? NONE : this.#occupy({ mapping, address: mapping.base, pieces });
+  #openAlias(lists: readonly FreeLists[], units: number, thorough: boolean): Block {
+    const pieces = piecesFor(lists, this.pager.granularity, units * UNIT, thorough);
+    if (totalLength(pieces) < units * UNIT) return NONE;
+    const pages = pieces.map(({ range, start, end }) => ({
+      range,
+      start: range.boundaryBefore(start),
+      end: range.boundaryAfter(end),
+    }));
+    const mapping = this.aliases.open(pages);
+    return mapping === undefined
+      ? NONE
+      : this.#occupy({ mapping, address: mapping.base + pieces[0].start - pages[0].start, pieces });
   }
 
   #occupy(window: Window<Hole>): Block {

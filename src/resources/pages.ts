@@ -13,10 +13,11 @@ import { PagedHeap, SLACK } from "./paged_heap.ts";
 import type { Customer, FreeRun, MemoryResource } from "./resource.ts";
 
 /** Mapping costs the same for any size, but only a whole free page can be aliased or released. */
-const PAGES_IN_PEAK = 64;
+const PAGES_IN_PEAK = 48;
 const PAGES_IN_CEILING = 1024;
-/** A page that is larger than this is at most half of the request, so that the request's own hole has a whole one. */
-const SMALL_PAGE = 8 * MiB;
+/** A young heap is likely to grow a lot, so up to this size its pages are a larger share of it. */
+const SMALL_PAGE = 16 * MiB;
+const SMALL_PAGES_IN_PEAK = 16;
 
 /** The `expandable` backend: a heap of pages, in ranges as large as the pool could ever be. */
 export class Pages extends PagedHeap implements MemoryResource {
@@ -67,13 +68,19 @@ export class Pages extends PagedHeap implements MemoryResource {
   protected commit(range: VirtualRange, start: number, bytes: number, most: number, units: number): number {
     const { reserve, granularity } = this.pager;
     const room = Math.min(most, roundDown(reserve.ceiling - reserve.bytes, granularity));
-    const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
-    const forRequest = Math.max(SMALL_PAGE, units * UNIT / 2);
-    const largest = Math.min(peak / PAGES_IN_PEAK, reserve.ceiling / PAGES_IN_CEILING, forRequest);
-    const pageBytes = granularity * 2 ** Math.max(0, Math.floor(Math.log2(largest / granularity)));
+    const pageBytes = granularity * 2 ** Math.max(0, Math.floor(Math.log2(this.#mostPageBytes(units) / granularity)));
     const offset = start - range.base;
     const added = Math.min(roundUp(offset + bytes, pageBytes) - offset, room);
     return added >= bytes && range.commit(start, start + added, pageBytes) ? added : 0;
+  }
+
+  /** A page that is not small is at most half of its request, so that the request's own hole has a whole one. */
+  #mostPageBytes(units: number): number {
+    const { reserve } = this.pager;
+    const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
+    const small = Math.min(SMALL_PAGE, peak / SMALL_PAGES_IN_PEAK);
+    const large = Math.min(peak / PAGES_IN_PEAK, units * UNIT / 2);
+    return Math.min(Math.max(small, large), reserve.ceiling / PAGES_IN_CEILING);
   }
 
   /** A graph needs the mapping on every run, and only an allocation in it keeps it. */

@@ -1,5 +1,5 @@
 // When a segment or a slab may be split. A live buffer pins all of the one that it is in, and strands the rest.
-import { type Block, NONE, rightOf, UNIT } from "../heap/block.ts";
+import { type Block, MAX_UNITS, NONE, rightOf, UNIT } from "../heap/block.ts";
 import type { Usage } from "../heap/usage.ts";
 import { FreeLists, type PoolRegion, poolRegionOf } from "./free_lists.ts";
 
@@ -8,14 +8,15 @@ import { FreeLists, type PoolRegion, poolRegionOf } from "./free_lists.ts";
  * needed and the most that the pool can hold. Beyond that budget a region is sealed, and holds exactly one buffer.
  */
 export class SplitBudget {
-  /** Whether the budget could run out before the next miss, so that every free has to check. */
-  tight = false;
   readonly #usage: Usage;
   readonly #pending: { has(block: Block): boolean };
   #spent = 0;
   #slabBytes = 0;
   #ceiling = Infinity;
   #mostNeeded = 0;
+  #reservedBytes = 0;
+  /** Up to this many live units, the budget holds even if all the reserve is split. */
+  #safeUnits: number = MAX_UNITS;
 
   /** `pending` has the blocks that are freed, but in no list yet. */
   constructor(usage: Usage, pending: { has(block: Block): boolean }) {
@@ -26,7 +27,14 @@ export class SplitBudget {
   /** Tells it the most that the pool can hold, and what it holds. Until then it allows anything. */
   update(ceiling: number, reservedBytes: number): void {
     this.#ceiling = ceiling;
-    this.tight = !this.covers(reservedBytes);
+    this.#reservedBytes = reservedBytes;
+    const safeBytes = ceiling - reservedBytes - this.#slabBytes;
+    this.#safeUnits = this.#mostNeeded > safeBytes ? -1 : Math.min(MAX_UNITS, Math.floor(safeBytes / UNIT)) | 0;
+  }
+
+  /** Whether the budget could run out before the next miss, so that every free has to check. */
+  get tight(): boolean {
+    return this.#usage.highWaterUnits > this.#safeUnits;
   }
 
   /** Whether it holds for such a reserve whatever hits do, which can make all of it live and all of it split. */
@@ -37,6 +45,7 @@ export class SplitBudget {
   /** Notes the bytes that a request needs together with live buffers and graphs, whether or not it is then served. */
   noteNeed(bytes: number): void {
     if (bytes <= this.#ceiling) this.#mostNeeded = Math.max(this.#mostNeeded, bytes);
+    this.update(this.#ceiling, this.#reservedBytes);
   }
 
   get #peakBytes(): number {

@@ -4,7 +4,7 @@ import { Mapping, type Pager } from "./mapping.ts";
 import type { VirtualRange } from "./virtual_range.ts";
 
 /** The cached mappings cover at most this many times the reserve, and are at most this many. */
-export const MOST_ALIASED = 32;
+export const MOST_ALIASED = 128;
 export const MOST_MAPPINGS = 512;
 
 /** Addresses in a virtual range. */

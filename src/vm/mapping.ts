@@ -4,6 +4,7 @@ import { CudaError } from "../../ffi/errors.ts";
 import type { Context } from "../device/context.ts";
 import type { Driver, Handle } from "../device/driver.ts";
 import { type Release, ReleaseQueue } from "../device/release_queue.ts";
+import { partitionPoint } from "../util/search.ts";
 import { roundDown } from "../util/size.ts";
 import type { Reserve } from "./reserve.ts";
 
@@ -149,8 +150,8 @@ export class Mapping {
   readonly bytes: number;
   /** Whether a page that it aliased has been destroyed. */
   torn = false;
-  /** By step of the granularity, so a larger page has several entries. */
-  readonly #slots = new Map<number, Slot>();
+  /** In address order. */
+  readonly #slots: Slot[] = [];
 
   /** `base` is from `pager.reserveAddresses`. */
   constructor(pager: Pager, base: number, bytes: number) {
@@ -165,7 +166,7 @@ export class Mapping {
     if (!this.pager.map(slots)) return false;
     for (const slot of slots) {
       if (!slot.owner) slot.page.aliases.add(slot);
-      this.#eachStep(slot, (step) => this.#slots.set(step, slot));
+      this.#slots.splice(this.#indexAt(slot.address), 0, slot);
     }
     return true;
   }
@@ -178,35 +179,27 @@ export class Mapping {
       alias.mapping.remove(alias);
     }
     aliases.delete(slot);
-    this.#eachStep(slot, (step) => this.#slots.delete(step));
+    this.#slots.splice(this.#indexAt(slot.address), 1);
     this.pager.unmap(slot);
   }
 
-  #eachStep({ address, page }: Slot, visit: (step: number) => void): void {
-    for (let step = this.#step(address); step < this.#step(address + page.bytes); step++) visit(step);
-  }
-
-  #step(address: number): number {
-    return Math.floor((address - this.base) / this.pager.granularity);
+  /** Of the first slot that ends after an address. */
+  #indexAt(address: number): number {
+    return partitionPoint(this.#slots, (slot) => slot.address + slot.page.bytes <= address);
   }
 
   slotAt(address: number): Slot | undefined {
-    return this.#slots.get(this.#step(address));
+    const slot = this.#slots.at(this.#indexAt(address));
+    return slot !== undefined && slot.address <= address ? slot : undefined;
   }
 
   allSlots(): Slot[] {
-    return [...new Set(this.#slots.values())].sort((a, b) => a.address - b.address);
+    return this.#slots.slice();
   }
 
   /** The slots that lie between two page boundaries. */
   slots(start: number, end: number): Slot[] {
-    const slots: Slot[] = [];
-    for (let address = start; address < end;) {
-      const slot = this.slotAt(address);
-      if (slot !== undefined) slots.push(slot);
-      address += slot?.page.bytes ?? this.pager.granularity;
-    }
-    return slots;
+    return this.#slots.slice(this.#indexAt(start), this.#indexAt(end));
   }
 
   /** The first page boundary at or after an address. Where there is no page, one of the least size is assumed. */
@@ -217,13 +210,13 @@ export class Mapping {
 
   /** The last at or before it. */
   boundaryBefore(address: number): number {
-    return this.slotAt(address)?.address ?? this.base + this.#step(address) * this.pager.granularity;
+    return this.slotAt(address)?.address ?? this.base + roundDown(address - this.base, this.pager.granularity);
   }
 
   /** Unmaps everything and gives the addresses back, at the next `releases.settle()`. No work may be using it. */
   close(): void {
     if (!this.pager.mappings.delete(this)) return;
-    for (const slot of this.allSlots()) this.remove(slot);
+    for (const slot of this.#slots.toReversed()) this.remove(slot);
     this.pager.freeAddresses(this.base, this.bytes);
   }
 }

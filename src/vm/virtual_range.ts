@@ -56,7 +56,7 @@ export class VirtualRange extends Mapping {
     if (!this.add(gaps.flatMap((gap) => this.#newSlots(gap, pageBytes)))) return false;
     this.committedBytes += missing;
     for (const { address, bytes } of gaps) reserve.onChange?.("segment_map", address, bytes);
-    for (const slot of this.pager.retiring.size > 0 ? this.slots(this.boundaryBefore(start), end) : []) {
+    for (const slot of this.pager.retiring.size > 0 ? this.slots(start, this.boundaryAfter(end)) : []) {
       this.#revive(slot);
     }
     return true;
@@ -98,7 +98,7 @@ export class VirtualRange extends Mapping {
 
   #removeAll(slots: readonly Slot[]): void {
     for (const { address, bytes } of spansOf(slots)) this.pager.reserve.onChange?.("segment_unmap", address, bytes);
-    for (const slot of slots) {
+    for (const slot of slots.toReversed()) {
       this.#revive(slot);
       this.remove(slot);
       this.committedBytes -= slot.page.bytes;

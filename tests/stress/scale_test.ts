@@ -159,7 +159,7 @@ function assertFlat(stepsWith) {
 Deno.test("A miss looks at no more holes when there are ten times as many", () => {
   assertFlat((holes) => {
     using device = simulated();
-    const pool = new MemoryPool(device, { backend: "expandable", limit: 4 * holes * MiB });
+    const pool = new MemoryPool(device, { backend: "expandable" });
     Array.from({ length: 2 * holes }, () => pool.allocate(2 * MiB)).forEach((buffer, i) => i % 2 && buffer.free());
     return callsTo(Mapping.prototype, "boundaryAfter", () => Array.from({ length: 20 }, () => pool.allocate(4 * MiB)));
   });

@@ -1,4 +1,4 @@
-// `expandable` lends free pages through second mappings.
+// `expandable` joins free pages through alias mappings.
 import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
 import { analyze } from "../../src/tools/analysis/analysis.ts";
@@ -10,8 +10,11 @@ import { assertFilled, contract, driverCalls, GiB, KiB, MiB, simulated } from ".
 import { checkPools } from "../support/invariants.ts";
 
 const backend = "expandable";
-const lending = (name, body) => contract(name, body, [backend]);
+const aliasing = (name, body) => contract(name, body, [backend]);
 const ends = ({ byteLength }) => [{ byteLength: 256 }, { offset: byteLength - 256 }];
+
+/** Under such a limit, every page is of the least size. */
+const FINE = { limit: "2GiB" };
 
 /** Leaves three holes of 16 MiB between live buffers, in 96 MiB. */
 function makeHoles(pool, stream) {
@@ -19,35 +22,35 @@ function makeHoles(pool, stream) {
   return row.filter((buffer, i) => i % 2 === 1 || buffer.free());
 }
 
-lending("Free pages are lent instead of growing, and go home when the loan is freed", ({ device, newPool }) => {
-  const pool = newPool();
+aliasing("Free pages are aliased instead of growing, and go home when the alias is freed", ({ device, newPool }) => {
+  const pool = newPool(FINE);
   const [neighbour] = makeHoles(pool);
   const home = neighbour.address - 16 * MiB;
-  const loan = pool.allocate(40 * MiB);
-  const { address } = loan;
+  const alias = pool.allocate(40 * MiB);
+  const { address } = alias;
   assert.deepEqual([pool.stats().reservedBytes, pool.stats().pageMoves], [96 * MiB, 20]);
-  loan.free();
+  alias.free();
   const calls = driverCalls(device, () => {
     const row = [0, 1, 2].map(() => pool.allocate(16 * MiB));
     assert.ok(row.some((buffer) => buffer.address === home));
     for (const buffer of row) buffer.free();
     for (const size of [40, 20]) {
       using again = pool.allocate(size * MiB);
-      assert.equal(again.address, address, "its view is still mapped");
+      assert.equal(again.address, address, "its mapping is still mapped");
     }
   });
   assert.deepEqual(calls, []);
 });
 
-lending("The reserve grows by only what the free pages fall short of", ({ newPool }) => {
-  const pool = newPool();
+aliasing("The reserve grows by only what the free pages fall short of", ({ newPool }) => {
+  const pool = newPool(FINE);
   makeHoles(pool);
   pool.allocate(100 * MiB);
   assert.equal(pool.stats().reservedBytes, 148 * MiB);
 });
 
-lending("Holes of under 2% of the peak are not worth a loan", ({ newPool }) => {
-  for (const [size, lent] of [[800, false], [700, true]]) {
+aliasing("Holes of under 4% of the peak are not worth an alias", ({ newPool }) => {
+  for (const [size, lent] of [[420, false], [350, true]]) {
     using pool = newPool({ limit: "2GiB" });
     const hole = pool.allocate(16 * MiB);
     pool.allocate(2 * MiB);
@@ -57,9 +60,13 @@ lending("Holes of under 2% of the peak are not worth a loan", ({ newPool }) => {
   }
 });
 
-Deno.test("A page is at most 1/64 of the peak and 1/1024 of the limit", () => {
+Deno.test("A page is at most 1/48 of the peak, 1/16 of a young heap's, and 1/1024 of the limit", () => {
   for (
-    const [peak, limit, page] of [[255, "64GiB", 2], [1024, "64GiB", 16], [2048, "4GiB", 4], [16384, "64GiB", 64]]
+    const [peak, limit, page] of [[62, "64GiB", 2], [128, "64GiB", 8], [1024, "64GiB", 16], [1536, "64GiB", 32], [
+      2048,
+      "4GiB",
+      4,
+    ], [16384, "64GiB", 64]]
   ) {
     using device = simulated();
     new MemoryPool(device, { backend, limit }).allocate(peak * MiB);
@@ -67,8 +74,8 @@ Deno.test("A page is at most 1/64 of the peak and 1/1024 of the limit", () => {
   }
 });
 
-lending("An empty slab stays in its place while free pages can be lent", ({ newPool }) => {
-  const pool = newPool();
+aliasing("An empty slab stays in its place while free pages can be aliased", ({ newPool }) => {
+  const pool = newPool(FINE);
   const small = pool.allocate(KiB);
   makeHoles(pool);
   small.free();
@@ -78,19 +85,19 @@ lending("An empty slab stays in its place while free pages can be lent", ({ newP
   assert.deepEqual([pool.stats().small.reservedBytes, pool.stats().reservedBytes], [0, 98 * MiB]);
 });
 
-lending(
-  "A loan's bytes are written after the last owner's, and before the next one's",
+aliasing(
+  "An alias's bytes are written after the last owner's, and before the next one's",
   ({ device, newPool, probes }) => {
     const pool = newPool({ limit: "96MiB" });
     const [a, b] = [device.createStream(), device.createStream()];
     makeHoles(pool, a);
-    const loan = pool.allocate(48 * MiB, a);
+    const alias = pool.allocate(48 * MiB, a);
     const copy = newPool().allocate(48 * MiB, b);
-    loan.fill(1);
+    alias.fill(1);
     b.wait(a.record());
     probes.busy(b, 50);
-    copy.copyFrom(loan);
-    loan.free();
+    copy.copyFrom(alias);
+    alias.free();
     const next = [0, 1, 2].map(() => pool.allocate(16 * MiB, a));
     for (const buffer of next) buffer.fill(2);
     a.synchronize();
@@ -99,15 +106,15 @@ lending(
   },
 );
 
-lending("A graph keeps its loan, view and all, until it is closed", ({ device, newPool }) => {
-  const pool = newPool();
+aliasing("A graph keeps its alias, mapping and all, until it is closed", ({ device, newPool }) => {
+  const pool = newPool(FINE);
   const stream = device.createStream();
   const out = pool.allocate(256, stream);
   makeHoles(pool, stream);
   const graph = stream.capture(() => {
-    using loan = pool.allocate(48 * MiB, stream);
-    loan.fill(7);
-    out.copyFrom(loan, { sourceOffset: 40 * MiB, byteLength: 256 });
+    using alias = pool.allocate(48 * MiB, stream);
+    alias.fill(7);
+    out.copyFrom(alias, { sourceOffset: 40 * MiB, byteLength: 256 });
   });
   assert.ok(pool.stats().pageMoves > 0);
   pool.emptyCache();
@@ -121,30 +128,30 @@ lending("A graph keeps its loan, view and all, until it is closed", ({ device, n
   assert.equal(pool.stats().reservedBytes, 66 * MiB);
 });
 
-lending("emptyCache() gives back pages that a view in use has mapped too", ({ device, newPool }) => {
-  const pool = newPool();
+aliasing("emptyCache() gives back pages that a mapping in use has mapped too", ({ device, newPool }) => {
+  const pool = newPool(FINE);
   makeHoles(pool);
   pool.allocate(48 * MiB).free();
-  const loan = pool.allocate(20 * MiB);
-  loan.fill(3);
+  const alias = pool.allocate(20 * MiB);
+  alias.fill(3);
   const { free } = device.memoryInfo();
   pool.emptyCache();
   assert.equal(device.memoryInfo().free, free + 28 * MiB);
-  assertFilled(loan, 3);
-  loan.free();
+  assertFilled(alias, 3);
+  alias.free();
   pool.allocate(48 * MiB).fill(4);
   device.synchronize();
 });
 
-lending("A snapshot and its history show lent memory once, where its buffer is", async ({ newPool }) => {
+aliasing("A snapshot and its history show aliased memory once, where its buffer is", async ({ newPool }) => {
   const pool = newPool({ history: true });
   makeHoles(pool);
   pool.allocate(40 * MiB).free();
-  const loan = pool.allocate(36 * MiB + 1);
+  const alias = pool.allocate(36 * MiB + 1);
   const snapshot = pool.snapshot();
   const sum = (key) => snapshot.segments.reduce((bytes, segment) => bytes + segment[key], 0);
   assert.deepEqual([sum("total_size"), sum("requested_size")], [96 * MiB, 84 * MiB + 1]);
-  const block = snapshot.segments.flatMap((segment) => segment.blocks).find(({ address }) => address === loan.address);
+  const block = snapshot.segments.flatMap((segment) => segment.blocks).find(({ address }) => address === alias.address);
   assert.deepEqual([block.state, block.requested_size], ["active_allocated", 36 * MiB + 1]);
 
   const recording = await readRecording(new TextEncoder().encode(JSON.stringify(snapshot)));
@@ -199,17 +206,17 @@ Deno.test("However large the pool, it keeps no more than 512 views that are not 
   assert.equal(device.context.driver.census().ranges, 1 + 512);
 });
 
-Deno.test("A small loan does not keep a much larger view mapped", () => {
+Deno.test("A small alias does not keep a much larger mapping", () => {
   using device = simulated();
-  const pool = new MemoryPool(device, { backend, limit: GiB });
-  const row = Array.from({ length: 512 }, () => pool.allocate(2 * MiB));
+  const pool = new MemoryPool(device, { backend, limit: 4 * GiB - 2 * MiB });
+  const row = Array.from({ length: 2047 }, () => pool.allocate(2 * MiB));
   row.forEach((buffer, i) => i % 2 && buffer.free());
-  pool.allocate(512 * MiB).free();
+  pool.allocate(2000 * MiB).free();
   assert.ok(driverCalls(device, () => pool.allocate(4 * MiB)).includes("reserveRange"));
   assert.deepEqual(driverCalls(device, () => pool.allocate(16 * MiB)), []);
 });
 
-Deno.test("A page over 8 MiB is at most half of its request, so the holes on a large GPU can be lent", () => {
+Deno.test("A page over 16 MiB is at most half of its request, so the holes on a large GPU can be aliased", () => {
   for (const size of [16 * MiB, 64 * MiB]) {
     using device = simulated({ memory: "40GiB" });
     const pool = new MemoryPool(device, { backend });

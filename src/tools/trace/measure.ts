@@ -8,7 +8,7 @@ import type { Replay, Shortfall } from "./replay.ts";
 /** Warm passes go on for this many operations or milliseconds, since V8 takes a while to compile the pool. */
 const WARM = { leastPasses: 7, mostPasses: 1000, operations: 2_000_000, milliseconds: 2000 };
 /** A limit is tried with this many passes over one pool. The first alone would hide fragmentation. */
-export const FIT_PASSES = 6;
+const FIT_PASSES = 6;
 /** The search for the least limit stops within this share of it. */
 const FIT_TOLERANCE = 0.001;
 
@@ -19,8 +19,6 @@ export interface Measurement {
   /** Medians and means over the further passes, if the first completed. */
   readonly warm?: {
     readonly nsPerOp: number;
-    /** The same over the first seven only. */
-    readonly earlyNsPerOp: number;
     readonly backendCallsPerPass: number;
     readonly stats: PoolStats;
   };
@@ -33,7 +31,7 @@ function isWarm(times: number[], operations: number, milliseconds: number): bool
   return times.length >= (enough ? WARM.leastPasses : WARM.mostPasses);
 }
 
-/** Times a first pass on a new pool, then more until the pool is warm. bench/peers/peer_replay.cpp does the same. */
+/** Times a first pass on a new pool, then more until the pool is warm. */
 export function measure(
   device: Device,
   pool: MemoryPool,
@@ -52,9 +50,8 @@ export function measure(
   }
   const stats = pool.stats();
   const nsPerOp = median(times.slice(1)) * 1e6 / replay.operations;
-  const earlyNsPerOp = median(times.slice(1, 8)) * 1e6 / replay.operations;
   const backendCallsPerPass = (stats.backendCalls - cold!.backendCalls) / (times.length - 1);
-  return { cold: cold!, firstPassMs: times[0], warm: { nsPerOp, earlyNsPerOp, backendCallsPerPass, stats } };
+  return { cold: cold!, firstPassMs: times[0], warm: { nsPerOp, backendCallsPerPass, stats } };
 }
 
 /** The least room from `peak` up to `most` for which `fits`, or undefined. Assumes that more room fits too. */

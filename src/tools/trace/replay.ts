@@ -69,14 +69,15 @@ export class Replay implements Disposable {
     this.#streams = recording.streams.map(() => device.createStream());
   }
 
-  /** Runs every operation once. Whatever happens, no buffer stays live. */
-  pass(pool: MemoryPool): Shortfall | undefined {
+  /** Runs every operation once. Whatever happens, no buffer stays live. `onProgress` hears how many have run. */
+  pass(pool: MemoryPool, onProgress?: (operations: number) => void): Shortfall | undefined {
     // A new array each time: storing into an old one costs the garbage collector more than a cache hit costs the pool.
     const buffers = new Array<DeviceBuffer | undefined>(this.#mostLive).fill(undefined);
     try {
       // In pieces, so that V8 compiles the loop as a whole function rather than replacing it while it runs.
       for (this.#next = 0; this.#next < this.operations;) {
         this.#run(pool, buffers, Math.min(this.operations, this.#next + 256));
+        onProgress?.(this.#next);
       }
     } catch (error) {
       for (const buffer of buffers) buffer?.[Symbol.dispose]();
