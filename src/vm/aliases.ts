@@ -32,7 +32,6 @@ export interface Window<Hole extends Stretch> {
 export class AliasMapping extends Mapping {
   /** How many allocations are in it. */
   allocations = 0;
-  lastUsed = 0;
   /** The work that may still touch its addresses, from allocations that have been freed. */
   fences: readonly Fence[] = [];
   #stretches: readonly Stretch[] = [];
@@ -93,11 +92,10 @@ export class AliasCache {
   pagesMapped = 0;
   mappingsOpened = 0;
   readonly #pager: Pager;
-  /** Oldest first. One that is evicted lives on until its allocations are freed and their work has finished. */
+  /** The least recently used first. One that is evicted lives on until its allocations are freed and their work has finished. */
   readonly #cached = new Set<AliasMapping>();
   #cachedBytes = 0;
   #retiringBytes = 0;
-  #uses = 0;
 
   constructor(pager: Pager) {
     this.#pager = pager;
@@ -107,9 +105,9 @@ export class AliasCache {
     return this.#cached.size === 0;
   }
 
-  /** The oldest mapping that serves is taken, so that later ones never change what an earlier request of a loop gets. */
+  /** The latest are tried first: a model's layers meet the same holes one after another. */
   find<Hole extends Stretch>(bytes: number, holeAt: (address: number) => Hole | undefined): Window<Hole> | undefined {
-    for (const mapping of this.#cached) {
+    for (const mapping of [...this.#cached].reverse()) {
       if (mapping.torn) this.#evict(mapping);
       // An allocation keeps its whole mapping, so a much smaller one would break the bound on addresses.
       if (mapping.torn || mapping.bytes < bytes || mapping.bytes > MOST_ALIASED * bytes) continue;
@@ -124,7 +122,7 @@ export class AliasCache {
     const mostBytes = MOST_ALIASED * this.#pager.reserve.bytes;
     const bytes = totalLength(stretches);
     while (!this.empty && (this.#cached.size >= MOST_MAPPINGS || this.#cachedBytes + bytes > mostBytes)) {
-      this.#evict(this.#cached.values().reduce((a, b) => b.lastUsed < a.lastUsed ? b : a));
+      this.#evict(this.#cached.values().next().value!);
     }
     this.#pager.releases.poll();
     const mapping = this.#retiringBytes > mostBytes ? undefined : AliasMapping.open(this.#pager, stretches);
@@ -138,7 +136,8 @@ export class AliasCache {
 
   acquire(mapping: AliasMapping): void {
     mapping.allocations++;
-    mapping.lastUsed = ++this.#uses;
+    this.#cached.delete(mapping);
+    this.#cached.add(mapping);
   }
 
   release(mapping: AliasMapping, fences: readonly Fence[]): void {
