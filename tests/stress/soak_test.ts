@@ -1,4 +1,4 @@
-// A long run on a nearly full GPU, while another process takes and releases memory.
+// A long run of all the backends at once on a nearly full GPU, while another process takes and releases memory.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { MemoryPool, openDevice, OutOfMemoryError } from "../../mod.ts";
@@ -21,9 +21,10 @@ const RIVAL = `
     await pause();
   }`;
 
-function soak(device, backend) {
-  using pool = new MemoryPool(device, { backend });
+function soak(device) {
   using scope = new DisposableStack();
+  const pools = DEVICE_BACKENDS.map((backend) => scope.use(new MemoryPool(device, { backend })));
+  let leastFree = Infinity;
   const streams = [0, 1, 2].map(() => scope.use(device.createStream()));
   const random = seededRandom(6);
   const live = [];
@@ -36,50 +37,49 @@ function soak(device, backend) {
   }
   for (const stop = performance.now() + 1000 * SECONDS; performance.now() < stop;) {
     try {
-      const buffer = pool.allocate(256 + random([MiB, 64 * MiB, GiB][random(3)]), streams[random(3)]);
+      const buffer = pools[random(3)].allocate(256 + random([MiB, 64 * MiB, GiB][random(3)]), streams[random(3)]);
       const tag = random(256);
-      buffer.fill(tag);
+      buffer.fill(tag, { stream: streams[random(3)] });
       live.push({ buffer, tag });
       if (random(5) < 2) retire();
     } catch (error) {
       if (!(error instanceof OutOfMemoryError)) throw error;
+      leastFree = Math.min(leastFree, error.deviceFreeBytes);
       reasons[error.reason] = (reasons[error.reason] ?? 0) + 1;
       for (let n = Math.ceil(live.length / 16); n > 0; n--) retire();
       if (random(4) === 0) checkPools(device);
     }
   }
   while (live.length > 0) retire();
-  return { allocations: pool.stats().allocations, peak: pool.stats().peakReservedBytes, reasons };
+  return { allocations: pools.map((pool) => pool.stats().allocations), leastFree, reasons };
 }
 
-for (const backend of DEVICE_BACKENDS) {
-  const skip = NO_GPU || (SECONDS === 0 && "set GPUPOOL_SOAK_SECONDS to run it");
-  testUnless(
-    skip,
-    `A soak beside another process leaves the GPU's free memory where it began [cuda, ${backend}]`,
-    async () => {
-      using device = openDevice();
-      {
-        // CUDA keeps what a first fill loads, and 0.5 MiB for each stream: the soak's three and the backend's own.
-        using pool = new MemoryPool(device, { backend });
-        using scope = new DisposableStack();
-        for (let i = 0; i < 4; i++) pool.allocate(1, scope.use(device.createStream())).fill(0);
-      }
-      const before = device.memoryInfo().free;
-      const rival = new Deno.Command(Deno.execPath(), { args: ["eval", RIVAL], stdout: "piped" }).spawn();
-      let result;
-      try {
-        await rival.stdout.values().next();
-        result = soak(device, backend);
-      } finally {
-        rival.kill();
-        await rival.status;
-      }
-      for (let tries = 0; tries < 30 && device.memoryInfo().free < before; tries++) await sleep(100);
-      const lost = before - device.memoryInfo().free;
-      console.log(`soak: ${JSON.stringify({ backend, ...result, lost })}`);
-      assert.ok(Object.keys(result.reasons).length > 0 && result.peak > 0.9 * before, "the GPU was full");
-      assert.ok(lost <= 0, `${lost} bytes were lost`);
-    },
-  );
-}
+const skip = NO_GPU || (SECONDS === 0 && "set GPUPOOL_SOAK_SECONDS to run it");
+testUnless(
+  skip,
+  `A soak beside another process leaves the GPU's free memory where it began [cuda]`,
+  async () => {
+    using device = openDevice();
+    for (const backend of DEVICE_BACKENDS) {
+      // CUDA keeps what a first fill loads, and 0.5 MiB for each stream: the soak's three and the backend's own.
+      using pool = new MemoryPool(device, { backend });
+      using scope = new DisposableStack();
+      for (let i = 0; i < 4; i++) pool.allocate(1, scope.use(device.createStream())).fill(0);
+    }
+    const before = device.memoryInfo().free;
+    const rival = new Deno.Command(Deno.execPath(), { args: ["eval", RIVAL], stdout: "piped" }).spawn();
+    let result;
+    try {
+      await rival.stdout.values().next();
+      result = soak(device);
+    } finally {
+      rival.kill();
+      await rival.status;
+    }
+    for (let tries = 0; tries < 30 && device.memoryInfo().free < before; tries++) await sleep(100);
+    const lost = before - device.memoryInfo().free;
+    console.log(`soak: ${JSON.stringify({ ...result, lost })}`);
+    assert.ok(result.leastFree < GiB, "the GPU was full");
+    assert.ok(lost <= 0, `${lost} bytes were lost`);
+  },
+);

@@ -1,16 +1,16 @@
 // The policies on recorded workloads. The simulated device counts what the pool holds, as a GPU does for these backends.
 import assert from "node:assert/strict";
-import { logName, LONG_LOGS } from "../../bench/logs.ts";
-import { MemoryPool } from "../../mod.ts";
+import { logName, LOGS, LONG_LOGS } from "../../bench/logs.ts";
+import { MemoryPool, openDevice } from "../../mod.ts";
 import { completes } from "../../src/tools/trace/measure.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
 import { Replay } from "../../src/tools/trace/replay.ts";
-import { simulated } from "../support/contract.ts";
+import { contract, MiB, NO_REAL_GPU, simulated, testUnless } from "../support/contract.ts";
 
 for (const path of LONG_LOGS) {
   Deno.test(`${logName(path)} stays near its live bytes, seldom calls the driver, and fits its limits [simulated]`, async () => {
     using device = simulated();
-    using replay = new Replay(device, await readRecording(Deno.readFileSync(path)));
+    using replay = await replayOf(device, path);
     const peak = replay.peakRequestedBytes;
     for (const [backend, mostCallsIn1000] of [["expandable", 50], ["mempool", 1.5]]) {
       using pool = new MemoryPool(device, { backend });
@@ -25,3 +25,31 @@ for (const path of LONG_LOGS) {
     }
   });
 }
+
+async function replayOf(device, path) {
+  return new Replay(device, await readRecording(Deno.readFileSync(path)));
+}
+
+testUnless(NO_REAL_GPU, "Under a limit, the GPU loses at most one step of CUDA's pool more [cuda]", async () => {
+  using device = openDevice();
+  for (const path of LOGS) {
+    using replay = await replayOf(device, path);
+    const limit = Math.floor(1.3 * replay.peakRequestedBytes);
+    using pool = new MemoryPool(device, { limit });
+    assert.ok(completes(pool, replay, 2), logName(path));
+    assert.ok(pool.stats().driver.peakReservedBytes <= limit + 32 * MiB, logName(path));
+  }
+});
+
+contract("With memory to spare, no allocation or free waits for the GPU", async ({ device, newPool, probes }) => {
+  using replay = await replayOf(device, LOGS.find((path) => logName(path) === "bert-serve"));
+  const pool = newPool();
+  const { allocate } = pool;
+  let busy;
+  pool.allocate = (bytes, stream) => {
+    if (busy === undefined) probes.busy(busy = stream, 2000);
+    return allocate.call(pool, bytes, stream);
+  };
+  assert.ok(completes(pool, replay, 1));
+  assert.equal(busy.timeline.idle(), false);
+}, ["mempool", "expandable"]);
