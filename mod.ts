@@ -29,10 +29,11 @@
  * | --- | --- |
  * | Allocate, set a limit, and read the figures | {@linkcode MemoryPool}, {@linkcode DeviceBuffer} |
  * | Hold little more than is live | `backend: "expandable"` in {@linkcode MemoryPoolOptions} |
+ * | Run a model that is larger than the GPU | {@linkcode SpillableBuffer} |
  * | Order work, await it, and capture graphs | {@linkcode Stream} |
  * | Compile and launch kernels | {@linkcode Device}, {@linkcode Kernel} |
  * | Copy without blocking | {@linkcode PinnedPool} |
- * | Serve a model | {@linkcode GraphMemory}, {@linkcode ResizableBuffer}, {@linkcode Budget}, {@linkcode SleepOptions} |
+ * | Serve a model | {@linkcode GraphMemory}, {@linkcode ResizableBuffer}, {@linkcode SparseBuffer}, {@linkcode Budget}, {@linkcode SleepOptions} |
  * | Share with other processes, Workers and Python | {@linkcode SharedBuffer}, {@linkcode SharedEvent} |
  * | Find out why memory ran out | {@linkcode OutOfMemoryError}, and `createReport` in `@gpupool/cuda/report` |
  *
@@ -78,16 +79,27 @@ export type {
   BudgetOptions,
   BudgetStats,
   Device,
+  HoldOptions,
   ResizableBuffer,
   ResizableOptions,
   Scope,
   SharedBuffer,
   ShareOptions,
+  SparseBuffer,
+  SpillableBuffer,
   WrapMemoryOptions,
   WrapOptions,
 } from "./src/pool/api.ts";
 export type { DebugReport } from "./src/observe/findings.ts";
-export type { CopyOptions, DeviceBuffer, PinnedBuffer, RangeOptions, TransferOptions } from "./src/storage/api.ts";
+export type {
+  CopyOptions,
+  CopyRange,
+  CopyRangesOptions,
+  DeviceBuffer,
+  PinnedBuffer,
+  RangeOptions,
+  TransferOptions,
+} from "./src/storage/api.ts";
 export { OutOfMemoryError } from "./src/allocator/out_of_memory.ts";
 export {
   MemoryPool,

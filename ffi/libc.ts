@@ -76,6 +76,7 @@ export const LIBC_SYMBOLS = {
   ftruncate: { parameters: ["i32", "i64"], result: "i32" },
   mmap: { parameters: ["u64", "u64", "i32", "i32", "i32", "i64"], result: "u64" },
   munmap: { parameters: ["u64", "u64"], result: "i32" },
+  get_phys_pages: { parameters: [], result: "i64" },
   getpagesize: { parameters: [], result: "i32" },
   flock: { parameters: ["i32", "i32"], result: "i32" },
 } as const;

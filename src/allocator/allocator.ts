@@ -25,6 +25,8 @@ export class Allocator {
   readonly captures: Captures;
   /** The ways of making room, cheapest first. The pool adds those that run the program's own code. */
   readonly reclaimers: Reclaimer[];
+  /** The live bytes that could be moved to the host, if the pool has spillable buffers. */
+  evictable: { readonly evictableBytes: number } | undefined;
 
   constructor(memory: PoolMemory<AllocatorOwner>) {
     const { cache } = memory;

@@ -37,6 +37,7 @@ export function reasonFor(cause: Cause, capped: boolean): "limit" | "fragmentati
 }
 
 export const USE_LESS = "Keep less live: smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
+export const SPILL = "Buffers that take turns, as layers do, can wait on the host: use `allocateSpillable()`.";
 export const FIND_OTHER = "Find the other process with `nvidia-smi`, and stop it or move it to another GPU.";
 /** For holes in a reserve that is made of pages. */
 export const ALREADY_PAGED = "The reserve is already expandable, so only more room or less live data helps.";

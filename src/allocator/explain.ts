@@ -4,7 +4,7 @@ import { largestBlocks } from "../heap/free_list.ts";
 import { MOST_COMPARED } from "../resources/free_lists.ts";
 import { formatSize, GiB, MiB, roundUp, USUAL_PAGE_BYTES } from "../util/size.ts";
 import type { Allocator } from "./allocator.ts";
-import { ADVICE, ALREADY_PAGED, type Cause, type Failure, findCause, reasonFor } from "./diagnosis.ts";
+import { ADVICE, ALREADY_PAGED, type Cause, type Failure, findCause, reasonFor, SPILL } from "./diagnosis.ts";
 import { OutOfMemoryError } from "./out_of_memory.ts";
 import type { Request } from "./request.ts";
 
@@ -12,6 +12,8 @@ import type { Request } from "./request.ts";
 const DRIVER_SLACK = 64 * MiB;
 /** CUDA's context takes up to this much, which is no sign of another process. */
 const CONTEXT_BYTES = GiB;
+
+const HOLD_LESS = "Spillable buffers stay on the GPU while they are held, or used by one kernel or graph.";
 
 type Failed = Pick<Request, "bytes" | "units" | "size" | "placement">;
 
@@ -41,7 +43,7 @@ function gather(allocator: Allocator, request: Failed, asleep: boolean): Facts {
   const roundedBytes = memory.addedBytes(request);
   const liveBytes = asleep ? 0 : cache.usage.units * UNIT;
   const graphs = asleep ? 0 : captures.heldBytes;
-  const neededBytes = roundedBytes + liveBytes + graphs;
+  const neededBytes = roundedBytes + liveBytes + graphs - (asleep ? 0 : allocator.evictable?.evictableBytes ?? 0);
   const buffers = asleep ? [] : [...memory.dedicated].filter(({ graphsId }) => graphsId === 0);
   const rounding = buffers.reduce((sum, { range, usedBytes }) => sum + range.committedBytes - usedBytes, 0);
   const footprint = Math.max(reserve.bytes, (resource.driverReserve?.()?.reservedBytes ?? 0) + (pager?.bytes ?? 0));
@@ -126,10 +128,15 @@ function describeCause(cause: Cause, facts: Facts, { memory, captures }: Allocat
   }
 }
 
-function advise(cause: Cause, facts: Facts, { memory }: Allocator): readonly string[] {
+function advise(cause: Cause, facts: Facts, { memory, evictable }: Allocator): readonly string[] {
   if (memory.cache.onHost) {
     const holes = "Allocate long-lived buffers first, or give them a pool of their own.";
     return [cause === "fragmentation" ? holes : "Free pinned buffers sooner."];
+  }
+  // Spilling helps if something else is live, and the request would fit by itself.
+  const couldSpill = facts.liveBytes > 0 && facts.roundedBytes < memory.capacity && memory.context.supports("pages");
+  if ((cause === "limit" || cause === "live-data") && couldSpill) {
+    return [...ADVICE[cause], evictable ? HOLD_LESS : SPILL];
   }
   if (cause !== "fragmentation") return ADVICE[cause];
   if (memory.pageBytes !== undefined) return [ALREADY_PAGED];
@@ -150,8 +157,7 @@ export function explain(allocator: Allocator, request: Failed, asleep: boolean, 
     `${formatSize(facts.deviceFreeBytes)} free of ${formatSize(facts.deviceTotalBytes)}.`;
   const fit = request.placement === undefined
     ? `its largest free block is ${formatSize(facts.largestFreeBlock)}`
-    : `the request takes ${formatSize(facts.roundedBytes)} more, since resizable buffers, shared buffers and graph ` +
-      "memory have pages of their own";
+    : `the request takes ${formatSize(facts.roundedBytes)} more, since it needs pages of its own`;
   const lines = asleep ? [`Out of memory: waking the pool takes ${size}.${gpu}`] : [
     `Out of ${onHost ? "pinned host " : ""}memory: cannot allocate ${size}.`,
     `The pool has ${formatSize(facts.liveBytes)} live and ${

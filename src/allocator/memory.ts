@@ -28,6 +28,8 @@ export interface Dedicated {
   readonly graphsId: number;
   /** From the range's start: a buffer's size, in whole units, or what the largest graph needs. */
   usedBytes: number;
+  /** Whether its pages come and go one by one. Those that are live then have a record each. */
+  piecewise?: boolean;
   /** While a graph is being captured in it. */
   heap?: PagedHeap;
   /** Once it has been given up, and waits for its work. */
@@ -93,10 +95,14 @@ export class PoolMemory<Owner = unknown> {
     return Math.min(this.reserve.limit, this.totalBytes);
   }
 
+  openPager(): Pager {
+    const advice = "resizable, shared, sparse and spillable buffers and graph memory need it";
+    return this.pager ??= new Pager(this.context, this.reserve, advice);
+  }
+
   /** Reserves addresses. Undefined if the driver has none. */
   openDedicated(mostBytes: number, graphsId: number, source?: PageSource): Dedicated | undefined {
-    this.pager ??= new Pager(this.context, this.reserve, "resizable buffers, shared buffers and graph memory need it");
-    const range = VirtualRange.reserve(this.pager, mostBytes, source);
+    const range = VirtualRange.reserve(this.openPager(), mostBytes, source);
     if (range === undefined) return undefined;
     const dedicated = { range, graphsId, usedBytes: 0 };
     this.dedicated.add(dedicated);

@@ -41,8 +41,8 @@ export interface Reclaimer {
   reclaimable?(shortage: Shortage): number;
   /** The work that has to finish first. */
   fences?(shortage: Shortage): Fence[];
-  /** Returns whether it has made some room, or else the very block for the request. */
-  reclaim(shortage: Shortage): boolean | Block;
+  /** Returns whether it has made some room, or else the very block for the request; or for a promise, what to await. */
+  reclaim(shortage: Shortage): boolean | Block | Fence[];
 }
 
 /** This thread's pools of GPU memory that are open and awake. */

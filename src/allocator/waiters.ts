@@ -1,6 +1,7 @@
 import { type Fence, whenOver } from "../device/timeline.ts";
 import type { Block } from "../heap/block.ts";
 import { partitionPoint } from "../util/search.ts";
+import { nextTurn } from "../util/turn.ts";
 import type { Allocator } from "./allocator.ts";
 import type { Request } from "./request.ts";
 
@@ -161,7 +162,7 @@ export class Waiters {
   async #awaitWork(waiter: Waiter, fences: readonly Fence[]): Promise<void> {
     if (this.#awaitingWork) return;
     this.#awaitingWork = true;
-    await whenOver(fences).catch((error) => this.rejectAll(error));
+    await (fences.length > 0 ? whenOver(fences) : nextTurn()).catch((error) => this.rejectAll(error));
     this.#awaitingWork = false;
     waiter.waits++;
     this.wake();

@@ -1,5 +1,6 @@
 import { cString, fromCString } from "../../ffi/c_string.ts";
 import { C } from "../../ffi/constants.ts";
+import { hostMemoryBytes } from "../../ffi/host_memory.ts";
 import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
 import { hostAddress } from "../../ffi/pointer.ts";
@@ -20,7 +21,8 @@ import {
   type Handle,
   NULL_STREAM,
 } from "./driver.ts";
-import type { ModuleImage } from "./image.ts";
+import { type ModuleImage, readImage } from "./image.ts";
+import { RANGE_COPY_PTX, THREADS } from "./range_copy.ts";
 import { reclaim } from "./workers/reclaim.ts";
 
 const FEATURES: Record<Feature | "rdma", number> = {
@@ -58,6 +60,8 @@ export class CudaDriver implements Driver {
   readonly #rdma: boolean[] = [];
   /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
   readonly #exportedEvents = new Set<Handle>();
+  /** By context. It is small, and stays loaded since graphs may use it. */
+  readonly #rangeCopies = new Map<Handle, DriverKernel>();
 
   constructor(cuda: Cuda, exchange: Exchange = new SocketExchange()) {
     this.cuda = cuda;
@@ -134,6 +138,10 @@ export class CudaDriver implements Driver {
     const total = new BigUint64Array(1);
     this.#checkRt("cudaMemGetInfo", this.#rt.cudaMemGetInfo(out, total));
     return { free: outNumber(), total: Number(total[0]) };
+  }
+
+  hostMemoryBytes(): number {
+    return hostMemoryBytes();
   }
 
   synchronize(): void {
@@ -422,6 +430,19 @@ export class CudaDriver implements Driver {
   copy(to: number, from: number, bytes: number, stream: Handle): void {
     const status = this.#rt.cudaMemcpyAsync(BigInt(to), BigInt(from), BigInt(bytes), C.cudaMemcpyDefault, stream);
     this.#checkRt("cudaMemcpyAsync", status);
+  }
+
+  copyRanges(table: number, rows: number, stream: Handle): void {
+    const context = this.currentContext();
+    if (!this.#rangeCopies.has(context)) {
+      this.#rangeCopies.set(
+        context,
+        this.getKernel(this.loadModule(readImage(RANGE_COPY_PTX)), "copy_ranges", ["u64"]),
+      );
+    }
+    const kernel = this.#rangeCopies.get(context)!;
+    kernel.slots.setBigUint64(0, BigInt(table), true);
+    kernel.launch(Int32Array.of(rows, 1, 1, THREADS, 1, 1, 0), stream);
   }
 
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void {

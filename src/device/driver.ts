@@ -54,6 +54,7 @@ export interface Driver {
   computeCapability(ordinal: number): number;
   supports(ordinal: number, feature: Feature): boolean;
   memoryInfo(): { free: number; total: number };
+  hostMemoryBytes(): number;
   synchronize(): void;
   /** Gives back what Workers that have ended left behind, and returns whether there was any. */
   reclaimFromWorkers(options: { wait: boolean }): boolean;
@@ -124,6 +125,8 @@ export interface Driver {
   download(to: Uint8Array, from: number, stream: Handle): void;
   /** Queues a copy between addresses in device or pinned memory. */
   copy(to: number, from: number, bytes: number, stream: Handle): void;
+  /** Queues the copies in a table in pinned memory, which run side by side. See `range_copy.ts`. */
+  copyRanges(table: number, rows: number, stream: Handle): void;
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void;
   fill(address: number, byte: number, bytes: number, stream: Handle): void;
 

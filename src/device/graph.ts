@@ -3,6 +3,7 @@ import { cleanUpEach } from "../util/each.ts";
 import type { Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
+import { bringIn, type Evictable } from "./residency.ts";
 import { type Fence, type Timeline, unpassed } from "./timeline.ts";
 
 /** What a graph needs of the streams that it is captured from and launched on. */
@@ -42,6 +43,8 @@ export class GpuGraph implements Graph {
   /** The end of its latest run. CUDA orders each run after the one before, on whatever stream. */
   lastRun: Fence | undefined;
   readonly context: Context;
+  /** What each launch has to bring back to the GPU. */
+  readonly evictables = new Set<Evictable>();
   readonly #origin: GraphStream;
   readonly #listeners: GraphListener[] = [];
   /** The streams in its capture. */
@@ -147,6 +150,7 @@ export class GpuGraph implements Graph {
   }
 
   launch(stream?: Stream): void {
+    if (this.evictables.size > 0 && this.#executable !== undefined) bringIn([...this.evictables]);
     const executable = this.#executable;
     if (executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
     const target = this.#origin.resolve(stream);
@@ -176,6 +180,7 @@ export class GpuGraph implements Graph {
     if (this.closed) return;
     this.#destroy();
     this.closed = true;
+    this.evictables.clear();
     this.context.resources.delete(this);
     cleanUpEach(this.#listeners.splice(0), (listener) => listener.closed?.());
   }

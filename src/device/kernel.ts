@@ -2,6 +2,7 @@ import { checkInteger, checkOptions } from "../util/check.ts";
 import type { Kernel, KernelParameter, LaunchOptions } from "./api.ts";
 import { Arguments } from "./arguments.ts";
 import type { DriverKernel } from "./driver.ts";
+import { bringInOperands } from "./residency.ts";
 import type { GpuStream, Streams } from "./stream.ts";
 
 /** What a kernel needs of the module that holds its code. */
@@ -74,6 +75,7 @@ export class GpuKernel implements Kernel {
     if (!plainOptions(options)) checkOptions("launch()", options, LAUNCH_OPTIONS);
     const chosen = options.stream === undefined ? this.#arguments.commonStream(args) : options.stream;
     const stream = chosen === undefined ? streams.capturing ?? streams.default : streams.check(chosen);
+    if (streams.context.hasEvictables) bringInOperands(stream, args);
     this.#module.useOn(stream);
     setShape(options);
     const stamp = stream.beginWork();

@@ -3,7 +3,16 @@ import type { GpuDevice } from "../device/device.ts";
 import { finishedTest } from "../device/release_queue.ts";
 import type { Block } from "../heap/block.ts";
 import type { Debug } from "./debug.ts";
+import type { BufferRecord } from "./record.ts";
 import type { Recorder } from "./recorder.ts";
+
+export interface SpillFigures {
+  /** The buffers that are not all on the GPU, and their bytes that are not. */
+  readonly spilled: readonly { readonly record: BufferRecord; readonly bytes: number }[];
+  readonly evictedBytes: number;
+  readonly restoredBytes: number;
+  readonly pinnedBytes: number;
+}
 
 /** What statistics and snapshots see of a pool. They change nothing in it. */
 export interface Inspected {
@@ -16,6 +25,7 @@ export interface Inspected {
   readonly waiters: { readonly count: number };
   readonly handlers: { readonly failures: number };
   readonly stagingBytes: number;
+  readonly spilling: { readonly figures: SpillFigures } | undefined;
 }
 
 /** The pending blocks that the next miss would take back. */

@@ -11,6 +11,8 @@ export interface BufferRecord {
   freed: boolean;
   /** Whether an open graph had used it when it was freed. */
   heldByGraph?: boolean;
+  /** Whether it is one page of a sparse or a spillable buffer. */
+  readonly piece?: boolean;
 }
 
 export function newRecord(

@@ -8,6 +8,8 @@ import { type BufferRecord, newRecord } from "./record.ts";
 export class Recorder {
   /** By the address of the block, from the allocation until the memory can be used again. */
   readonly records = new Map<number, BufferRecord>();
+  /** The live sparse and spillable buffers, of which `records` has only the pages. */
+  readonly piecewise = new Set<BufferRecord>();
   history: History | undefined;
   log: LogFile | undefined;
 
@@ -45,8 +47,14 @@ export class Recorder {
     this.log?.add("allocate failure", request);
   }
 
+  /** One record for each buffer that has any. */
+  buffers(): BufferRecord[] {
+    return [...this.records.values().filter(({ piece }) => !piece), ...this.piecewise];
+  }
+
   close(): void {
     this.log?.close();
     this.records.clear();
+    this.piecewise.clear();
   }
 }

@@ -72,7 +72,7 @@ export function takeSnapshot(pool: Inspected, backend: string): Snapshot {
   }
 
   /** A buffer at the range's start, or the layout of the capture under way. The rest of its pages are shown as free. */
-  function ofDedicated({ range, graphsId, usedBytes, heap, closing }: Dedicated): SnapshotSegment[] {
+  function ofContiguous({ range, graphsId, usedBytes, heap, closing }: Dedicated): SnapshotBlock[][] {
     const stretches = heap?.layout().map(describeAll) ?? [];
     const record = records.get(range.base);
     const over = closing !== undefined && isFinished(closing);
@@ -85,7 +85,21 @@ export function takeSnapshot(pool: Inspected, backend: string): Snapshot {
       if (before === undefined) stretches.push([rest]);
       else before.push(rest);
     }
-    return stretches.map((blocks) => ({
+    return stretches;
+  }
+
+  /** Each page is a block. */
+  function ofPiecewise({ range }: Dedicated): SnapshotBlock[][] {
+    return range.committedSpans().map((span) =>
+      range.slots(span.address, span.address + span.bytes).map(({ address, page: { bytes } }) =>
+        records.has(address) ? active(address, bytes, records.get(address)) : inactive(address, bytes)
+      )
+    );
+  }
+
+  function ofDedicated(dedicated: Dedicated): SnapshotSegment[] {
+    const { piecewise, graphsId } = dedicated;
+    return (piecewise ? ofPiecewise : ofContiguous)(dedicated).map((blocks) => ({
       ...segmentOf(blocks),
       segment_pool_id: [0, graphsId],
       is_expandable: true,
@@ -111,9 +125,13 @@ export function takeSnapshot(pool: Inspected, backend: string): Snapshot {
   }
 
   const segments = [...memory.resource.layout().map(ofStretch), ...[...memory.dedicated].flatMap(ofDedicated)];
+  const spilled = pool.spilling?.figures.spilled.map(({ record, bytes }) => {
+    const { frames, user_metadata } = active(record.address, bytes, record);
+    return { size: record.bytes, spilled_size: bytes, frames, ...user_metadata && { user_metadata } };
+  });
   return {
     format_version: SNAPSHOT_VERSION,
-    gpupool: { device_name: device.name, simulated: device.simulated, backend },
+    gpupool: { device_name: device.name, simulated: device.simulated, backend, ...spilled && { spilled } },
     segments: segments.sort((a, b) => a.address - b.address),
     device_traces: [...Array.from({ length: ordinal }, () => []), history?.events(completed) ?? []],
   };

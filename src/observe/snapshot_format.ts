@@ -97,7 +97,13 @@ export interface Snapshot {
   /** The version of this layout. Later releases read every earlier one. */
   format_version: number;
   /** Where it came from. */
-  gpupool: { device_name: string; simulated: boolean; backend: string };
+  gpupool: {
+    device_name: string;
+    simulated: boolean;
+    backend: string;
+    /** The spillable buffers that are not all on the GPU. Their pages that are, are blocks in `segments`. */
+    spilled?: { size: number; spilled_size: number; frames: SnapshotFrame[]; user_metadata?: string }[];
+  };
   /** The reserve now, in address order. */
   segments: SnapshotSegment[];
   /** The history, oldest first, at the index of the GPU's ordinal. */

@@ -63,6 +63,7 @@ export function readStats(pool: Inspected): PoolStats {
   const { memory, memory: { cache: { usage }, slabs, reserve, resource: { pageMoves } } } = pool.allocator;
   const { total, small } = usage;
   const driver = pool.closed ? undefined : driverReserve(memory);
+  const { spilled = [], evictedBytes = 0, restoredBytes = 0, pinnedBytes = 0 } = pool.spilling?.figures ?? {};
   const slabBytes = Math.min(slabs.bytes, reserve.bytes);
   return {
     requestedBytes: total.requestedBytes,
@@ -72,7 +73,10 @@ export function readStats(pool: Inspected): PoolStats {
     reservedBytes: reserve.bytes,
     peakReservedBytes: reserve.peakBytes,
     ...unusedBytes(pool),
-    stagingBytes: pool.stagingBytes,
+    stagingBytes: pool.stagingBytes + pinnedBytes,
+    spilledBytes: spilled.reduce((sum, { bytes }) => sum + bytes, 0),
+    evictedBytes,
+    restoredBytes,
     liveBuffers: total.buffers,
     allocations: usage.allocations,
     failedAllocations: pool.handlers.failures,

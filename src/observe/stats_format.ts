@@ -28,8 +28,14 @@ export interface PoolStats {
   pendingBytes: number;
   /** The part of `pendingBytes` that open graphs and `graphMemory()` hold. */
   graphBytes: number;
-  /** Pinned host memory that the pool keeps for its own copies. It is outside `reservedBytes` and `limit`. */
+  /** Pinned host memory that the pool keeps for its own copies and for spilling. It is outside `reservedBytes` and `limit`. */
   stagingBytes: number;
+  /** The bytes of spillable buffers that are only on the host now. They do not count as requested or allocated. */
+  spilledBytes: number;
+  /** All the bytes that spilling has copied to the host. What has not been written since it was last there needs none. */
+  evictedBytes: number;
+  /** All the bytes that it has copied back. */
+  restoredBytes: number;
   /** The size of the largest free block, in bytes. */
   largestFreeBlock: number;
   /** Buffers allocated and not yet freed. */

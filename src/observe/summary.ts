@@ -27,6 +27,11 @@ export function formatSummary({ deviceName, settings, stats, idleBytes }: Summar
     row("  idle (free, can be released)", idleBytes),
     ...driver ? [row("Held by the driver", driver.reservedBytes, driver.peakReservedBytes)] : [],
     ...stats.stagingBytes > 0 ? [row("Pinned on the host, for copies", stats.stagingBytes)] : [],
+    ...stats.spilledBytes + stats.evictedBytes === 0 ? [] : [
+      row("Spilled to the host", stats.spilledBytes),
+      row("  evicted so far", stats.evictedBytes),
+      row("  restored so far", stats.restoredBytes),
+    ],
     row("Largest free block", stats.largestFreeBlock),
     [
       "Live buffers",

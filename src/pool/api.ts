@@ -78,6 +78,43 @@ export interface ResizableBuffer extends DeviceBuffer {
   resize(bytes: number): void;
 }
 
+/**
+ * A buffer whose bytes move to pinned host memory when the pool needs the room. They come back, in stream order and at
+ * the same address, when it is used. Its `pointer` and `address` throw `TypeError`: other libraries need a `hold()`.
+ */
+export interface SpillableBuffer extends DeviceBuffer {
+  /** Whether all of it is on the GPU, or on its way. */
+  readonly resident: boolean;
+  /** Starts bringing it back, if that takes no room from what is needed sooner. A cycle of uses needs no such hint. */
+  prefetch(): void;
+  /** An ordinary buffer over the same bytes, which stay on the GPU until that is freed and its queued work has run. */
+  hold(options?: HoldOptions): DeviceBuffer;
+  /** A part of it. Using that brings back all of this buffer. */
+  subarray(begin: number, end?: number): SpillableBuffer;
+}
+
+/** Options for {@linkcode SpillableBuffer.hold}. */
+export interface HoldOptions {
+  /** Where the work through its `pointer` runs. Default: the buffer's stream. */
+  stream?: Stream;
+  /** Promises that this work only reads, so that the next eviction need copy nothing. Default false. */
+  readOnly?: boolean;
+}
+
+/** Addresses with memory only where it is committed. A copy, fill or read of any other bytes throws `RangeError`. */
+export interface SparseBuffer extends DeviceBuffer {
+  /** The bytes of its pages, which are usually of 2 MiB. */
+  readonly committedBytes: number;
+  /**
+   * Adds the pages that the bytes from `begin` up to `end` lack. New ones are not initialised. Graphs stay valid.
+   *
+   * @throws {OutOfMemoryError} If there is no room. The buffer is then as it was.
+   */
+  commit(begin: number, end?: number): void;
+  /** Drops the pages that lie wholly in those bytes. They serve other requests once the queued work has finished. */
+  decommit(begin: number, end?: number): void;
+}
+
 /** A buffer with pages of its own, which begins as zeros, and which other processes and Workers can open. */
 export interface SharedBuffer extends DeviceBuffer {
   /** Waits for the work queued on it, and gives a token for `device.openShared()`. Freeing the buffer withdraws that. */

@@ -20,6 +20,7 @@ import type { Dependents } from "../storage/dependents.ts";
 import { PinnedPoolBuffer } from "../storage/pinned_buffer.ts";
 import { type HostViews, PinnedStorage } from "../storage/pinned_storage.ts";
 import type { Storage, StorageOwner } from "../storage/storage.ts";
+import { PiecewiseStorage } from "./piecewise.ts";
 
 export interface PoolRequest extends Request {
   /** Where the program made it, if stacks are recorded. */
@@ -134,7 +135,8 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
   }
 
   noteLabel(storage: Storage): void {
-    if (storage.address !== 0) this.#ensureRecord(storage).label = storage.label;
+    if (storage instanceof PiecewiseStorage) storage.relabel();
+    else if (storage.address !== 0) this.#ensureRecord(storage).label = storage.label;
   }
 
   noteGraph(graph: GpuGraph): void {
@@ -155,6 +157,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     }
     // An address that was read before a capture may have gone into it, unless the free is a handler's eviction.
     if (stream.graph !== undefined && storage.exposed && !this.handlers.running) storage.holdFor(stream.graph);
+    if (storage instanceof PiecewiseStorage) return this.#freePiecewise(storage);
     const record = storage.graphs > 0 && !storage.temporary && storage.address !== 0
       ? this.#ensureRecord(storage)
       : this.recordOf(storage);
@@ -168,6 +171,11 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     }
     this.waiters.wake();
     this.debug?.findings.deliver();
+  }
+
+  #freePiecewise(storage: PiecewiseStorage): void {
+    storage.uncount();
+    if (storage.graphs === 0) this.release(storage);
   }
 
   /** The part of a free that `debug` adds. Returns whether it has poisoned the buffer. */
@@ -236,6 +244,11 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
 
   release(storage: BlockStorage): void {
     if (this.closed || storage.address === 0 || storage.takenBecause !== undefined) return;
+    if (storage instanceof PiecewiseStorage) {
+      storage.giveBack();
+      this.waiters.wake();
+      return this.collectPages();
+    }
     if (this.views.abandoned.includes(storage.address)) return;
     this.allocator.captures.freedBytes -= bytesHeldBy(storage);
     this.#giveBack(storage, storage.fences());

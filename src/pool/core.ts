@@ -13,7 +13,7 @@ import { type Block, MAX_UNITS, UNIT, unitsFor } from "../heap/block.ts";
 import { Debug } from "../observe/debug.ts";
 import { Findings } from "../observe/findings.ts";
 import { History } from "../observe/history.ts";
-import type { Inspected } from "../observe/inspected.ts";
+import type { Inspected, SpillFigures } from "../observe/inspected.ts";
 import { LogFile } from "../observe/log_file.ts";
 import { newRecord } from "../observe/record.ts";
 import { captureStack, type Entry } from "../observe/stack.ts";
@@ -25,6 +25,17 @@ import { checkInteger } from "../util/check.ts";
 import { Buffers, type PoolRequest } from "./buffers.ts";
 import { type Callbacks, Handlers } from "./handlers.ts";
 import { notesOn, pinnedSettings, type Settings } from "./options.ts";
+
+/** What a pool needs of its spilling, once it has a spillable buffer. */
+export interface Spilling {
+  readonly figures: SpillFigures;
+  readonly evictableBytes: number;
+  /** Why the present request could not evict. */
+  readonly refusal: string | undefined;
+  evict(bytes: number): void;
+  /** Unpins the host memory that is not needed. */
+  trim(): void;
+}
 
 /** A pool behind its public class: it puts the parts together, turns calls into requests, and closes. */
 export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Resource, DeviceListener {
@@ -39,6 +50,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   readonly stacks: boolean;
   /** What has to end with the pool, once no work is left. */
   readonly parts = new Set<Resource>();
+  spilling: Spilling | undefined;
   /** How many sleeping pools have their bytes in this one. Its memory outlasts its close until they are back. */
   #borrowers = 0;
   #staging: PoolCore | undefined;
@@ -166,7 +178,8 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     const failed = typeof request === "number"
       ? { bytes: request, units: unitsFor(request), size: "large" as const }
       : request;
-    return explain(this.allocator, failed, this.asleep, notesOn(this.settings, reserve.limit, pageBytes));
+    const notes = notesOn(this.settings, reserve.limit, pageBytes).concat(this.spilling?.refusal ?? []);
+    return explain(this.allocator, failed, this.asleep, notes);
   }
 
   captureChanged(): void {
@@ -231,6 +244,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     this.device.context.checkNotCapturing("empty the cache");
     this.trim(keep);
     if (keep === 0) this.#staging?.emptyCache();
+    if (keep === 0) this.spilling?.trim();
     this.debug?.findings.deliver();
   }
 
@@ -257,7 +271,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     for (const storage of views.open) storage.dropView();
     if (this.#borrowers > 0) return;
     this.#staging?.close();
-    this.debug?.close(recorder.records.values());
+    this.debug?.close(recorder.buffers());
     recorder.close();
     memory.close(views.abandoned);
     context.resources.delete(this);

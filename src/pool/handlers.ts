@@ -31,9 +31,9 @@ export class Handlers implements Reclaimer {
 
   reclaim({ request }: Shortage): boolean {
     const { onPressure } = this.#callbacks;
-    const { memory, memory: { reserve } } = this.#allocator;
+    const { evictable, memory, memory: { reserve } } = this.#allocator;
     if (onPressure === undefined || request.waits === "never" || request.waking) return false;
-    const excess = this.#allocator.neededBytes(request) - reserve.ceiling;
+    const excess = this.#allocator.neededBytes(request) - (evictable?.evictableBytes ?? 0) - reserve.ceiling;
     return this.#makesRoom("onPressure", () => {
       // With no excess, it is holes that stand in the way.
       onPressure(excess > 0 ? excess : memory.addedBytes(request));
@@ -71,8 +71,8 @@ export class Handlers implements Reclaimer {
 
   /** Each rises when there is more room. What other processes free is no progress while it is the limit that binds. */
   #measuresOfRoom(gpuIsFull: boolean): number[] {
-    const { captures, memory: { cache, reserve, context } } = this.#allocator;
+    const { captures, evictable, memory: { cache, reserve, context } } = this.#allocator;
     const free = gpuIsFull ? context.call((driver) => driver.memoryInfo().free) : 0;
-    return [-cache.usage.units, -captures.heldBytes, reserve.limit, free];
+    return [-cache.usage.units, -captures.heldBytes, reserve.limit, free, evictable?.evictableBytes ?? 0];
   }
 }

@@ -16,7 +16,9 @@ function leastReserve({ memory, debug }: PoolCore): number {
 function trimToLimit(core: PoolCore, limit: number): void {
   const { reserve, pager } = core.memory;
   pager?.releases.settle();
-  const least = leastReserve(core);
+  const withoutSpilling = leastReserve(core);
+  const least = withoutSpilling - (core.spilling?.evictableBytes ?? 0);
+  if (least <= limit && withoutSpilling > limit) core.spilling!.evict(withoutSpilling - limit);
   if (least <= limit) core.trim(limit);
   if (reserve.bytes <= limit) return;
   const floor = least > limit ? least : reserve.bytes;

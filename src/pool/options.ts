@@ -10,6 +10,7 @@ import type { DebugReport } from "../observe/findings.ts";
 interface GivenOptions extends Pick<Conf, "backend" | "history"> {
   limit?: unknown;
   initialSize?: unknown;
+  spillLimit?: unknown;
   log?: string | URL;
   debug?: boolean | Settings["debug"];
   onPressure?: unknown;
@@ -23,6 +24,7 @@ export interface Settings {
   readonly fellBack?: boolean;
   limit: number;
   readonly initialSize: number;
+  readonly spillLimit?: number;
   readonly history?: { readonly maxEvents: number; readonly stacks: boolean };
   readonly log?: string | URL;
   readonly debug?: { readonly onReport?: (report: DebugReport) => void };
@@ -34,7 +36,7 @@ const COMMON = ["limit", "initialSize", "history", "log", "onOutOfMemory", "onPr
 const DEFAULT_EVENTS = 100_000;
 
 export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings {
-  checkOptions("MemoryPool", given, ["backend", "debug", ...COMMON]);
+  checkOptions("MemoryPool", given, ["backend", "debug", "spillLimit", ...COMMON]);
   const defaults = Object.entries(confFromEnvironment()).filter(([key]) =>
     given[key as keyof typeof given] === undefined
   );
@@ -44,7 +46,10 @@ export function deviceSettings(device: GpuDevice, given: GivenOptions): Settings
   checkFunction("debug.onReport", debug?.onReport);
   const common = settings(checkChoice("backend", backend, DEVICE_BACKENDS), options, device.memoryInfo().total);
   const fellBack = options.backend === undefined && backend !== "mempool";
-  return checkFits({ ...common, debug, fellBack, fromEnvironment: defaults.map(([key]) => key) });
+  const spillLimit = given.spillLimit === undefined
+    ? undefined
+    : parseLimit("spillLimit", given.spillLimit, device.context.driver.hostMemoryBytes());
+  return checkFits({ ...common, debug, spillLimit, fellBack, fromEnvironment: defaults.map(([key]) => key) });
 }
 
 export function pinnedSettings(options: GivenOptions): Settings {
@@ -101,12 +106,13 @@ function settings(backend: BackendName, options: GivenOptions, whole?: number): 
 }
 
 export function describeSettings(
-  { backend, fellBack, limit, initialSize, history, log, debug, fromEnvironment }: Settings,
+  { backend, fellBack, limit, initialSize, spillLimit, history, log, debug, fromEnvironment }: Settings,
 ): string[] {
   return Object.entries({
     backend: `backend ${backend}${fellBack ? " since the GPU has no CUDA memory pools" : ""}`,
     limit: limit === Infinity ? "no limit" : `limit ${formatSize(limit)}`,
     initialSize: initialSize > 0 && `initialSize ${formatSize(initialSize)}`,
+    spillLimit: spillLimit !== undefined && spillLimit < Infinity && `spillLimit ${formatSize(spillLimit)}`,
     history: history && `history of ${formatCount(history.maxEvents)} events${history.stacks ? " with stacks" : ""}`,
     log: log && `log ${log}`,
     debug: debug && "debug",

@@ -21,6 +21,8 @@ import type {
   ResizableOptions,
   Scope,
   SharedBuffer,
+  SparseBuffer,
+  SpillableBuffer,
 } from "./api.ts";
 import { PoolBudget } from "./budget.ts";
 import { PoolCore } from "./core.ts";
@@ -32,6 +34,9 @@ import { BufferScope } from "./scope.ts";
 import { allocateShared } from "./shared.ts";
 import { Sleep } from "./sleep.ts";
 import { checkSleep } from "./sleep_contents.ts";
+import { allocateSparse } from "./sparse.ts";
+import { allocateSpillable } from "./spill/buffer.ts";
+import { Spill } from "./spill/spill.ts";
 
 const { NONE } = blocks;
 const { PoolBuffer } = buffers;
@@ -67,6 +72,8 @@ export interface MemoryPoolOptions extends PoolOptions<MemoryPool> {
    * from the call that finds it, and leaks are printed. Default false.
    */
   debug?: boolean | { onReport?: (report: DebugReport) => void };
+  /** The most host memory that spilling may pin. A percentage is of the host's memory. Default "50%". */
+  spillLimit?: number | string;
 }
 
 /** Options for `sleep()`. */
@@ -215,6 +222,7 @@ export class MemoryPool extends Pool {
   #stream: Stream | undefined = undefined;
   #cache: StreamCache<PoolCore>;
   #sleep: Sleep | undefined;
+  #spill: Spill | undefined;
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
@@ -248,6 +256,20 @@ export class MemoryPool extends Pool {
   /** Allocates a buffer that can grow to `maxByteLength`, and shrink, without moving. */
   allocateResizable(bytes: number, options: ResizableOptions): ResizableBuffer {
     return allocateResizable(this.#core, bytes, options, MemoryPool.prototype.allocateResizable);
+  }
+
+  /**
+   * Allocates a buffer whose bytes wait on the host when the pool needs the room, so that a model may be larger than the
+   * limit or the GPU. It takes whole pages, usually of 2 MiB.
+   */
+  allocateSpillable(bytes: number, stream?: Stream): SpillableBuffer {
+    const spill = () => this.#spill ??= new Spill(this.#core);
+    return allocateSpillable(this.#core, spill, bytes, stream, MemoryPool.prototype.allocateSpillable);
+  }
+
+  /** Allocates addresses, and no memory until parts of them are committed. */
+  allocateSparse(bytes: number, stream?: Stream): SparseBuffer {
+    return allocateSparse(this.#core, bytes, stream, MemoryPool.prototype.allocateSparse);
   }
 
   /** Allocates a buffer of zeros that can be shared with other processes and Workers. It takes whole pages of its own. */

@@ -1,4 +1,5 @@
 // Which of a pool's bytes have to survive its sleep.
+import type { Dedicated } from "../allocator/memory.ts";
 import { type Block, bytesOf, totalBytes } from "../heap/block.ts";
 import { addressOf } from "../heap/region.ts";
 import { FreeLists, poolRegionOf } from "../resources/free_lists.ts";
@@ -8,6 +9,7 @@ import { PoolBuffer } from "../storage/buffer.ts";
 import { show } from "../util/check.ts";
 import type { Span } from "../vm/reserve.ts";
 import type { PoolCore } from "./core.ts";
+import { PiecewiseStorage } from "./piecewise.ts";
 import { Tokens } from "./shared.ts";
 
 /** Checks that a pool can sleep, and returns the storages of the buffers to `discard`. */
@@ -47,17 +49,27 @@ function homeOf(block: Block): readonly Block[] {
 }
 
 /** All that is neither free, discarded nor a graph's scratch, at its pages' home. A slab is kept whole or not at all. */
-export function keptSpans({ memory, allocator, guardBytes }: PoolCore, discarded: readonly BlockStorage[]): Span[] {
-  const unwanted = new Set(discarded.flatMap(({ address, freed }) => freed ? [] : address - guardBytes));
+export function keptSpans(
+  { memory, allocator, recorder, guardBytes }: PoolCore,
+  discarded: readonly BlockStorage[],
+): Span[] {
+  const unwanted = new Set(
+    discarded.filter(({ freed }) => !freed).flatMap((storage) =>
+      storage instanceof PiecewiseStorage ? [...storage.pieces.keys()] : storage.address - guardBytes
+    ),
+  );
   function isKept(block: Block): boolean {
     const slab = poolRegionOf(block).children.get(block);
     if (slab !== undefined) return slab.blocks().some(isKept);
     return !FreeLists.holding(block) && !unwanted.has(addressOf(block)) && !allocator.captures.scratch.has(block);
   }
-  const buffers = [...memory.dedicated].filter(({ graphsId, range }) => graphsId === 0 && !unwanted.has(range.base));
+  function keptIn({ graphsId, range, usedBytes, piecewise }: Dedicated): Span[] {
+    if (!piecewise) return graphsId === 0 && usedBytes > 0 ? [{ address: range.base, bytes: usedBytes }] : [];
+    return range.allSlots().flatMap(({ address }) => recorder.records.get(address) ?? []);
+  }
   return [
     ...memory.resource.layout().flat().filter(isKept).flatMap(homeOf).map(spanOf),
-    ...buffers.flatMap(({ range, usedBytes }) => usedBytes > 0 ? { address: range.base, bytes: usedBytes } : []),
+    ...[...memory.dedicated].flatMap(keptIn).filter(({ address }) => !unwanted.has(address)),
   ];
 }
 

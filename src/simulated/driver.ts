@@ -12,7 +12,8 @@ import {
 } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { structSlots } from "../device/parameters.ts";
-import { USUAL_PAGE_BYTES } from "../util/size.ts";
+import { ROW_BYTES } from "../device/range_copy.ts";
+import { GiB, USUAL_PAGE_BYTES } from "../util/size.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, captureOf } from "./capture.ts";
 import { Events } from "./events.ts";
@@ -86,6 +87,10 @@ export class SimulatedDriver implements Driver {
   memoryInfo(): { free: number; total: number } {
     const { total, used } = this.machine.gpu();
     return { free: Math.max(0, total - used), total };
+  }
+
+  hostMemoryBytes(): number {
+    return 256 * GiB;
   }
 
   synchronize(): void {
@@ -302,6 +307,18 @@ export class SimulatedDriver implements Driver {
         throw new CudaError(C.cudaErrorLaunchFailure, `${race}. Call view() again before each change: it waits.`);
       }
       space.copy(to, ordinal, from, ordinal, bytes);
+    });
+  }
+
+  copyRanges(table: number, rows: number, stream: Handle): void {
+    const { ordinal } = this.machine.gpu();
+    const { space } = this.machine;
+    this.machine.submit(stream, () => {
+      const words = new BigUint64Array(rows * ROW_BYTES / 8);
+      space.read(ordinal, table, new Uint8Array(words.buffer));
+      for (let at = 0; at < words.length; at += 3) {
+        space.copy(Number(words[at]), ordinal, Number(words[at + 1]), ordinal, Number(words[at + 2]));
+      }
     });
   }
 

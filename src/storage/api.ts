@@ -20,6 +20,19 @@ export interface CopyOptions extends RangeOptions {
   sourceOffset?: number;
 }
 
+/** One of the copies of {@linkcode DeviceBuffer.copyRanges}. */
+export interface CopyRange {
+  /** Bytes into the target. Default 0. */
+  offset?: number;
+  /** Bytes into the source. Default 0. */
+  sourceOffset?: number;
+  /** How many bytes. */
+  byteLength: number;
+}
+
+/** Options for {@linkcode DeviceBuffer.copyRanges}. */
+export type CopyRangesOptions = Pick<TransferOptions, "stream">;
+
 /**
  * GPU memory from a pool, aligned to 256 bytes and not initialised. The garbage collector never frees it. Each read,
  * write, fill, copy and launch runs after the earlier uses of the same bytes, on any stream, unless both only read.
@@ -62,6 +75,11 @@ export interface DeviceBuffer extends Disposable {
   fill(byte: number, options?: RangeOptions): void;
   /** Queues a copy from another buffer: on this GPU, on another, or pinned. */
   copyFrom(source: DeviceBuffer, options?: CopyOptions): void;
+  /**
+   * Queues many copies from another buffer, or within this one, as one kernel. All are checked before any is queued. No
+   * byte may be written twice, or both read and written.
+   */
+  copyRanges(source: DeviceBuffer, ranges: Iterable<CopyRange>, options?: CopyRangesOptions): void;
   /**
    * A buffer over the bytes from `begin` up to `end`, by default this one's end. It owns nothing: `free()` ends only
    * the subarray, and it dies with this buffer. Parts that do not overlap can be used side by side.

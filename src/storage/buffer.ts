@@ -2,15 +2,17 @@ import * as pointers from "../../ffi/pointer.ts";
 import type { StreamCache } from "../allocator/stream_cache.ts";
 import type { Stream } from "../device/api.ts";
 import { Access, USE_ON } from "../device/arguments.ts";
+import { EVICTABLE, type Evictable } from "../device/residency.ts";
 import type { GpuStream } from "../device/stream.ts";
 import { whenReached } from "../device/timeline.ts";
 import * as blocks from "../heap/block.ts";
 import type { Block } from "../heap/block.ts";
 import * as regions from "../heap/region.ts";
 import { checkNoMore, explainIfPosted, show } from "../util/check.ts";
-import type { CopyOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
+import type { CopyOptions, CopyRange, CopyRangesOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
 import type { HostData } from "./bounds.ts";
-import { copy, type Endpoint, fill, read, readAsync, type Staging, USE_PART, write } from "./copies.ts";
+import { CHECK_BACKED, copy, type Endpoint, fill, read, readAsync, type Staging, USE_PART, write } from "./copies.ts";
+import { copyRanges } from "./copy_ranges.ts";
 import * as storages from "./storage.ts";
 import type { Storage } from "./storage.ts";
 import { View } from "./view.ts";
@@ -173,11 +175,22 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
     return storage.use(stream, access, start, start + bytes);
   }
 
-  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number): number {
+  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number, partly?: "partly"): number {
     const plain = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) && this.#isPlain();
     if (plain) return this[USE_ON](stream, access) + offset;
     const { storage, start } = this.#liveView();
-    return storage.use(stream, access, start + offset, start + offset + bytes);
+    return storage.use(stream, access, start + offset, start + offset + bytes, partly);
+  }
+
+  [CHECK_BACKED](offsets: ArrayLike<number>, lengths: ArrayLike<number>): void {
+    const { storage, start } = this.#view ?? {};
+    if (storage?.checkBacked === undefined) return;
+    for (let i = 0; i < offsets.length; i++) storage.checkBacked(start! + offsets[i], start! + offsets[i] + lengths[i]);
+  }
+
+  get [EVICTABLE](): Evictable | undefined {
+    const view = this.#view;
+    return view === null || view.freed || view.storage.owner.closed ? undefined : view.storage.evictable;
   }
 
   subarray(begin: number, end?: number): PoolBuffer {
@@ -225,14 +238,23 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
     fill(this, byte, options);
   }
 
-  copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
+  #checkSource(method: string, source: unknown): asserts source is PoolBuffer {
     if (!(source instanceof PoolBuffer)) {
       const hint = explainIfPosted(source) || "; write() takes typed arrays";
-      throw new TypeError(`copyFrom() takes a pool's buffer, not ${show(source)}${hint}`);
+      throw new TypeError(`${method} takes a pool's buffer, not ${show(source)}${hint}`);
     }
     this.#checkLive();
     source.#checkLive();
+  }
+
+  copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
+    this.#checkSource("copyFrom()", source);
     copy(this, source, options);
+  }
+
+  copyRanges(source: DeviceBuffer, ranges: Iterable<CopyRange>, options: CopyRangesOptions = {}): void {
+    this.#checkSource("copyRanges()", source);
+    copyRanges(this, source, (this.onHost ? source : this).#home.owner, ranges, options);
   }
 
   /** Only a `SharedBuffer` has this in its type, but a program without types should learn why. */

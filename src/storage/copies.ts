@@ -1,5 +1,6 @@
 // The reads, writes, fills and copies that a GPU does: their checks, their stream, and their way through pinned memory.
 import { Access, type Operand } from "../device/arguments.ts";
+import { bringInOperands } from "../device/residency.ts";
 import { GpuStream } from "../device/stream.ts";
 import { checkInteger, checkOptions } from "../util/check.ts";
 import { MiB } from "../util/size.ts";
@@ -13,12 +14,15 @@ const MAX_STAGED_WRITE = 4 * MiB;
 const MAX_QUEUED = 64 * MiB;
 
 export const USE_PART: unique symbol = Symbol("usePart");
+export const CHECK_BACKED: unique symbol = Symbol("checkBacked");
 
 /** A live buffer, as one end of a transfer. */
 export interface Endpoint extends Operand {
   readonly byteLength: number;
-  /** Like `USE_ON`, for some of its bytes and a stream of any device. */
-  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number): number;
+  /** Like `USE_ON`, for some of its bytes and a stream of any device. With `partly`, not all of those are touched. */
+  [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number, partly?: "partly"): number;
+  /** Throws unless all of some ranges have pages. */
+  [CHECK_BACKED](offsets: ArrayLike<number>, lengths: ArrayLike<number>): void;
 }
 
 /** Pinned memory for the transfers of an owner's buffers: CUDA may block on JavaScript's own, or read it later. */
@@ -28,10 +32,17 @@ export interface Staging {
   stagingExceeds(bytes: number): boolean;
 }
 
+/** Readies one end of a transfer, and begins that piece of work. Returns the stream's stamp. */
+function begin(stream: GpuStream, buffer: Endpoint, offset: number, bytes: number): number {
+  buffer[CHECK_BACKED]([offset], [bytes]);
+  bringInOperands(stream, [buffer]);
+  return stream.beginWork();
+}
+
 export function write(buffer: Endpoint, staging: Staging, data: HostData, options: TransferOptions): void {
   const { offset, bytes } = checkWrite(buffer.byteLength, data, options);
   const stream = buffer.stream.resolve(options.stream);
-  stream.beginWork();
+  begin(stream, buffer, offset, bytes.length);
   const address = buffer[USE_PART](stream, Access.overwrite, offset, bytes.length);
   if (bytes.length === 0) return;
   // On an idle stream the direct copy has nothing to wait for.
@@ -63,7 +74,7 @@ export function read(buffer: Endpoint, into: HostData | undefined, options: Rang
   const { offset, bytes, result } = checkRead("read()", buffer.byteLength, into, options);
   const stream = streamForRead(buffer, options);
   if (bytes.length === 0) return result;
-  stream.beginWork();
+  begin(stream, buffer, offset, bytes.length);
   const address = buffer[USE_PART](stream, Access.read, offset, bytes.length);
   stream.context.call((driver) => driver.download(bytes, address, stream.handle));
   stream.timeline.complete();
@@ -83,7 +94,7 @@ export async function readAsync(
   const pinned = target ?? staging.stage(bytes.length);
   try {
     const start = target === undefined ? 0 : bytes.byteOffset;
-    const stamp = stream.beginWork();
+    const stamp = begin(stream, buffer, offset, bytes.length);
     const from = buffer[USE_PART](stream, Access.read, offset, bytes.length);
     const to = pinned.use(stream, Access.overwrite, start, start + bytes.length);
     if (stream.current.stamp !== stamp) buffer[USE_PART](stream, Access.read, offset, bytes.length);
@@ -103,13 +114,13 @@ export async function readAsync(
 export function fill(buffer: Endpoint, byte: number, options: RangeOptions): void {
   const { offset, length } = checkFill(buffer.byteLength, byte, options);
   const stream = buffer.stream.resolve(options.stream);
-  stream.beginWork();
+  begin(stream, buffer, offset, length);
   const address = buffer[USE_PART](stream, Access.overwrite, offset, length);
   if (length > 0) stream.context.call((driver) => driver.fill(address, byte, length, stream.handle));
 }
 
 /** Either side's GPU may run a copy. By default it is the target's, unless that is on the host. */
-function streamForCopy(target: Endpoint, source: Endpoint, named: unknown): GpuStream {
+export function streamForCopy(target: Endpoint, source: Endpoint, named: unknown): GpuStream {
   const onSource = named instanceof GpuStream && named.context === source.stream.context;
   const stream = (onSource || (target.onHost && !source.onHost) ? source : target).stream.resolve(named);
   // Every GPU reaches pinned memory, but not every other GPU's.
@@ -127,6 +138,9 @@ export function copy(target: Endpoint, source: Endpoint, options: CopyOptions): 
   const bytes = checkRange("copy", source.byteLength, sourceOffset, options.byteLength, "sourceOffset");
   checkRange("copy", target.byteLength, checkInteger("offset", offset), bytes);
   const stream = streamForCopy(target, source, options.stream);
+  source[CHECK_BACKED]([sourceOffset], [bytes]);
+  target[CHECK_BACKED]([offset], [bytes]);
+  bringInOperands(stream, [target, source]);
   const stamp = stream.beginWork();
   const from = source[USE_PART](stream, Access.read, sourceOffset, bytes);
   const to = target[USE_PART](stream, Access.overwrite, offset, bytes);

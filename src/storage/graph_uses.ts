@@ -125,6 +125,10 @@ export class GraphUses implements GraphListener {
     return this.#footprints.get(record)?.conflictsWith(use) ?? false;
   }
 
+  rangesIn(record: Uses): readonly Use[] {
+    return this.#footprints.get(record)?.ranges ?? [];
+  }
+
   /** The ends of the capture's uses of some memory. */
   captureFences(record: Uses): Fence[] {
     return this.#inner.get(record)?.recorded({ start: 0, end: Infinity, writes: true }) ?? [];

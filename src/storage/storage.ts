@@ -1,5 +1,6 @@
 import { Access } from "../device/arguments.ts";
 import type { GpuGraph } from "../device/graph.ts";
+import type { Evictable } from "../device/residency.ts";
 import { GpuStream } from "../device/stream.ts";
 import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
 import { show } from "../util/check.ts";
@@ -95,6 +96,14 @@ export class Storage implements Held {
     return false;
   }
 
+  /** What has to be brought back before it is used, if its bytes may be away from the GPU. */
+  get evictable(): Evictable | undefined {
+    return undefined;
+  }
+
+  /** For memory with gaps: throws unless some bytes, which are about to be copied or filled, have pages. */
+  checkBacked?(start: number, end: number): void;
+
   /** Whether only its own stream has used it, and that outside any capture. */
   get private(): boolean {
     return this.#uses === undefined && this.graphs === 0;
@@ -117,9 +126,9 @@ export class Storage implements Held {
   }
 
   /** Orders a stream after the earlier uses of some bytes that conflict with this one. Returns their address. */
-  use(stream: GpuStream, access: Access, start: number, end: number): number {
+  use(stream: GpuStream, access: Access, start: number, end: number, partly?: "partly"): number {
     const { bytes } = this;
-    const whole = end - start === bytes;
+    const whole = end - start === bytes && partly === undefined;
     const writes = access !== Access.read && !this.#isReadOnly(access);
     const own = stream === this.stream;
     if (this.birth !== undefined) this.#admit(stream, access, whole);

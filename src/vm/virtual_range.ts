@@ -44,14 +44,16 @@ export class VirtualRange extends Mapping {
 
   /**
    * Makes sure of pages between two addresses, those that were retiring included. Returns false, and changes nothing, if
-   * the limit or the GPU has no room. A caller that gives `pageBytes` has looked at the GPU's room already.
+   * the limit or the GPU has no room. A caller that gives `pageBytes` has looked at the GPU's room already, unless it asks for a `check`.
    */
-  commit(start: number, end: number, pageBytes?: number): boolean {
+  commit(start: number, end: number, pageBytes?: number, check?: "check"): boolean {
     const { pager, pager: { reserve } } = this;
     const gaps = this.#gaps(start, end);
     const missing = gaps.reduce((sum, { bytes }) => sum + bytes, 0);
     if (missing > 0 && !this.#source?.imported) {
-      if (missing > reserve.room || (pageBytes === undefined && missing > pager.availableBytes())) return false;
+      if (missing > reserve.room || ((check || pageBytes === undefined) && missing > pager.availableBytes())) {
+        return false;
+      }
     }
     if (!this.add(gaps.flatMap((gap) => this.#newSlots(gap, pageBytes)))) return false;
     this.committedBytes += missing;

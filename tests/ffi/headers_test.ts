@@ -126,9 +126,10 @@ testUnless(
   Deno.build.os !== "linux" ? "needs Linux" : noCompiler,
   "The bindings match the C library's headers",
   async () => {
-    const headers = "cerrno csignal cstring dirent.h fcntl.h poll.h sys/file.h sys/mman.h sys/socket.h unistd.h".split(
-      " ",
-    );
+    const headers =
+      "cerrno csignal cstring dirent.h fcntl.h poll.h sys/file.h sys/mman.h sys/socket.h sys/sysinfo.h unistd.h".split(
+        " ",
+      );
     assert.equal(
       await compile([], claims({ headers, symbols: LIBC_SYMBOLS, constants: LINUX, layouts: LINUX_LAYOUTS })),
       "",

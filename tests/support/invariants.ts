@@ -82,6 +82,10 @@ export function checkPools(device) {
     const unused = free + cache.pendingBytes + captures.freedBytes + (debug?.quarantinedBytes ?? 0);
     const live = cache.usage.units * UNIT - (captures.heap?.liveBytes ?? 0);
     assert.equal(live + unused, inBuffers.reduce((sum, { usedBytes }) => sum + usedBytes, placed));
-    assert.ok(recorder.records.size <= [...regions].flatMap((region) => region.blocks()).length + ranges.length);
+    assert.ok(
+      recorder.records.size <=
+        [...regions].flatMap((region) => region.blocks()).length +
+          ranges.flatMap(({ range }) => [range, ...range.allSlots()]).length,
+    );
   }
 }

@@ -2,7 +2,7 @@
 import { show } from "../../../util/check.ts";
 import { Action, type RecordedEvent, type Recording, RecordingError } from "../../analysis/recording.ts";
 import { SNAPSHOT_VERSION } from "../../../observe/snapshot_format.ts";
-import { roundUp } from "../../../util/size.ts";
+import { formatSize, roundUp } from "../../../util/size.ts";
 import { RecordingBuilder } from "../builder.ts";
 import { chooseGpu, type GpuActivity } from "../choose_gpu.ts";
 import { field, list, text, whole } from "../fields.ts";
@@ -97,6 +97,21 @@ function activityOf(segments: ReadonlyMap<number, unknown[]>, traces: readonly u
   }).filter(({ events }) => events > 0);
 }
 
+/** The chart and the map are of the GPU, so what was on the host is told in words. */
+function describeSpilled(buffers: readonly unknown[]): string[] {
+  const bytesOf = (some: readonly unknown[]) =>
+    some.reduce((sum: number, buffer) => sum + whole(buffer, "spilled_size", "a spilled buffer"), 0);
+  if (buffers.length === 0) return [];
+  const largest = [...Map.groupBy(buffers, (buffer) => text(field(buffer, "user_metadata")))]
+    .filter(([label]) => label !== "").map(([label, some]) => ({ label, bytes: bytesOf(some) }))
+    .sort((a, b) => b.bytes - a.bytes).slice(0, 3).map(({ label, bytes }) => `${formatSize(bytes)} of ${show(label)}`);
+  const including = largest.length === 0 ? "" : `, including ${largest.join(", ")}`;
+  return [
+    `When it was taken, ${formatSize(bytesOf(buffers))} more was spilled to the host${including}. ` +
+    "A spillable buffer is shown as the pages that it has on the GPU.",
+  ];
+}
+
 export function readSnapshot(data: unknown, wanted?: number): Recording {
   const root = Array.isArray(data) ? { segments: data } : data;
   if (field(root, "segments") === undefined) {
@@ -111,6 +126,7 @@ export function readSnapshot(data: unknown, wanted?: number): Recording {
   const builder = new RecordingBuilder(origin);
   const gpu = chooseGpu(activityOf(segments, traces), wanted, builder.notes);
   if (field(pool, "simulated") === true) builder.notes.push("It was recorded on a simulated device.");
+  builder.notes.push(...describeSpilled(list(pool, "spilled")));
 
   const replay = new ReverseReplay(segments.get(gpu) ?? [], traces[gpu] ?? []);
   const stacks = new Stacks(builder.sites);

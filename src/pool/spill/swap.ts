@@ -1,0 +1,125 @@
+// Moves one page of a spillable buffer to the host, or back. Each step that can fail comes before any change of state,
+// so a page always has its bytes on one side or the other.
+import { OutOfMemoryError } from "../../allocator/out_of_memory.ts";
+import { Access } from "../../device/arguments.ts";
+import type { GpuStream } from "../../device/stream.ts";
+import type { Fence } from "../../device/timeline.ts";
+import { PoolBuffer } from "../../storage/buffer.ts";
+import type { PinnedStorage } from "../../storage/pinned_storage.ts";
+import { formatSize } from "../../util/size.ts";
+import { PoolCore } from "../core.ts";
+import { pinnedSettings } from "../options.ts";
+import type { Frame } from "./frames.ts";
+import type { Victim } from "./policy.ts";
+import type { SpillableStorage, SpillPage } from "./storage.ts";
+
+/**
+ * Work that now and then has to wait: for the fences that it yields, or with none for a turn of the event loop. A caller
+ * that may block waits and goes on. One that may not awaits, and begins again.
+ */
+export type Steps<T = void> = Generator<Fence[], T>;
+
+export class Swap {
+  evictedBytes = 0;
+  restoredBytes = 0;
+  readonly #core: PoolCore;
+  readonly #all: ReadonlySet<SpillableStorage>;
+  #host: PoolCore | undefined;
+  /** The bus carries both directions at once. */
+  readonly #streams: { out?: GpuStream; back?: GpuStream } = {};
+
+  constructor(core: PoolCore, all: ReadonlySet<SpillableStorage>) {
+    this.#core = core;
+    this.#all = all;
+  }
+
+  get pinnedBytes(): number {
+    return this.#host?.memory.reserve.bytes ?? 0;
+  }
+
+  #stream(direction: "out" | "back"): GpuStream {
+    return this.#streams[direction] ??= this.#core.device.streams.create();
+  }
+
+  /** Makes sure that a page can be evicted. It throws `OutOfMemoryError` if the host has no room for it. */
+  *findHostRoom(page: SpillPage): Steps {
+    if (!page.dirty || page.host !== undefined) return;
+    const { device, settings: { spillLimit } } = this.#core;
+    const limit = spillLimit ?? Math.floor(device.context.driver.hostMemoryBytes() / 2);
+    const host = this.#host ??= new PoolCore(device, pinnedSettings({ limit }), {
+      onPressure: (bytes) => this.#dropCopies(bytes),
+    });
+    const { backendCalls } = host.memory.reserve;
+    const request = host.request(page.usedBytes, device.defaultStream, "promise", this.findHostRoom);
+    let outcome = host.allocator.attempt(request);
+    for (; Array.isArray(outcome); outcome = host.allocator.attempt(request)) yield outcome;
+    if (outcome === undefined) throw hostIsFull(host.explain(request));
+    page.host = PoolBuffer.viewOf(host.deliver(request, outcome)).storage as PinnedStorage;
+    // Pinning takes milliseconds.
+    if (host.memory.reserve.backendCalls > backendCalls) yield [];
+  }
+
+  /** Drops the host's copies of resident pages, which then have to be copied out again. */
+  #dropCopies(bytes: number): void {
+    for (const page of this.#all.values().flatMap(({ pages }) => pages)) {
+      if (bytes <= 0) return;
+      if (page.frame === undefined || page.host === undefined) continue;
+      bytes -= page.usedBytes;
+      page.dirty = true;
+      dropCopy(page);
+    }
+  }
+
+  /** Takes a page's frame, after `findHostRoom`. It may be used again after `page.lastWork`. */
+  evict({ storage, page }: Victim): Frame {
+    if (!page.dirty) return storage.detach(page, []);
+    const stream = this.#stream("out");
+    for (const fence of storage.fences()) stream.follow(fence);
+    const to = page.host!.use(stream, Access.overwrite, 0, page.usedBytes);
+    stream.context.call((driver) => driver.copy(to, storage.address + page.offset, page.usedBytes, stream.handle));
+    const frame = storage.detach(page, [stream.timeline.now()]);
+    this.evictedBytes += page.usedBytes;
+    return frame;
+  }
+
+  /** Fills a frame that is mapped at a page's address, once `fences` have passed. */
+  restore(storage: SpillableStorage, page: SpillPage, frame: Frame, fences: readonly Fence[]): void {
+    if (page.host === undefined) return storage.attach(page, frame, fences);
+    const stream = this.#stream("back");
+    for (const fence of fences) stream.follow(fence);
+    const from = page.host.use(stream, Access.read, 0, page.usedBytes);
+    stream.context.call((driver) => driver.copy(storage.address + page.offset, from, page.usedBytes, stream.handle));
+    storage.attach(page, frame, [stream.timeline.now()]);
+    this.restoredBytes += page.usedBytes;
+  }
+
+  /** Ends the copies so far with an event, so that whoever needs them does not wait for later ones too. */
+  endCopies(direction: "out" | "back"): void {
+    this.#streams[direction]?.timeline.mark();
+  }
+
+  /** Unpins all but the only copies. */
+  trim(): void {
+    this.#dropCopies(Infinity);
+    this.#host?.emptyCache();
+  }
+
+  close(): void {
+    this.#host?.close();
+    for (const stream of Object.values(this.#streams)) stream.close();
+  }
+}
+
+export function dropCopy(page: SpillPage): void {
+  page.host?.dropHandle();
+  page.host = undefined;
+}
+
+function hostIsFull(error: OutOfMemoryError): OutOfMemoryError {
+  const why = error.reason === "live-data"
+    ? "the system would not pin more"
+    : `the spillLimit is ${formatSize(error.limit)}. Raise that, or keep less live`;
+  const message = `Cannot spill ${formatSize(error.requestedBytes)} more to the host: ` +
+    `${formatSize(error.liveBytes)} is there already, and ${why}. Every buffer still has its bytes.`;
+  return new OutOfMemoryError(message, error);
+}
