@@ -61,6 +61,8 @@ export const RUNTIME_SYMBOLS = {
   cudaStreamBeginCapture: call("u64", "i32"), // stream, mode
   cudaStreamEndCapture: call("u64", "buffer"), // stream, &graph
   cudaGraphInstantiateWithFlags: call("buffer", "u64", "u64"), // &executable, graph, flags
+  // &node, graph, dependencies, their number, to, from, bytes, kind
+  cudaGraphAddMemcpyNode1D: call("buffer", "u64", "buffer", "u64", "u64", "u64", "u64", "i32"),
   cudaGraphLaunch: call("u64", "u64"), // executable, stream
   cudaGraphDestroy: call("u64"),
   cudaGraphExecDestroy: call("u64"),
@@ -88,6 +90,11 @@ export const DRIVER_SYMBOLS = {
   cuModuleGetFunction: call("buffer", "u64", "buffer"), // &function, module, name
   cuFuncGetAttribute: call("buffer", "i32", "u64"), // &value, attribute, function
   cuFuncSetAttribute: call("u64", "i32", "i32"), // function, attribute, value
+  // stream, &status, &id, &graph, &nodes, &count
+  cuStreamGetCaptureInfo_v2: call("u64", "buffer", "buffer", "buffer", "buffer", "buffer"),
+  cuGraphGetEdges: call("u64", "buffer", "buffer", "buffer"), // graph, from, to, &count
+  cuGraphGetEdges_v2: { ...call("u64", "buffer", "buffer", "buffer", "buffer"), optional: true }, // from 12.3, with data
+  cuGraphAddDependencies: call("u64", "buffer", "buffer", "u64"), // graph, from, to, count
   cuFuncGetParamInfo: { ...call("u64", "u64", "buffer", "buffer"), optional: true }, // from 12.4: index, &offset, &size
   // function, grid, block, shared bytes, stream, argument pointers, extra
   cuLaunchKernel: call("u64", "u32", "u32", "u32", "u32", "u32", "u32", "u32", "u64", "u64", "u64"),

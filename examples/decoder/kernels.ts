@@ -10,19 +10,19 @@ export const RELU = 1;
 export const ADD = 2;
 
 export interface Kernels {
-  readonly embed: Kernel<["buffer", "buffer", "buffer", "buffer"]>;
-  readonly normalize: Kernel<["buffer", "buffer"]>;
-  readonly linear: Kernel<["buffer", "buffer", "buffer", "i32", "i32"]>;
-  readonly attend: Kernel<["buffer", "buffer", "buffer", "buffer", "i32"]>;
-  readonly choose: Kernel<["buffer", "buffer"]>;
+  readonly embed: Kernel<["buffer", "const buffer", "const buffer", "const buffer"]>;
+  readonly normalize: Kernel<["buffer", "const buffer"]>;
+  readonly linear: Kernel<["buffer", "const buffer", "const buffer", "i32", "i32"]>;
+  readonly attend: Kernel<["buffer", "const buffer", "buffer", "const buffer", "i32"]>;
+  readonly choose: Kernel<["buffer", "const buffer"]>;
 }
 
 export function findKernels(module: Module): Kernels {
   return {
-    embed: module.kernel("embed", ["buffer", "buffer", "buffer", "buffer"]),
-    normalize: module.kernel("normalize", ["buffer", "buffer"]),
-    linear: module.kernel("linear", ["buffer", "buffer", "buffer", "i32", "i32"]),
-    attend: module.kernel("attend", ["buffer", "buffer", "buffer", "buffer", "i32"]),
-    choose: module.kernel("choose", ["buffer", "buffer"]),
+    embed: module.kernel("embed", ["buffer", "const buffer", "const buffer", "const buffer"]),
+    normalize: module.kernel("normalize", ["buffer", "const buffer"]),
+    linear: module.kernel("linear", ["buffer", "const buffer", "const buffer", "i32", "i32"]),
+    attend: module.kernel("attend", ["buffer", "const buffer", "buffer", "const buffer", "i32"]),
+    choose: module.kernel("choose", ["buffer", "const buffer"]),
   };
 }

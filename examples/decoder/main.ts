@@ -1,18 +1,22 @@
 // A small language-model server that keeps within a fixed amount of GPU memory.
 //
-//   deno run --allow-ffi --allow-net=127.0.0.1 examples/decoder/main.ts [port]
+//   deno run --allow-ffi --allow-net=127.0.0.1 examples/decoder/main.ts [port] [--limit 32MiB] [--stages 0]
 //   curl -d 'Once upon a time' '127.0.0.1:8000/generate?tokens=8&tenant=alice'
 //   curl -X POST 127.0.0.1:8000/sleep
 //   curl -X POST 127.0.0.1:8000/wake
 //   curl 127.0.0.1:8000/metrics
 //
+// Each stage adds 2 MiB of weights, so with --stages 16 --limit 16MiB the model is twice as large as its memory.
+//
 // Where the pool's features are used:
 //
-//   network.ts       graphMemory() for a graph per batch size, subarray() for the weights, readAsync() for each step
+//   network.ts       graphMemory() for a graph per batch size, subarray() for the weights, readAsync() for each step,
+//                    allocateSpillable() for the stages
 //   kv_cache.ts      allocateResizable() for a cache that grows under those graphs
 //   prefix_cache.ts  tryAllocate() and onPressure for a cache that gives way
 //   service.ts       budget() and allocateAsync() for each tenant, sleep() and wake()
 //   metrics.ts       stats() and bytesByLabel()
+import { parseArgs } from "node:util";
 import { type Device, deviceCount, openDevice } from "@gpupool/cuda";
 import { createSimulatedDevice } from "@gpupool/cuda/testing";
 import { seededWeights } from "./model.ts";
@@ -25,15 +29,21 @@ function anyDevice(): Device {
   return createSimulatedDevice({ kernels: TWINS });
 }
 
-const [port = "8000"] = Deno.args;
-if (!/^\d+$/.test(port) || Number(port) > 65535) {
-  console.error(`The port must be a number from 0 to 65535, not ${JSON.stringify(port)}`);
+function wholeNumber(what: string, text: string, most: number): number {
+  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
+  console.error(`${what} must be a number from 0 to ${most}, not ${JSON.stringify(text)}`);
   Deno.exit(2);
 }
 
+const { values: { limit, stages }, positionals } = parseArgs({
+  options: { limit: { type: "string", default: "32MiB" }, stages: { type: "string", default: "0" } },
+  allowPositionals: true,
+});
+const port = wholeNumber("The port", positionals[0] ?? "8000", 65535);
+const weights = seededWeights(1, wholeNumber("--stages", stages, 512));
 const device = anyDevice();
-const options = { weights: seededWeights(1), limit: "32MiB", tenantLimit: "1MiB", maxTenants: 16 };
-const { url } = await serveDecoder(device, options, Number(port)).catch((error) => {
+const options = { weights, limit, tenantLimit: "1MiB", maxTenants: 16 };
+const { url } = await serveDecoder(device, options, port).catch((error) => {
   if (error.code !== "EADDRINUSE") throw error;
   console.error(`Port ${port} is in use. Give another as the first argument.`);
   Deno.exit(1);

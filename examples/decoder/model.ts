@@ -39,10 +39,14 @@ export interface Tensors<T> {
 /** A weight is one signed byte. */
 export const WEIGHT_BYTES = WIDTH * (2 * VOCABULARY + CONTEXT + LAYERS * (4 * WIDTH + 2 * HIDDEN));
 
+/** A model may be made deeper with stages, which come after the layers. Each is 2 MiB of feed-forward blocks. */
+export const BLOCKS_IN_STAGE = 128;
+export const STAGE_BYTES = BLOCKS_IN_STAGE * 2 * WIDTH * HIDDEN;
+
 /** Stands in for reading a checkpoint. */
-export function seededWeights(seed: number): Int8Array {
+export function seededWeights(seed: number, stages = 0): Int8Array {
   let state = seed;
-  return Int8Array.from({ length: WEIGHT_BYTES }, () => {
+  return Int8Array.from({ length: WEIGHT_BYTES + stages * STAGE_BYTES }, () => {
     state = (Math.imul(state, 1664525) + 1013904223) | 0;
     return state >> 24;
   });
@@ -63,4 +67,12 @@ export function cutTensors<T>(weights: { subarray(begin: number, end: number): T
     })),
     head: next(WIDTH, VOCABULARY),
   };
+}
+
+export function cutStage<T>(weights: { subarray(begin: number, end: number): T }): Pick<Layer<T>, "up" | "down">[] {
+  const matrix = (index: number): T => weights.subarray(index * WIDTH * HIDDEN, (index + 1) * WIDTH * HIDDEN);
+  return Array.from(
+    { length: BLOCKS_IN_STAGE },
+    (_, block) => ({ up: matrix(2 * block), down: matrix(2 * block + 1) }),
+  );
 }

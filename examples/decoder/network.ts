@@ -1,10 +1,23 @@
-// The model on the GPU: its weights, and one graph of a whole decode step for each batch size.
+// The model on the GPU: its weights, and the graphs of a decode step for each batch size.
 import type { Device, DeviceBuffer, Graph, MemoryPool, Stream } from "@gpupool/cuda";
 import { PTX } from "./decoder.ptx.ts";
 import { ADD, findKernels, type Kernels, RELU, ROW_BYTES, STORE } from "./kernels.ts";
-import { cutTensors, HIDDEN, LOGITS_BYTES, type Tensors, VOCABULARY, WIDTH } from "./model.ts";
+import {
+  cutStage,
+  cutTensors,
+  HIDDEN,
+  type Layer,
+  LOGITS_BYTES,
+  STAGE_BYTES,
+  type Tensors,
+  VOCABULARY,
+  WEIGHT_BYTES,
+  WIDTH,
+} from "./model.ts";
 
 export const MAX_BATCH = 8;
+
+type Block = Pick<Layer<DeviceBuffer>, "up" | "down">;
 
 /** One sequence's part in a step. */
 export interface Row {
@@ -28,9 +41,10 @@ export class Network implements Disposable {
   readonly #tensors: Tensors<DeviceBuffer>;
   // Every graph has the same inputs and outputs, of which a small batch uses only the start.
   readonly #rows: DeviceBuffer;
+  readonly #x: DeviceBuffer;
   readonly #logits: DeviceBuffer;
   readonly #tokens: DeviceBuffer;
-  readonly #graphs = new Map<number, Graph>();
+  readonly #graphs = new Map<number, Graph[]>();
   readonly #owned: DisposableStack;
 
   constructor(parts: NetworkParts) {
@@ -44,10 +58,20 @@ export class Network implements Disposable {
     this.#kernels = findKernels(owned.use(device.loadModule(PTX)));
 
     // One allocation and one upload, however many tensors there are.
-    const weights = allocate("weights", parts.weights.byteLength);
-    weights.write(parts.weights);
+    const weights = allocate("weights", WEIGHT_BYTES);
+    weights.write(parts.weights.subarray(0, WEIGHT_BYTES));
     this.#tensors = cutTensors(weights);
 
+    // The stages that do not fit under the limit wait on the host. Nothing else here has to know.
+    const stages: Block[][] = [];
+    for (let at = WEIGHT_BYTES; at < parts.weights.length; at += STAGE_BYTES) {
+      const stage = owned.use(pool.allocateSpillable(STAGE_BYTES, stream));
+      stage.label = "weights";
+      stage.write(parts.weights.subarray(at, at + STAGE_BYTES));
+      stages.push(cutStage(stage));
+    }
+
+    this.#x = allocate("step", MAX_BATCH * WIDTH * 4);
     this.#rows = allocate("step", MAX_BATCH * ROW_BYTES);
     this.#logits = allocate("step", MAX_BATCH * LOGITS_BYTES);
     this.#tokens = allocate("step", MAX_BATCH * 4);
@@ -55,20 +79,26 @@ export class Network implements Disposable {
     // Only one graph runs at a time, so together they need no more for temporaries than the largest does.
     const memory = owned.use(pool.graphMemory());
     for (let batch = 1; batch <= MAX_BATCH; batch++) {
-      this.#graphs.set(batch, owned.use(stream.capture(() => this.#forward(batch), { memory })));
+      // All that a graph uses has to be on the GPU at once, so each stage has its own.
+      const steps = [
+        () => this.#layers(batch),
+        ...stages.map((blocks) => () => blocks.forEach((block) => this.#feedForward(batch, block))),
+        () => this.#head(batch),
+      ];
+      this.#graphs.set(batch, steps.map((part) => owned.use(stream.capture(part, { memory }))));
     }
     this.#owned = owned.move();
   }
 
   /** Buffers that each step writes before it reads them, so their bytes need not survive a sleep. */
   get scratch(): DeviceBuffer[] {
-    return [this.#rows, this.#logits, this.#tokens];
+    return [this.#rows, this.#x, this.#logits, this.#tokens];
   }
 
   /** Runs one token of each sequence, and resolves with the token that follows each. */
   step(rows: readonly Row[]): Promise<Int32Array> {
     this.#rows.write(new Int32Array(rows.flatMap(({ token, position, slot }) => [token, position, slot])));
-    this.#graphs.get(rows.length)!.launch();
+    for (const graph of this.#graphs.get(rows.length)!) graph.launch();
     // read() would hold up every other request until the GPU had finished.
     return this.#tokens.readAsync(new Int32Array(rows.length));
   }
@@ -78,32 +108,42 @@ export class Network implements Disposable {
     target.copyFrom(this.#logits, { offset, sourceOffset: row * LOGITS_BYTES, byteLength: LOGITS_BYTES });
   }
 
-  #forward(batch: number): void {
-    const { pool, stream, cache } = this.#parts;
-    const { embed, normalize, linear, attend, choose } = this.#kernels;
-    const { tokens, positions, layers, head } = this.#tensors;
-    const threads = (block: number) => ({ grid: batch, block, stream });
-    const temporary = (width: number): DeviceBuffer => pool.allocate(batch * width * 4, stream);
+  #temporary(batch: number, width: number): DeviceBuffer {
+    return this.#parts.pool.allocate(batch * width * 4);
+  }
 
-    using x = temporary(WIDTH);
-    using normal = temporary(WIDTH);
-    embed.launch(threads(WIDTH), x, this.#rows, tokens, positions);
+  #layers(batch: number): void {
+    const { embed, normalize, linear, attend } = this.#kernels;
+    const { tokens, positions, layers } = this.#tensors;
+    const threads = (block: number) => ({ grid: batch, block });
+    embed.launch(threads(WIDTH), this.#x, this.#rows, tokens, positions);
     for (const [index, layer] of layers.entries()) {
-      using qkv = temporary(3 * WIDTH);
-      using attended = temporary(WIDTH);
-      normalize.launch(threads(WIDTH), normal, x);
+      using normal = this.#temporary(batch, WIDTH);
+      using qkv = this.#temporary(batch, 3 * WIDTH);
+      using attended = this.#temporary(batch, WIDTH);
+      normalize.launch(threads(WIDTH), normal, this.#x);
       linear.launch(threads(3 * WIDTH), qkv, normal, layer.qkv, WIDTH, STORE);
-      attend.launch(threads(WIDTH), attended, qkv, cache, this.#rows, index);
-      linear.launch(threads(WIDTH), x, attended, layer.mix, WIDTH, ADD);
-
-      using hidden = temporary(HIDDEN);
-      normalize.launch(threads(WIDTH), normal, x);
-      linear.launch(threads(HIDDEN), hidden, normal, layer.up, WIDTH, RELU);
-      linear.launch(threads(WIDTH), x, hidden, layer.down, HIDDEN, ADD);
+      attend.launch(threads(WIDTH), attended, qkv, this.#parts.cache, this.#rows, index);
+      linear.launch(threads(WIDTH), this.#x, attended, layer.mix, WIDTH, ADD);
+      this.#feedForward(batch, layer);
     }
-    normalize.launch(threads(WIDTH), normal, x);
-    linear.launch(threads(VOCABULARY), this.#logits, normal, head, WIDTH, STORE);
-    choose.launch(threads(1), this.#tokens, this.#logits);
+  }
+
+  #feedForward(batch: number, { up, down }: Block): void {
+    const { normalize, linear } = this.#kernels;
+    using normal = this.#temporary(batch, WIDTH);
+    using hidden = this.#temporary(batch, HIDDEN);
+    normalize.launch({ grid: batch, block: WIDTH }, normal, this.#x);
+    linear.launch({ grid: batch, block: HIDDEN }, hidden, normal, up, WIDTH, RELU);
+    linear.launch({ grid: batch, block: WIDTH }, this.#x, hidden, down, HIDDEN, ADD);
+  }
+
+  #head(batch: number): void {
+    const { normalize, linear, choose } = this.#kernels;
+    using normal = this.#temporary(batch, WIDTH);
+    normalize.launch({ grid: batch, block: WIDTH }, normal, this.#x);
+    linear.launch({ grid: batch, block: VOCABULARY }, this.#logits, normal, this.#tensors.head, WIDTH, STORE);
+    choose.launch({ grid: batch, block: 1 }, this.#tokens, this.#logits);
   }
 
   [Symbol.dispose](): void {

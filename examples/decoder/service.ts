@@ -9,7 +9,7 @@ import { Refusal } from "./refusal.ts";
 
 export interface ServiceOptions {
   readonly weights: Int8Array;
-  /** The pool's limit. At least 6 MiB: a page each for small buffers, graphs and the key-value cache. */
+  /** The pool's limit. At least 6 MiB: a page each for small buffers, graphs and the key-value cache. Stages need one more. */
   readonly limit: number | string;
   /** What one tenant's requests may hold at once. Each holds 1 KiB of logits for every token that it asks for. */
   readonly tenantLimit: number | string;

@@ -215,7 +215,7 @@ export class Cache<Owner = unknown> implements Commons<Owner> {
     return [...this.#active].flatMap((cache) => cache.binnedBlocks());
   }
 
-  /** Gives its rows back. */
+  /** Frees the free lists' rows in the table. */
   close(): void {
     for (const cache of this.streamCaches()) cache.retire();
     this.#active.clear();

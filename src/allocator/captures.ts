@@ -24,8 +24,6 @@ interface Parked {
 export class Captures {
   /** The present capture's heap, if its temporaries go into graph memory. */
   heap: GraphHeap | undefined;
-  /** Whether the latest block that was given out had been a temporary of the present capture. */
-  recycled = false;
   /** Freed buffers and temporaries that graphs hold, outside graph memory. */
   freedBytes = 0;
   /** The pages of graph memory that are not on their way back. */
@@ -92,7 +90,7 @@ export class Captures {
     const reusing = request.cache.stream.graph !== undefined && this.#graph !== undefined;
     const block = reusing ? this.#takeFrom(this.#usableBy(request.cache), request) : NONE;
     this.freedBytes -= bytesOf(block);
-    this.recycled = block !== NONE;
+    request.recycled = block !== NONE;
     return block;
   }
 

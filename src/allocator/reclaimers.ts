@@ -82,6 +82,14 @@ export function otherPools(memory: PoolMemory): Reclaimer[] {
   return [{ reclaimable, reclaim }, { reclaimable, fences, reclaim }];
 }
 
+/** An `onFree` that is waiting for its work may free memory, of this pool or of another library. */
+export function deferredFrees({ context }: PoolMemory): Reclaimer {
+  return {
+    fences: () => context.capture === undefined ? context.deferredFrees?.fences() as Fence[] ?? [] : [],
+    reclaim: ({ request }) => request.waits !== "never" && (context.deferredFrees?.collect() ?? false),
+  };
+}
+
 /** Looking for ended Workers goes through all the process's descriptors, and may take this share of the time. */
 const SEARCH_SHARE = 0.05;
 

@@ -28,4 +28,6 @@ export interface Request {
   overdue?: boolean;
   /** Whether a slab of just its own size will do, since there is no room for a whole one. */
   exact?: boolean;
+  /** Whether the block that it was given had been a temporary of the present capture. */
+  recycled?: boolean;
 }

@@ -145,7 +145,7 @@ export class StreamCache<Owner = unknown> implements Customer {
     return this.ownLists.every((lists) => lists.empty);
   }
 
-  /** Makes its blocks idle if its stream has finished, and returns whether it has. If not, it starts the clock on them. */
+  /** Makes its blocks idle if its stream has finished, and returns whether it has. If not, an event is recorded for them. */
   makeIdle(): boolean {
     const idle = this.stream.timeline.idle();
     if (idle) this.passOnTo(this.idle);
@@ -171,7 +171,7 @@ export class StreamCache<Owner = unknown> implements Customer {
     this.#fenced = this.#releases.add([fence], () => this.idle.absorb(fenced));
   }
 
-  /** Gives its rows back. Nothing more runs on its stream, so its remaining buffers are idle once freed. */
+  /** Frees its lists' rows in the table. Nothing more runs on its stream, so its remaining buffers are idle once freed. */
   retire(): void {
     if (!this.ordered) return;
     for (const lists of this.ownLists) lists.discard();

@@ -40,6 +40,8 @@ export class Context {
   /** The graph being captured. A capture is synchronous, so there is at most one. */
   capture: Resource | undefined;
   closed = false;
+  /** Wrapped memory that is freed, and whose owners have yet to be told. */
+  deferredFrees: { fences(): readonly unknown[]; collect(): boolean } | undefined;
   /** Whether a launch has to look for arguments that may be away from the GPU. */
   hasEvictables = false;
   readonly #spareEvents: Handle[] = [];

@@ -11,8 +11,10 @@ import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { Exchange } from "./sharing/exchange.ts";
 import { SocketExchange } from "./sharing/socket_exchange.ts";
 import type { KernelParameter } from "./api.ts";
+import { addCopy, latestNodes } from "./cuda_graph.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
 import {
+  type CapturePoint,
   type Driver,
   type DriverKernel,
   type DriverReserve,
@@ -60,6 +62,8 @@ export class CudaDriver implements Driver {
   readonly #rdma: boolean[] = [];
   /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
   readonly #exportedEvents = new Set<Handle>();
+  /** The graphs that some executable ones were made from. */
+  readonly #editable = new Map<Handle, Handle>();
   /** By context. It is small, and stays loaded since graphs may use it. */
   readonly #rangeCopies = new Map<Handle, DriverKernel>();
 
@@ -487,12 +491,26 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaStreamBeginCapture", this.#rt.cudaStreamBeginCapture(stream, C.cudaStreamCaptureModeRelaxed));
   }
 
-  endCapture(stream: Handle): Handle {
+  endCapture(stream: Handle, editable = false): Handle {
     this.#checkRt("cudaStreamEndCapture", this.#rt.cudaStreamEndCapture(stream, out));
     const graph = out64[0];
     const status = this.#rt.cudaGraphInstantiateWithFlags(out, graph, 0n);
-    this.#rt.cudaGraphDestroy(graph);
+    if (editable && status === 0) this.#editable.set(out64[0], graph);
+    else this.#rt.cudaGraphDestroy(graph);
     this.#checkRt("cudaGraphInstantiateWithFlags", status);
+    return out64[0];
+  }
+
+  capturePoint(stream: Handle): CapturePoint {
+    return latestNodes(this.cuda, stream);
+  }
+
+  withCopy(executable: Handle, at: CapturePoint, to: number, from: number, bytes: number): Handle {
+    const graph = this.#editable.get(executable)!;
+    addCopy(this.cuda, graph, at as Handle[], to, from, bytes);
+    this.#checkRt("cudaGraphInstantiateWithFlags", this.#rt.cudaGraphInstantiateWithFlags(out, graph, 0n));
+    this.#editable.delete(executable);
+    this.#editable.set(out64[0], graph);
     return out64[0];
   }
 
@@ -502,5 +520,7 @@ export class CudaDriver implements Driver {
 
   destroyGraph(graph: Handle): void {
     this.#checkRt("cudaGraphExecDestroy", this.#rt.cudaGraphExecDestroy(graph));
+    if (this.#editable.has(graph)) this.#rt.cudaGraphDestroy(this.#editable.get(graph)!);
+    this.#editable.delete(graph);
   }
 }

@@ -22,6 +22,9 @@ export interface DriverKernel {
   launch(shape: Int32Array, stream: Handle): void;
 }
 
+/** A place in a stream's captured work. */
+export type CapturePoint = readonly unknown[];
+
 export type Feature = "pools" | "pages" | "sharing";
 
 export type EventKind = "plain" | "timing" | "shared";
@@ -136,8 +139,11 @@ export interface Driver {
 
   /** Captures in relaxed mode, which lets the pool grow and poll events meanwhile. */
   beginCapture(stream: Handle): void;
-  /** Ends the capture, also when it throws, and returns an executable graph. */
-  endCapture(stream: Handle): Handle;
+  /** Ends the capture, also when it throws, and returns an executable graph. Only an `editable` one takes a copy. */
+  endCapture(stream: Handle, editable?: boolean): Handle;
+  capturePoint(stream: Handle): CapturePoint;
+  /** A graph like another, with a copy at a point of its capture. It is editable in the other's place. */
+  withCopy(graph: Handle, at: CapturePoint, to: number, from: number, bytes: number): Handle;
   launchGraph(graph: Handle, stream: Handle): void;
   destroyGraph(graph: Handle): void;
 }

@@ -2,7 +2,7 @@ import { checkSynchronous } from "../util/check.ts";
 import { cleanUpEach } from "../util/each.ts";
 import type { Graph, Stream } from "./api.ts";
 import type { Context } from "./context.ts";
-import { type Handle, NULL_STREAM } from "./driver.ts";
+import { type CapturePoint, type Handle, NULL_STREAM } from "./driver.ts";
 import { bringIn, type Evictable } from "./residency.ts";
 import { type Fence, type Timeline, unpassed } from "./timeline.ts";
 
@@ -23,6 +23,8 @@ export interface GraphStream {
 export interface GraphListener {
   /** The captured function has returned. If this throws, the capture fails. */
   captured?(): void;
+  /** The program has asked for a run. This may queue work and allocate, as `launching` may not. */
+  preparing?(stream: GraphStream): void;
   /** A run is about to be queued. If this throws, none is. */
   launching?(stream: GraphStream): void;
   launched?(): void;
@@ -42,6 +44,8 @@ export class GpuGraph implements Graph {
   closed = false;
   /** The end of its latest run. CUDA orders each run after the one before, on whatever stream. */
   lastRun: Fence | undefined;
+  /** How many buffers that its capture has not freed lie over its temporaries. They may need an `insertCopy`. */
+  survivors = 0;
   readonly context: Context;
   /** What each launch has to bring back to the GPU. */
   readonly evictables = new Set<Evictable>();
@@ -52,6 +56,7 @@ export class GpuGraph implements Graph {
   /** Outside work that its next run has to follow. */
   #prerequisites: Fence[] = [];
   #executable: Handle | undefined;
+  readonly #replaced: Handle[] = [];
   #closedBecause = "";
 
   private constructor(origin: GraphStream) {
@@ -86,7 +91,7 @@ export class GpuGraph implements Graph {
       for (const listener of this.#listeners) listener.captured?.();
       this.#joinForks();
       begun = false;
-      this.#executable = context.call((driver) => driver.endCapture(origin.handle));
+      this.#executable = context.call((driver) => driver.endCapture(origin.handle, this.survivors > 0));
     } finally {
       if (begun) this.#abort();
       for (const stream of this.#members) stream.leaveCapture();
@@ -149,12 +154,35 @@ export class GpuGraph implements Graph {
     this.#listeners.push(listener);
   }
 
+  #checkOpen(): Handle {
+    if (this.#executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
+    return this.#executable;
+  }
+
+  /** Adds a copy to its later runs. */
+  insertCopy(at: CapturePoint, to: number, from: number, bytes: number): void {
+    const old = this.#checkOpen();
+    this.#executable = this.context.call((driver) => driver.withCopy(old, at, to, from, bytes));
+    this.#replaced.push(old);
+    // CUDA orders only the runs of one executable.
+    if (this.lastRun !== undefined) this.require(this.lastRun);
+    this.#destroyReplaced();
+  }
+
+  #destroyReplaced(): void {
+    while (this.#replaced.length > 0) {
+      this.context.release((driver) => driver.destroyGraph(this.#replaced.at(-1)!));
+      this.#replaced.pop();
+    }
+  }
+
   launch(stream?: Stream): void {
-    if (this.evictables.size > 0 && this.#executable !== undefined) bringIn([...this.evictables]);
-    const executable = this.#executable;
-    if (executable === undefined) throw new TypeError(`The graph is closed${this.#closedBecause}`);
+    this.#checkOpen();
     const target = this.#origin.resolve(stream);
     target.checkWaitable("launch a graph on");
+    for (const listener of this.#listeners) listener.preparing?.(target);
+    if (this.evictables.size > 0) bringIn([...this.evictables]);
+    const executable = this.#checkOpen();
     for (const listener of this.#listeners) listener.launching?.(target);
     target.timeline.beginWork();
     for (const fence of this.#prerequisites) target.followUse(fence);
@@ -171,6 +199,7 @@ export class GpuGraph implements Graph {
   }
 
   #destroy(): void {
+    this.#destroyReplaced();
     const executable = this.#executable;
     if (executable !== undefined) this.context.release((driver) => driver.destroyGraph(executable));
     this.#executable = undefined;

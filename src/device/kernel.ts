@@ -78,7 +78,9 @@ export class GpuKernel implements Kernel {
     if (streams.context.hasEvictables) bringInOperands(stream, args);
     this.#module.useOn(stream);
     setShape(options);
-    const stamp = stream.beginWork();
+    // This is `noteUses`, without a closure for each launch.
+    stream.beginWork();
+    const { stamp } = stream.current;
     this.#arguments.set(args, stream);
     if (stream.current.stamp !== stamp) this.#arguments.set(args, stream);
     streams.context.launch(kernel, shape, stream.handle);

@@ -22,7 +22,8 @@ export interface PollOptions {
  */
 export class ReleaseQueue {
   readonly #context: Context;
-  readonly #waiting = new Set<Release>();
+  /** With the fence that each is in line for. */
+  readonly #waiting = new Map<Release, Fence | undefined>();
   /** Each release stands in line for one of its fences at a time, in the order of their values. */
   readonly #lines = new Map<Timeline, { value: number; release: Release }[]>();
   readonly #timelines = new Set<Timeline>();
@@ -40,7 +41,7 @@ export class ReleaseQueue {
   /** Queues a step. It makes no driver call, and runs nothing. */
   add(fences: readonly Fence[], step: () => void): Release {
     const release = { fences, step };
-    this.#waiting.add(release);
+    this.#waiting.set(release, undefined);
     this.#enqueue(release, fences.find(({ timeline, value }) => !timeline.hasPassed(value)));
     return release;
   }
@@ -50,6 +51,7 @@ export class ReleaseQueue {
       if (this.#waiting.delete(release)) this.#due.add(release);
       return;
     }
+    this.#waiting.set(release, fence);
     const line = this.#lines.get(fence.timeline) ?? [];
     this.#lines.set(fence.timeline, line);
     this.#timelines.add(fence.timeline);
@@ -57,8 +59,15 @@ export class ReleaseQueue {
   }
 
   cancel(release: Release): void {
+    const fence = this.#waiting.get(release);
     this.#waiting.delete(release);
     this.#due.delete(release);
+    if (fence === undefined) return;
+    const line = this.#lines.get(fence.timeline)!;
+    line.splice(line.findLastIndex((entry) => entry.release === release), 1);
+    if (line.length > 0) return;
+    this.#lines.delete(fence.timeline);
+    this.#timelines.delete(fence.timeline);
   }
 
   /** Runs the second half of an action. If that throws, `undo` takes the first half back, now or later. */
@@ -106,12 +115,12 @@ export class ReleaseQueue {
 
   /** What has to pass for every step to run. */
   fences(): Fence[] {
-    return unpassed([...this.#waiting].flatMap(({ fences }) => fences));
+    return unpassed([...this.#waiting.keys()].flatMap(({ fences }) => fences));
   }
 
   /** Runs every step, for a caller that knows that the work has finished. */
   drain(): void {
-    for (const release of this.#waiting) this.#enqueue(release, undefined);
+    for (const release of this.#waiting.keys()) this.#enqueue(release, undefined);
     this.#lines.clear();
     this.#timelines.clear();
     this.settle();

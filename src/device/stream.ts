@@ -81,14 +81,21 @@ export class GpuStream implements Stream, GraphStream {
     return this;
   }
 
-  /**
-   * Call it before noting the uses of new work, and queue that work straight after them. If the stamp that it returns
-   * has changed by then, a wait has come between the uses, and those before it have to be noted again.
-   */
-  beginWork(): number {
+  /** Call it before noting the use of new work's one buffer, and queue that work straight afterwards. */
+  beginWork(): void {
     if (!this.inUse) this.table.noteInUse(this);
     this.current.beginWork();
-    return this.current.stamp;
+  }
+
+  /**
+   * The same for work with several buffers. Waiting for a later one can record an event here, which the earlier ones would
+   * take for the end of this work. So then they are all noted again.
+   */
+  noteUses<T>(note: () => T): T {
+    this.beginWork();
+    const { stamp } = this.current;
+    const result = note();
+    return this.current.stamp === stamp ? result : note();
   }
 
   checkOpen(): void {
@@ -145,8 +152,9 @@ export class GpuStream implements Stream, GraphStream {
   }
 
   /**
-   * The same for a wait that the program has left to gpupool. If the other stream has run ahead, this is a pipeline that
-   * is queued in batches: both streams will be followed again, at points that only an event made now can mark.
+   * The same for a wait that the program has left to gpupool. Say that uploads are queued eight chunks ahead of their
+   * kernels. An event that is recorded only now covers all eight, so from here on each upload gets its own. And a
+   * download will want the previous chunk's kernels alone, so those get one before this stream waits.
    */
   followUse(fence: Fence): void {
     if (fence.work !== fence.timeline.work && this.graph === undefined && !this.current.follows(fence)) {
@@ -159,6 +167,7 @@ export class GpuStream implements Stream, GraphStream {
   synchronize(): void {
     this.checkWaitable("synchronize");
     this.timeline.wait(this.timeline.now().value);
+    this.context.deferredFrees?.collect();
   }
 
   async done(...extra: unknown[]): Promise<void> {

@@ -40,8 +40,8 @@ export class Timeline implements Work {
   #completed = 0;
   #eagerEvents = 0;
   #stampOfLastWork = -1;
-  /** Whether the present piece of work follows one that has no event. */
-  #runsOn = false;
+  /** Whether the work before the present piece has no event yet. */
+  #earlierWorkOpen = false;
   /** Unless "open", the stream must not be touched, and the last event covers all its work. */
   #state: "open" | "frozen" | "ended" = "open";
 
@@ -108,8 +108,8 @@ export class Timeline implements Work {
    * work is closed with an event. A stream that no other follows soon stops paying for that.
    */
   beginWork(): void {
-    this.#runsOn = this.#stampOfLastWork === this.stamp;
-    if (this.#runsOn && this.#eagerEvents > 0) {
+    this.#earlierWorkOpen = this.#stampOfLastWork === this.stamp;
+    if (this.#earlierWorkOpen && this.#eagerEvents > 0) {
       this.closeEarlierWork();
       this.#eagerEvents--;
     }
@@ -119,9 +119,9 @@ export class Timeline implements Work {
 
   /** Puts an event before the present piece of work. The uses that have been noted for that must be noted again. */
   closeEarlierWork(): void {
-    if (!this.#runsOn) return;
+    if (!this.#earlierWorkOpen) return;
     this.mark();
-    this.#runsOn = false;
+    this.#earlierWorkOpen = false;
     this.#stampOfLastWork = this.stamp;
   }
 

@@ -47,8 +47,9 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   readonly #releases: ReleaseQueue;
   /** What is to be done once nothing uses a storage: a program's `onFree`, or unmapping. */
   readonly #whenUnused = new Map<Storage, () => void>();
-  /** Those steps run outside the release queue, which would repeat one that throws. */
+  /** Those steps run outside the release queue, since they may call back into it. */
   readonly #due: (() => void)[] = [];
+  #watching = false;
   #pager: Pager | undefined;
   #staging: PoolCore | undefined;
 
@@ -57,6 +58,7 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     this.#dependents = new Dependents(device.context);
     this.#releases = new ReleaseQueue(device.context);
     device.context.resources.add(this);
+    device.context.deferredFrees = this;
   }
 
   wrap(pointer: unknown, byteLength: number, options: WrapMemoryOptions): DeviceBuffer {
@@ -70,7 +72,8 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     if (bytes > 0) this.#checkOnDevice(address, bytes);
     if (!wrappedUses.has(driver)) wrappedUses.set(driver, new Uses());
     const shared = { uses: wrappedUses.get(driver)!, origin: address };
-    return this.#newBuffer({ owner: this, stream, address, bytes, shared }, options.onFree);
+    const { onFree } = options;
+    return this.#newBuffer({ owner: this, stream, address, bytes, shared }, onFree && (() => callBack(onFree)));
   }
 
   /** A kernel that is given a bad address ends the GPU's use for the whole process, so both ends are looked up. */
@@ -125,7 +128,7 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   #newBuffer(options: StorageOptions, whenUnused?: () => void): PoolBuffer {
     const storage = new Storage(options);
     // The program had the address all along.
-    storage.exposed = true;
+    storage.exposed = storage.addressRead = true;
     if (whenUnused !== undefined) this.#whenUnused.set(storage, whenUnused);
     return PoolBuffer.over({ stream: options.stream, owner: this, fast: false }, new View(storage));
   }
@@ -160,17 +163,35 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     if (step === undefined || this.closed) return;
     const fences = storage.fences().map(parting);
     this.#releases.add(fences, () => this.#whenUnused.delete(storage) && this.#due.push(step));
-    // No miss will ever look at this queue. After a failure of the driver, the next free or the device's close does.
-    whenOver(fences).then(() => this.collect(), () => {});
     this.collect();
+    // After a failure of the driver, the next free or the device's close looks again.
+    if (!this.#watching) this.#watch().catch(() => {});
   }
 
-  /** Runs the steps for the storages that nothing uses any more. */
-  collect(): void {
-    if (this.closed || this.#device.context.capture !== undefined) return;
+  async #watch(): Promise<void> {
+    this.#watching = true;
+    try {
+      while (!this.closed && this.#releases.size > 0) {
+        await whenOver(this.fences());
+        this.collect();
+      }
+    } finally {
+      this.#watching = false;
+    }
+  }
+
+  fences(): Fence[] {
+    return this.#releases.fences();
+  }
+
+  /** Runs the steps for the storages that nothing uses any more. Returns whether there were any. */
+  collect(): boolean {
+    if (this.closed || this.#device.context.capture !== undefined) return false;
     this.#releases.poll({ closing: true });
-    cleanUpEach(this.#due.splice(0), (step) => step());
+    const steps = this.#due.splice(0);
+    cleanUpEach(steps, (step) => step());
     this.#pager?.releases.settle();
+    return steps.length > 0;
   }
 
   close(): void {
@@ -181,6 +202,15 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     cleanUpEach(steps, (step) => step());
     this.#pager?.close();
     this.#device.context.resources.delete(this);
+  }
+}
+
+/** `onFree` runs inside whatever call finds its work finished, so its error is reported as an event listener's is. */
+function callBack(onFree: () => void): void {
+  try {
+    onFree();
+  } catch (error) {
+    reportError(error);
   }
 }
 

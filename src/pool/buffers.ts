@@ -21,6 +21,7 @@ import { PinnedPoolBuffer } from "../storage/pinned_buffer.ts";
 import { type HostViews, PinnedStorage } from "../storage/pinned_storage.ts";
 import type { Storage, StorageOwner } from "../storage/storage.ts";
 import { PiecewiseStorage } from "./piecewise.ts";
+import { preserveAcrossRuns } from "./survivor.ts";
 
 export interface PoolRequest extends Request {
   /** Where the program made it, if stacks are recorded. */
@@ -61,6 +62,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
   abstract readonly waiters: { wake(): void };
   abstract readonly handlers: { readonly running: boolean };
 
+  abstract allocateStorage(bytes: number, stream: GpuStream): Storage;
   abstract stage(bytes: number): PinnedStorage;
   abstract stagingExceeds(bytes: number): boolean;
 
@@ -86,21 +88,29 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
   deliver(request: PoolRequest, block: Block): PoolBuffer {
     const { cache, bytes } = request;
     const { graph } = cache.stream;
-    const { captures, memory: { cache: { onHost } } } = this.allocator;
+    const { onHost } = this.allocator.memory.cache;
     const buffer = new (onHost ? PinnedPoolBuffer : PoolBuffer)(cache as StreamCache<this>, block, bytes);
     this.allocator.count(request, block);
     if (block === NONE || (graph === undefined && !this.observed)) return buffer;
     const storage = PoolBuffer.viewOf(buffer).storage as BlockStorage;
-    if (request.placement !== undefined) this.confined.add(storage);
+    storage.inGraphMemory = request.placement !== undefined;
+    if (storage.inGraphMemory) this.confined.add(storage);
     // The host may write to pinned memory during the capture, so that is never a temporary.
     if (graph !== undefined && onHost) storage.holdFor(graph);
     else if (graph !== undefined) {
-      storage.bornIn(
-        graph,
-        request.placement !== undefined ? "graph memory" : captures.recycled ? "recycled" : "fresh",
-      );
+      storage.bornIn(graph, storage.inGraphMemory ? "graph memory" : request.recycled ? "recycled" : "fresh");
     }
-    return this.finishing(buffer, () => this.observed && this.announce(storage, request));
+    return this.finishing(buffer, () => {
+      if (storage.birth?.place === "recycled") this.#watchForInput(storage, graph!);
+      if (this.observed) this.announce(storage, request);
+    });
+  }
+
+  #watchForInput(storage: Storage, graph: GpuGraph): void {
+    const { context, handle } = storage.stream;
+    const point = context.call((driver) => driver.capturePoint(handle));
+    storage.birth!.onInput = () =>
+      preserveAcrossRuns(storage, graph, point, (stream) => this.allocateStorage(storage.bytes, stream));
   }
 
   /** Runs the last step of an allocation. If that throws, the buffer is freed. */
@@ -162,7 +172,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
       ? this.#ensureRecord(storage)
       : this.recordOf(storage);
     // The steps that may fail come first, so that the buffer is then still live.
-    const capturedUses = storage.temporary ? storage.capturedUses() : undefined;
+    const capturedUses = storage.temporary ? storage.endCapturedUses() : undefined;
     const poisoned = this.#inspect(storage, record);
     if (this.#uncount(storage, record)) {
       if (poisoned) this.debug!.withhold(record!, { block, release: () => this.#giveBack(storage, []) });
@@ -243,7 +253,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
   }
 
   release(storage: BlockStorage): void {
-    if (this.closed || storage.address === 0 || storage.takenBecause !== undefined) return;
+    if (this.closed || storage.address === 0 || storage.inGraphMemory) return;
     if (storage instanceof PiecewiseStorage) {
       storage.giveBack();
       this.waiters.wake();

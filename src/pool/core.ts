@@ -2,7 +2,7 @@ import { Allocator, type AllocatorOwner } from "../allocator/allocator.ts";
 import { explain } from "../allocator/explain.ts";
 import { PoolMemory } from "../allocator/memory.ts";
 import type { OutOfMemoryError } from "../allocator/out_of_memory.ts";
-import { type Reclaimer, setAwake } from "../allocator/reclaimers.ts";
+import { deferredFrees, type Reclaimer, setAwake } from "../allocator/reclaimers.ts";
 import type { Request } from "../allocator/request.ts";
 import type { StreamCache } from "../allocator/stream_cache.ts";
 import { Waiters } from "../allocator/waiters.ts";
@@ -21,6 +21,7 @@ import { sizeClassOf } from "../resources/free_lists.ts";
 import { PoolBuffer } from "../storage/buffer.ts";
 import { Dependents } from "../storage/dependents.ts";
 import type { PinnedStorage } from "../storage/pinned_storage.ts";
+import type { Storage } from "../storage/storage.ts";
 import { checkInteger } from "../util/check.ts";
 import { Buffers, type PoolRequest } from "./buffers.ts";
 import { type Callbacks, Handlers } from "./handlers.ts";
@@ -52,7 +53,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   readonly parts = new Set<Resource>();
   spilling: Spilling | undefined;
   /** How many sleeping pools have their bytes in this one. Its memory outlasts its close until they are back. */
-  #borrowers = 0;
+  #sleepers = 0;
   #staging: PoolCore | undefined;
 
   constructor(device: GpuDevice, settings: Settings, callbacks: Callbacks = {}) {
@@ -85,6 +86,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     this.observed = Boolean(history ?? log ?? debug);
     memory.cache.setSlow("observed", this.observed);
     if (this.debug !== undefined) allocator.reclaimers.push(this.#quarantine(this.debug));
+    if (!memory.cache.onHost) allocator.reclaimers.push(deferredFrees(memory));
     allocator.reclaimers.push(this.handlers);
     setAwake(memory, !memory.cache.onHost);
     this.captureChanged();
@@ -218,10 +220,13 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     this.#staging?.memory.trimFinished(0);
   }
 
-  /** For gpupool's own use of a pinned pool. */
+  /** For gpupool's own use. */
+  allocateStorage(bytes: number, stream = this.device.defaultStream): Storage {
+    return PoolBuffer.viewOf(this.allocate(bytes, stream, this.allocateStorage)).storage;
+  }
+
   allocatePinned(bytes: number): PinnedStorage {
-    const buffer = this.allocate(bytes, this.device.defaultStream, this.allocatePinned);
-    return PoolBuffer.viewOf(buffer).storage as PinnedStorage;
+    return this.allocateStorage(bytes) as PinnedStorage;
   }
 
   pendingExceeds(bytes: number): boolean {
@@ -249,10 +254,10 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   }
 
   /** Keeps its memory, even past a close, until the result is called. */
-  lend(): () => void {
-    this.#borrowers++;
+  keepOpen(): () => void {
+    this.#sleepers++;
     return () => {
-      if (--this.#borrowers === 0 && this.closed) this.close();
+      if (--this.#sleepers === 0 && this.closed) this.close();
     };
   }
 
@@ -269,7 +274,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     this.dependents.finish();
     for (const part of this.parts) part.close();
     for (const storage of views.open) storage.dropView();
-    if (this.#borrowers > 0) return;
+    if (this.#sleepers > 0) return;
     this.#staging?.close();
     this.debug?.close(recorder.buffers());
     recorder.close();

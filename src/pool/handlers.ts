@@ -33,6 +33,8 @@ export class Handlers implements Reclaimer {
     const { onPressure } = this.#callbacks;
     const { evictable, memory, memory: { reserve } } = this.#allocator;
     if (onPressure === undefined || request.waits === "never" || request.waking) return false;
+    // Whatever it freed would stay in segments, which a capture cannot give back.
+    if (request.placement !== undefined && memory.resource.releaseBlocks && memory.context.capture) return false;
     const excess = this.#allocator.neededBytes(request) - (evictable?.evictableBytes ?? 0) - reserve.ceiling;
     return this.#makesRoom("onPressure", () => {
       // With no excess, it is holes that stand in the way.

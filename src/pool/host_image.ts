@@ -22,12 +22,12 @@ export class HostImage {
   readonly #pool: PoolCore;
   readonly #storages: PinnedStorage[] = [];
   readonly #parts = new Map<Slot, Part[]>();
-  #endLoan: (() => void) | undefined;
+  #letClose: (() => void) | undefined;
 
   /** `pool` is of pinned memory. */
   constructor(pool: PoolCore) {
     this.#pool = pool;
-    this.#endLoan = pool.lend();
+    this.#letClose = pool.keepOpen();
   }
 
   /** Finds host memory for those of `spans` that lie in `slots`. It awaits `pause` whenever it has taken some. */
@@ -73,7 +73,7 @@ export class HostImage {
     storage.label = "sleeping pool";
     this.#pool.noteLabel(storage);
     // One of that pool's handlers may have just closed the sleeping one.
-    if (this.#endLoan === undefined) this.discard();
+    if (this.#letClose === undefined) this.discard();
     return bytes;
   }
 
@@ -96,10 +96,10 @@ export class HostImage {
 
   /** Gives the host memory back. No copy may be running. */
   discard(): void {
-    const endLoan = this.#endLoan;
-    this.#endLoan = undefined;
+    const letClose = this.#letClose;
+    this.#letClose = undefined;
     for (const storage of this.#storages.splice(0)) storage.dropHandle();
-    endLoan?.();
+    letClose?.();
   }
 }
 

@@ -72,6 +72,7 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
     if (!(buffer instanceof PoolBuffer)) throw new TypeError(`adopt() takes a buffer, not ${show(buffer)}`);
     const view = PoolBuffer.viewOf(buffer);
     if (view.freed) view.checkLive();
+    view.outliveParent();
     this.#remove(buffer);
     view.adopter = this;
     this.#add(buffer);
@@ -89,9 +90,8 @@ export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
     if (view?.adopter === this) view.adopter = null;
     // One that was freed early may have been forgotten.
     if (view === null || view.freed || view.root === view) return listed || buffer.freed;
-    const { root } = view;
-    const isParent = (other: PoolBuffer) => PoolBuffer.peekView(other) === root && this.#stillHas(other);
-    if (!this.#recent.some(isParent) && !Iterator.from(this.#older).some(isParent)) return listed;
+    const parent = view.root.handle as PoolBuffer;
+    if (!(this.#older.has(parent) || this.#recent.includes(parent)) || !this.#stillHas(parent)) return listed;
     view.outliveParent();
     return true;
   }

@@ -112,7 +112,7 @@ export class FreeLists {
     this.put(block);
   }
 
-  /** Gives its rows back. */
+  /** Frees the lists' rows in the table. */
   discard(): void {
     for (const list of [this.small, this.large]) {
       owners.delete(list);

@@ -19,7 +19,7 @@ export class MempoolUpstream implements Upstream {
   /** New segments come from the first. A `cudaMemPool`'s cap is fixed, so each change of the limit adds one. */
   #pools: Handle[] = [];
   readonly #poolOf = new Map<number, Handle>();
-  /** The driver has released segments back once their streams get here. */
+  /** Once these have passed, CUDA's pool has all the segments that were released in stream order. */
   #fences: Fence[] = [];
   /** For calls that come with no stream. It never has other work, so waiting for it is brief. */
   #ownStream: Handle | undefined;

@@ -205,7 +205,7 @@ export abstract class PagedHeap {
     return stretches.concat([...this.aliased].map((region) => region.blocks()));
   }
 
-  /** Gives its rows back, and leaves the pages as they are. */
+  /** Frees the heap's rows in the table, and leaves the pages as they are. */
   protected discard(): void {
     for (const region of this.aliased) this.#discardAliased(region);
     for (const region of this.regions) region.discard();

@@ -83,7 +83,7 @@ export class Pages extends PagedHeap implements MemoryResource {
     return Math.min(Math.max(small, large), reserve.ceiling / PAGES_IN_CEILING);
   }
 
-  /** A graph needs the mapping on every run, and only an allocation in it keeps it. */
+  /** A capture's temporary stays aliased, since the graph uses those addresses on every run. */
   protected aliasFreed(mapping: AliasMapping, { user }: FreeLists): boolean {
     if (user !== "graph") this.aliases.release(mapping, user === undefined ? [] : [user.now()]);
     return user !== "graph";

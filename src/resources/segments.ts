@@ -88,8 +88,8 @@ export class Segments implements MemoryResource {
   }
 
   /**
-   * A slab would pin all of `initialSize`. That matters only if the pool cannot grow, so then the segment is taken again
-   * in two parts, the first for slabs.
+   * One slab would pin the whole segment of `initialSize`. If the pool could not grow by as much again, that segment is
+   * released and acquired as two, of which the small one is for slabs.
    */
   setAside(customer: Customer, units: number): Block {
     const { reserve, budget, usage, context } = this.#pool;

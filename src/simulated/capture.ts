@@ -26,6 +26,9 @@ export function captureOf(queue: Queue): Capture | undefined {
 
 /** A graph: recorded under CUDA's capture rules, then replayed with its branches running independently. */
 export class Capture {
+  /** How many runs have been queued, and how many have begun. */
+  launches = 0;
+  running = 0;
   readonly #branches: Branch[] = [];
   #invalid = false;
   #ended = false;
@@ -79,7 +82,13 @@ export class Capture {
   /** Queues a run after `start` and after the previous run, and returns its end. */
   run(start: Point, space: AddressSpace): Point {
     const queues = this.#branches.map(() => new Queue(start.queue.gpu));
-    for (const queue of queues) queue.push({ after: [start, this.#lastRun ?? start] });
+    const launch = ++this.launches;
+    for (const queue of queues) {
+      queue.push({
+        after: [start, this.#lastRun ?? start],
+        run: () => this.running = launch,
+      });
+    }
     this.#branches.forEach(({ nodes }, branch) => {
       for (const node of nodes) {
         if (typeof node === "function") queues[branch].push({ run: space.asOfNow(node) });

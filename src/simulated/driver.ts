@@ -3,6 +3,7 @@ import { CudaError } from "../../ffi/errors.ts";
 import { checkSynchronous } from "../util/check.ts";
 import type { KernelParameter } from "../device/api.ts";
 import {
+  type CapturePoint,
   type Driver,
   type DriverKernel,
   type EventKind,
@@ -13,7 +14,7 @@ import {
 import type { ModuleImage } from "../device/image.ts";
 import { structSlots } from "../device/parameters.ts";
 import { ROW_BYTES } from "../device/range_copy.ts";
-import { GiB, USUAL_PAGE_BYTES } from "../util/size.ts";
+import { GiB } from "../util/size.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, captureOf } from "./capture.ts";
 import { Events } from "./events.ts";
@@ -162,7 +163,7 @@ export class SimulatedDriver implements Driver {
   }
 
   pageGranularity(_ordinal: number): number {
-    return USUAL_PAGE_BYTES;
+    return this.machine.pageBytes;
   }
 
   reserveRange(bytes: number): number {
@@ -392,6 +393,24 @@ export class SimulatedDriver implements Driver {
     const capture = captureOf(this.machine.queue(stream));
     if (capture === undefined) throw new CudaError(C.cudaErrorInvalidValue, "The stream is not being captured");
     capture.end();
+    return this.#graphs.add(capture);
+  }
+
+  /** It is a node that does what is added to its list. */
+  capturePoint(stream: Handle): CapturePoint {
+    const added: (() => void)[] = [];
+    this.machine.submit(stream, () => added.forEach((work) => work()));
+    return added;
+  }
+
+  withCopy(graph: Handle, at: CapturePoint, to: number, from: number, bytes: number): Handle {
+    const { ordinal } = this.machine.gpu();
+    const capture = this.#graphs.get(graph);
+    // Runs that are queued already were launched without it.
+    const launches = capture.launches;
+    (at as (() => void)[]).push(() =>
+      capture.running > launches && this.machine.space.copy(to, ordinal, from, ordinal, bytes)
+    );
     return this.#graphs.add(capture);
   }
 

@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import { type Handle, NULL_STREAM } from "../device/driver.ts";
+import { USUAL_PAGE_BYTES } from "../util/size.ts";
 import { captureOf } from "./capture.ts";
 import { advance, Gpu, type GpuOptions, type Operation, type Point, type Queue } from "./gpu.ts";
 import { AddressSpace } from "./memory.ts";
@@ -47,6 +48,7 @@ export class Machine {
   readonly space = new AddressSpace();
   readonly streams = new Handles<{ queue: Queue; id: bigint }>("stream");
   current: Gpu | undefined;
+  pageBytes: number = USUAL_PAGE_BYTES;
 
   /** Plugs in a GPU, and returns its ordinal. */
   addGpu(options: GpuOptions): number {

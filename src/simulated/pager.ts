@@ -2,7 +2,6 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { Handle } from "../device/driver.ts";
 import { partitionPoint } from "../util/search.ts";
-import { USUAL_PAGE_BYTES } from "../util/size.ts";
 import type { Gpu } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
 import type { Mapping } from "./memory.ts";
@@ -47,7 +46,7 @@ export class Pager {
 
   #checkGranular(...values: number[]): void {
     this.#machine.gpu();
-    const odd = values.find((value) => !(value > 0 && value % USUAL_PAGE_BYTES === 0));
+    const odd = values.find((value) => !(value > 0 && value % this.#machine.pageBytes === 0));
     if (odd !== undefined) check(false, `${odd} is not a multiple of the granularity`);
   }
 

@@ -6,6 +6,8 @@ import { Storage, type StorageOptions } from "./storage.ts";
 export class BlockStorage extends Storage {
   readonly home: StreamCache;
   readonly block: Block;
+  /** If so, the block is its capture's, and not the cache's. */
+  inGraphMemory = false;
 
   constructor(home: StreamCache, block: Block, options: StorageOptions) {
     super(options);

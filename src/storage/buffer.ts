@@ -26,7 +26,7 @@ const READ = Access.read;
 /** Where a buffer is from. */
 export interface Home {
   readonly stream: GpuStream;
-  readonly owner: Staging;
+  readonly owner: Staging & { readonly closed: boolean };
   /** Whether a buffer may use and free its block by itself. */
   readonly fast: boolean;
 }
@@ -35,6 +35,7 @@ export interface Home {
 type CacheHome = StreamCache<BlockOwner>;
 
 export interface BlockOwner extends Staging {
+  readonly closed: boolean;
   /** Makes a stream's cache fast again, if nothing speaks against it. Returns whether it is. */
   reopen(home: StreamCache): boolean;
   newStorage(home: StreamCache, block: Block, bytes: number, readAt: number): Storage;
@@ -52,7 +53,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   #view: View | null = null;
   /** The stamp of its latest read. That of its latest write is in its block. */
   #readAt: number = NEVER;
-  /** Undefined until the program reads its address. */
+  /** Undefined until the program reads its address, and null from then until it reads its pointer. */
   #pointer: Deno.PointerValue | undefined = undefined;
 
   constructor(home: Home, block: Block, bytes: number) {
@@ -69,6 +70,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   ): B {
     const handle = new this(home, NONE, view.bytes);
     handle.#view = view;
+    view.handle = handle;
     return handle;
   }
 
@@ -76,8 +78,9 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
     if (buffer.#view !== null) return buffer.#view;
     const home = buffer.#home as CacheHome;
     const storage = home.owner.newStorage(home, buffer.#block, buffer.#bytes, buffer.#readAt);
-    storage.exposed = buffer.#pointer !== undefined;
-    buffer.#view = buffer.freed ? View.ofFreed(storage) : new View(storage);
+    storage.exposed = storage.addressRead = buffer.#pointer !== undefined;
+    buffer.#view = buffer.#block === NONE && buffer.#bytes > 0 ? View.ofFreed(storage) : new View(storage);
+    buffer.#view.handle = buffer;
     buffer.#block = NONE;
     return buffer.#view;
   }
@@ -88,7 +91,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   /** Whether it can do without a storage. */
-  #isPlain(): boolean {
+  #isFast(): boolean {
     const home = this.#home as CacheHome;
     return this.#block !== NONE && (home.fast || home.owner.reopen(home));
   }
@@ -100,7 +103,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   #checkLive(): void {
-    if (!this.#isPlain()) this.#liveView();
+    if (!this.#isFast()) this.#liveView();
   }
 
   get byteLength(): number {
@@ -116,7 +119,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   get freed(): boolean {
-    return this.#block === NONE && (this.#view?.freed ?? this.#bytes > 0);
+    return this.#home.owner.closed || (this.#block === NONE && (this.#view?.freed ?? this.#bytes > 0));
   }
 
   get label(): string {
@@ -129,7 +132,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
 
   get address(): number {
     this.#pointer ??= null;
-    if (this.#isPlain()) return addressOf(this.#block);
+    if (this.#isFast()) return addressOf(this.#block);
     const { storage, start, bytes, whole } = this.#liveView();
     storage.expose();
     return whole || bytes > 0 ? storage.address + start : 0;
@@ -150,7 +153,7 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
 
   #freeSlowly(extra: unknown): void {
     if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
-    if (this.#isPlain()) this.free();
+    if (this.#isFast()) this.free();
     else PoolBuffer.viewOf(this).free();
   }
 
@@ -169,15 +172,15 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
 
   #useSlowly(stream: GpuStream, access: Access): number {
     const own = this.#home.stream;
-    if (stream === own && this.#isPlain()) return this[USE_ON](stream, access);
+    if (stream === own && this.#isFast()) return this[USE_ON](stream, access);
     const { storage, start, bytes } = this.#liveView();
     if (stream.context !== own.context && !storage.onHost) own.context.checkOwnsStream(stream.context, "The buffer");
     return storage.use(stream, access, start, start + bytes);
   }
 
   [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number, partly?: "partly"): number {
-    const plain = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) && this.#isPlain();
-    if (plain) return this[USE_ON](stream, access) + offset;
+    const fast = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) && this.#isFast();
+    if (fast) return this[USE_ON](stream, access) + offset;
     const { storage, start } = this.#liveView();
     return storage.use(stream, access, start + offset, start + offset + bytes, partly);
   }

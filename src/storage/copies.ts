@@ -32,18 +32,23 @@ export interface Staging {
   stagingExceeds(bytes: number): boolean;
 }
 
-/** Readies one end of a transfer, and begins that piece of work. Returns the stream's stamp. */
-function begin(stream: GpuStream, buffer: Endpoint, offset: number, bytes: number): number {
+/** Makes sure that one end of a transfer has its pages. */
+function prepare(stream: GpuStream, buffer: Endpoint, offset: number, bytes: number): void {
   buffer[CHECK_BACKED]([offset], [bytes]);
   bringInOperands(stream, [buffer]);
-  return stream.beginWork();
+}
+
+/** Begins a piece of work that uses one buffer, and returns the address of its bytes. */
+function begin(stream: GpuStream, buffer: Endpoint, access: Access, offset: number, bytes: number): number {
+  prepare(stream, buffer, offset, bytes);
+  stream.beginWork();
+  return buffer[USE_PART](stream, access, offset, bytes);
 }
 
 export function write(buffer: Endpoint, staging: Staging, data: HostData, options: TransferOptions): void {
   const { offset, bytes } = checkWrite(buffer.byteLength, data, options);
   const stream = buffer.stream.resolve(options.stream);
-  begin(stream, buffer, offset, bytes.length);
-  const address = buffer[USE_PART](stream, Access.overwrite, offset, bytes.length);
+  const address = begin(stream, buffer, Access.overwrite, offset, bytes.length);
   if (bytes.length === 0) return;
   // On an idle stream the direct copy has nothing to wait for.
   const direct = stream.graph === undefined &&
@@ -74,8 +79,7 @@ export function read(buffer: Endpoint, into: HostData | undefined, options: Rang
   const { offset, bytes, result } = checkRead("read()", buffer.byteLength, into, options);
   const stream = streamForRead(buffer, options);
   if (bytes.length === 0) return result;
-  begin(stream, buffer, offset, bytes.length);
-  const address = buffer[USE_PART](stream, Access.read, offset, bytes.length);
+  const address = begin(stream, buffer, Access.read, offset, bytes.length);
   stream.context.call((driver) => driver.download(bytes, address, stream.handle));
   stream.timeline.complete();
   return result;
@@ -94,10 +98,11 @@ export async function readAsync(
   const pinned = target ?? staging.stage(bytes.length);
   try {
     const start = target === undefined ? 0 : bytes.byteOffset;
-    const stamp = begin(stream, buffer, offset, bytes.length);
-    const from = buffer[USE_PART](stream, Access.read, offset, bytes.length);
-    const to = pinned.use(stream, Access.overwrite, start, start + bytes.length);
-    if (stream.current.stamp !== stamp) buffer[USE_PART](stream, Access.read, offset, bytes.length);
+    prepare(stream, buffer, offset, bytes.length);
+    const [from, to] = stream.noteUses(() => [
+      buffer[USE_PART](stream, Access.read, offset, bytes.length),
+      pinned.use(stream, Access.overwrite, start, start + bytes.length),
+    ]);
     stream.context.call((driver) => driver.copy(to, from, bytes.length, stream.handle));
     // The view is made while the GPU works, so that the caller does not wait for that too.
     const arrived = new Uint8Array(pinned.memory());
@@ -114,14 +119,14 @@ export async function readAsync(
 export function fill(buffer: Endpoint, byte: number, options: RangeOptions): void {
   const { offset, length } = checkFill(buffer.byteLength, byte, options);
   const stream = buffer.stream.resolve(options.stream);
-  begin(stream, buffer, offset, length);
-  const address = buffer[USE_PART](stream, Access.overwrite, offset, length);
+  const address = begin(stream, buffer, Access.overwrite, offset, length);
   if (length > 0) stream.context.call((driver) => driver.fill(address, byte, length, stream.handle));
 }
 
-/** Either side's GPU may run a copy. By default it is the target's, unless that is on the host. */
+/** Either side's GPU may run a copy. By default it is one that is capturing, or else the target's if that is on a GPU. */
 export function streamForCopy(target: Endpoint, source: Endpoint, named: unknown): GpuStream {
-  const onSource = named instanceof GpuStream && named.context === source.stream.context;
+  const wanted = named ?? target.stream.table.capturing ?? source.stream.table.capturing;
+  const onSource = wanted instanceof GpuStream && wanted.context !== target.stream.context;
   const stream = (onSource || (target.onHost && !source.onHost) ? source : target).stream.resolve(named);
   // Every GPU reaches pinned memory, but not every other GPU's.
   const needed = (target.onHost ? source : target).stream.context.ordinal;
@@ -141,10 +146,10 @@ export function copy(target: Endpoint, source: Endpoint, options: CopyOptions): 
   source[CHECK_BACKED]([sourceOffset], [bytes]);
   target[CHECK_BACKED]([offset], [bytes]);
   bringInOperands(stream, [target, source]);
-  const stamp = stream.beginWork();
-  const from = source[USE_PART](stream, Access.read, sourceOffset, bytes);
-  const to = target[USE_PART](stream, Access.overwrite, offset, bytes);
-  if (stream.current.stamp !== stamp) source[USE_PART](stream, Access.read, sourceOffset, bytes);
+  const [from, to] = stream.noteUses(() => [
+    source[USE_PART](stream, Access.read, sourceOffset, bytes),
+    target[USE_PART](stream, Access.overwrite, offset, bytes),
+  ]);
   if (bytes === 0) return;
   if (Math.abs(to - from) < bytes) {
     throw new RangeError(`Cannot copy ${bytes} bytes from offset ${sourceOffset} to ${offset}: the ranges overlap`);

@@ -149,13 +149,10 @@ export function copyRanges(
   const table = staging.stage(rows * ROW_BYTES);
   try {
     // Between the ranges, the target keeps its bytes.
-    const note = () => [
+    const [from, to] = stream.noteUses(() => [
       source[USE_PART](stream, Access.read, reads.start, reads.bytes) - reads.start,
       target[USE_PART](stream, Access.overwrite, writes.start, writes.bytes, "partly") - writes.start,
-    ];
-    const stamp = stream.beginWork();
-    const [from, to] = note();
-    if (stream.current.stamp !== stamp) note();
+    ]);
     const near = from + reads.start < to + writes.start + writes.bytes &&
       to + writes.start < from + reads.start + reads.bytes;
     const both = near ? written.findShared(new Sorted(sources, lengths), from - to) : undefined;

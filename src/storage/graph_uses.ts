@@ -8,75 +8,61 @@ import type { GpuGraph, GraphListener, GraphStream } from "../device/graph.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence, Timeline } from "../device/timeline.ts";
 import { cleanUpEach } from "../util/each.ts";
-import { conflict, type StandingKind, type StandingUse, type Use, Uses } from "./uses.ts";
-
-/** Past this many ranges, a footprint keeps only the span of its reads and that of its writes. */
-const MOST_RANGES = 8;
+import { IntervalSet } from "../util/interval_set.ts";
+import { type StandingKind, type StandingUse, type Use, Uses } from "./uses.ts";
 
 /** Memory that is given to no one else while a graph is open. */
 export interface Held {
   graphClosed(): void;
 }
 
-function span(uses: readonly Use[]): Use {
-  const start = Math.min(...uses.map((use) => use.start));
-  return { start, end: Math.max(...uses.map((use) => use.end)), writes: uses[0].writes };
-}
-
-/** What every run of a graph does to the memory of one record. */
+/** One thing that every run of a graph does to some bytes. */
 class Footprint implements StandingUse {
-  ranges: Use[] = [];
+  readonly start: number;
+  readonly end: number;
+  readonly writes: boolean;
   readonly record: Uses;
   readonly #graph: GpuGraph;
   readonly #stale: Set<Footprint>;
 
-  constructor(record: Uses, graph: GpuGraph, stale: Set<Footprint>) {
+  constructor(record: Uses, use: Use, graph: GpuGraph, stale: Set<Footprint>) {
+    this.start = use.start;
+    this.end = use.end;
+    this.writes = use.writes;
     this.record = record;
     this.#graph = graph;
     this.#stale = stale.add(this);
   }
 
-  get kind(): StandingKind {
-    return this.ranges.some(({ writes }) => writes) ? "graphWrites" : "graphReads";
-  }
-
-  add(use: Use): void {
-    const touches = ({ start, end, writes }: Use) => writes === use.writes && start <= use.end && use.start <= end;
-    const ranges = [...this.ranges.filter((range) => !touches(range)), span([use, ...this.ranges.filter(touches)])];
-    this.ranges = ranges.length <= MOST_RANGES
-      ? ranges
-      : [...Map.groupBy(ranges, ({ writes }) => writes).values()].map(span);
-  }
-
-  conflictsWith(use: Use): boolean {
-    return this.ranges.some((range) => conflict(range, use));
+  get #kind(): StandingKind {
+    return this.writes ? "graphWrites" : "graphReads";
   }
 
   /** Has the graph's next run follow what is in the record, and stands there from then on. */
   refresh(): void {
-    for (const use of this.ranges) {
-      this.record.finishHostReads(use);
-      for (const fence of this.record.recorded(use)) this.#graph.require(fence);
-    }
-    this.record.stand(this.kind, this);
+    this.record.finishHostReads(this);
+    for (const fence of this.record.recorded(this)) this.#graph.require(fence);
+    this.record.stand(this.#kind, this);
     this.#stale.delete(this);
   }
 
-  giveWay(): void {
+  displaced(): void {
     const { lastRun } = this.#graph;
-    if (lastRun !== undefined) { for (const use of this.ranges) this.record.add(use, [lastRun]); }
+    if (lastRun !== undefined) this.record.add(this, [lastRun]);
     this.#stale.add(this);
   }
 
   /** A closed graph is in no stream's list, so other graphs have to find its last run in the record. */
   close(): void {
-    this.record.withdraw(this.kind, this);
+    if (!this.#stale.has(this)) this.record.withdraw(this.#kind, this);
     const { lastRun } = this.#graph;
     if (lastRun === undefined || lastRun.timeline.hasPassed(lastRun.value)) return;
-    for (const use of this.ranges) this.record.recallGraphs(use);
-    this.giveWay();
+    this.record.recordGraphs(this);
+    this.displaced();
   }
 }
+
+const ALL = { start: 0, end: Infinity, writes: true };
 
 const byGraph = new WeakMap<GpuGraph, GraphUses>();
 /** For each stream, the open graph that ran on it last. The earlier ones are linked from that. */
@@ -86,7 +72,7 @@ const latestRuns = new WeakMap<Driver, Map<Timeline, GraphUses>>();
 export class GraphUses implements GraphListener {
   readonly held = new Set<Held>();
   readonly #graph: GpuGraph;
-  readonly #footprints = new Map<Uses, Footprint>();
+  readonly #footprints = new Map<Uses, IntervalSet<Footprint>>();
   readonly #stale = new Set<Footprint>();
   /** During the capture, a record of its own for each buffer, which orders the graph's branches. */
   readonly #inner = new Map<Uses, Uses>();
@@ -111,8 +97,19 @@ export class GraphUses implements GraphListener {
 
   /** Notes that every run does this. */
   add(record: Uses, use: Use): void {
-    if (!this.#footprints.has(record)) this.#footprints.set(record, new Footprint(record, this.#graph, this.#stale));
-    this.#footprints.get(record)!.add(use);
+    if (!this.#footprints.has(record)) this.#footprints.set(record, new IntervalSet());
+    const covers = ({ start, end, writes }: Use) => start <= use.start && use.end <= end && (writes || !use.writes);
+    if (use.start === use.end || this.usesOf(record, use).some(covers)) return;
+    this.#footprints.get(record)!.add(new Footprint(record, use, this.#graph, this.#stale));
+  }
+
+  /** What its runs do to some memory, by default to all of a record's. */
+  usesOf(record: Uses, bytes: Use = ALL): readonly Footprint[] {
+    return this.#footprints.get(record)?.overlapping(bytes) ?? [];
+  }
+
+  #allFootprints(): Footprint[] {
+    return [...this.#footprints.keys()].flatMap((record) => this.usesOf(record));
   }
 
   /** Orders a use that is being captured after those that the capture has made on its other streams. */
@@ -121,22 +118,14 @@ export class GraphUses implements GraphListener {
     this.#inner.get(record)!.order(stream, start, end, writes);
   }
 
-  conflictsWith(record: Uses, use: Use): boolean {
-    return this.#footprints.get(record)?.conflictsWith(use) ?? false;
-  }
-
-  rangesIn(record: Uses): readonly Use[] {
-    return this.#footprints.get(record)?.ranges ?? [];
-  }
-
-  /** The ends of the capture's uses of some memory. */
-  captureFences(record: Uses): Fence[] {
-    return this.#inner.get(record)?.recorded({ start: 0, end: Infinity, writes: true }) ?? [];
+  /** The ends of the capture's work that a use would have to follow, by default of all that uses the memory. */
+  captureFences(record: Uses, use: Use = ALL): Fence[] {
+    return this.#inner.get(record)?.recorded(use) ?? [];
   }
 
   forget(memory: Held, record: Uses): void {
     this.held.delete(memory);
-    this.#stale.delete(this.#footprints.get(record)!);
+    for (const footprint of this.usesOf(record)) this.#stale.delete(footprint);
     this.#footprints.delete(record);
     this.#inner.delete(record);
   }
@@ -164,8 +153,8 @@ export class GraphUses implements GraphListener {
   }
 
   #overlaps(other: GraphUses): boolean {
-    return this.#footprints.values().some(({ record, ranges }) =>
-      ranges.some((use) => other.conflictsWith(record, use))
+    return this.#allFootprints().some((ours) =>
+      other.usesOf(ours.record, ours).some((theirs) => ours.writes || theirs.writes)
     );
   }
 
@@ -191,7 +180,7 @@ export class GraphUses implements GraphListener {
   closed(): void {
     const held = [...this.held];
     this.#unlist();
-    for (const footprint of this.#footprints.values()) footprint.close();
+    for (const footprint of this.#allFootprints()) footprint.close();
     for (const collection of [this.#footprints, this.#stale, this.#inner, this.held]) collection.clear();
     cleanUpEach(held, (memory) => memory.graphClosed());
   }

@@ -1,9 +1,8 @@
 // Pinned memory, which the host uses too. The host cannot wait in stream order, so it blocks.
-import type { GpuGraph } from "../device/graph.ts";
 import { type Fence, unpassed, whenReached } from "../device/timeline.ts";
 import { BlockStorage } from "./block_storage.ts";
 import { GraphUses } from "./graph_uses.ts";
-import { conflict, type StandingUse } from "./uses.ts";
+import type { StandingUse, Use } from "./uses.ts";
 
 const owners = new WeakMap<ArrayBufferLike, PinnedStorage>();
 
@@ -49,8 +48,18 @@ export class PinnedStorage extends BlockStorage {
   /** Waits until the host may read and write some bytes. Work through a raw address is the program's to wait for. */
   prepareView(start: number, end: number): void {
     const use = this.useOf(true, start, end);
-    this.uses.finishHostReads(use);
+    this.#beginHostUse(use);
     this.#block(this.uses.before(use));
+  }
+
+  #beginHostUse(use: Use): void {
+    const graph = this.lastCapture;
+    if (graph !== undefined && GraphUses.of(graph).captureFences(this.uses, use).length > 0) {
+      throw new TypeError(
+        `Cannot touch ${this.describe()} from the host: the capture has used those bytes, and its work has yet to run`,
+      );
+    }
+    this.uses.finishHostReads(use);
   }
 
   #block(fences: readonly Fence[]): void {
@@ -62,13 +71,7 @@ export class PinnedStorage extends BlockStorage {
   /** What a read or a write by the host has to wait for. Work through a raw address may do either. */
   #beforeHost(start: number, end: number, writes: boolean): Fence[] {
     const use = this.useOf(writes, start, end);
-    const graph = this.stream.context.capture as GpuGraph | undefined;
-    if (graph !== undefined && GraphUses.of(graph).conflictsWith(this.uses, use)) {
-      throw new TypeError(
-        `Cannot touch ${this.describe()} from the host: the capture has used those bytes, and its work has yet to run`,
-      );
-    }
-    this.uses.finishHostReads(use);
+    this.#beginHostUse(use);
     return unpassed(this.uses.before({ ...use, writes: writes || this.exposed }), this.rawWork());
   }
 
@@ -87,12 +90,12 @@ export class PinnedStorage extends BlockStorage {
     const fences = this.#beforeHost(start, start + into.length, false)
       .map(({ timeline, value }) => ({ timeline, value: timeline.signal(value) }));
     const { promise, resolve, reject } = Promise.withResolvers<void>();
-    let owed = true;
+    let outstanding = true;
     const read: StandingUse = {
-      conflictsWith: (other) => conflict(use, other),
-      giveWay: () => {
-        if (!owed) return;
-        owed = false;
+      ...use,
+      displaced: () => {
+        if (!outstanding) return;
+        outstanding = false;
         this.uses.withdraw("hostReads", read);
         try {
           waitFor(fences);
@@ -104,7 +107,7 @@ export class PinnedStorage extends BlockStorage {
       },
     };
     this.uses.stand("hostReads", read);
-    whenReached(fences).then(read.giveWay, read.giveWay);
+    whenReached(fences).then(read.displaced, read.displaced);
     await promise;
   }
 

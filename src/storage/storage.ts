@@ -55,11 +55,15 @@ export class Storage implements Held {
   graphs = 0;
   /** Counts the frees of views that have subarrays, so that those need not look at their parents on every use. */
   parentsEnded = 0;
-  /** Why it was freed, if the program did not do that. */
+  /** Why it was freed, if the program did not do that. Each handle may then still be freed once. */
   takenBecause: string | undefined;
   /** Whether the program has its address, and so may queue work on it that is in no record. */
   exposed = false;
+  /** Whether the program has really read it. Memory that the host unmaps is `exposed` from the start. */
+  addressRead = false;
   birth: CaptureBirth | undefined;
+  /** The latest graph to have captured a use of it. */
+  protected lastCapture: GpuGraph | undefined;
   readonly #readOnly: boolean;
   readonly #origin: number;
   /** Until there is a record, these stamps are all that is known, and all that is needed. */
@@ -110,6 +114,11 @@ export class Storage implements Held {
   }
 
   get uses(): Uses {
+    return this.#uses ?? this.#beginRecord();
+  }
+
+  /** From here on its own stream's uses go into the record too, and the stamps stay as they are. */
+  #beginRecord(): Uses {
     if (this.#uses !== undefined) return this.#uses;
     this.#uses = new Uses();
     if (this.#readAt !== NEVER) this.#uses.add(this.useOf(false), [this.stream.timeline.fenceAt(this.#readAt)]);
@@ -129,7 +138,11 @@ export class Storage implements Held {
   use(stream: GpuStream, access: Access, start: number, end: number, partly?: "partly"): number {
     const { bytes } = this;
     const whole = end - start === bytes && partly === undefined;
-    const writes = access !== Access.read && !this.#isReadOnly(access);
+    const writes = access !== Access.read && !this.#readOnly;
+    // The GPU would refuse too, but with a fault that ends its use for the whole process.
+    if (this.#readOnly && access === Access.overwrite) {
+      throw new TypeError(`Cannot write to ${this.describe()}: it was shared with readOnly`);
+    }
     const own = stream === this.stream;
     if (this.birth !== undefined) this.#admit(stream, access, whole);
     if (!own && stream !== this.#lastVisitor) this.#welcome(stream);
@@ -144,15 +157,12 @@ export class Storage implements Held {
     return this.address + start;
   }
 
-  /** The GPU would refuse a write too, but with a fault that ends its use for the whole process. */
-  #isReadOnly(access: Access): boolean {
-    if (!this.#readOnly || access !== Access.overwrite) return this.#readOnly;
-    throw new TypeError(`Cannot write to ${this.describe()}: it was shared with readOnly`);
-  }
-
   #admit(stream: GpuStream, access: Access, whole: boolean): void {
-    const refusal = this.birth!.admit(stream, access, whole);
-    if (refusal !== undefined) throw new TypeError(`Cannot use ${this.describe()} ${refusal}`);
+    if (this.birth!.admit(stream, access, whole)) return;
+    throw new TypeError(
+      `Cannot use ${this.describe()} on a stream outside its capture: it is in graph memory. Make that stream wait ` +
+        "for an event of the capturing one first.",
+    );
   }
 
   #welcome(stream: GpuStream): void {
@@ -160,9 +170,10 @@ export class Storage implements Held {
       throw new TypeError("Cannot mix a simulated device's buffers or streams with a real one's");
     }
     if (this.address === 0) return;
-    // From here on its own stream's uses go into the record too, and the stamps stay as they are.
-    this.#uses = this.uses;
-    for (const fence of this.#earlierWork()) stream.followUse(fence);
+    this.#beginRecord();
+    // Work through its address has most likely made its bytes, and is in no record.
+    const afterRawWork = this.addressRead && !this.onHost && !this.#visitors?.has(stream) && stream.graph === undefined;
+    for (const fence of afterRawWork ? [this.stream.timeline.now()] : this.#earlierWork()) stream.followUse(fence);
     if (stream.graph !== undefined) return;
     (this.#visitors ??= new SweptSet(isOver)).add(stream);
     this.owner.noteStream(stream.timeline);
@@ -171,6 +182,7 @@ export class Storage implements Held {
 
   #capture(stream: GpuStream, use: Use): void {
     const graph = this.holdFor(stream.graph!);
+    this.lastCapture = stream.graph;
     graph.order(this.uses, stream, use);
     graph.add(this.uses, use);
   }
@@ -179,7 +191,7 @@ export class Storage implements Held {
   holdFor(graph: GpuGraph): GraphUses {
     const graphUses = GraphUses.of(graph);
     if (graph.closed || graphUses.held.has(this)) return graphUses;
-    this.#uses = this.uses;
+    this.#beginRecord();
     for (const fence of this.#earlierWork()) graph.require(fence);
     graphUses.held.add(this);
     this.graphs++;
@@ -194,6 +206,7 @@ export class Storage implements Held {
     this.birth = new CaptureBirth(graph, place);
     graphUses.order(this.uses, this.stream, all);
     if (place !== "recycled") return;
+    graph.survivors++;
     // The temporary may have come from another of the capture's streams, whose earlier work can still be using it.
     this.uses.add(all, graph.fences());
     graphUses.add(this.uses, all);
@@ -204,8 +217,8 @@ export class Storage implements Held {
     return this.birth !== undefined && !this.birth.escaped && this.birth.graph === this.stream.graph;
   }
 
-  /** A temporary's uses in its capture. */
-  capturedUses(): Fence[] {
+  /** The ends of a temporary's uses in its capture. It may make its stream wait for some. */
+  endCapturedUses(): Fence[] {
     const { graph, streams } = this.birth!;
     const own = this.stream;
     const fences = GraphUses.of(graph).captureFences(this.uses);
@@ -219,17 +232,18 @@ export class Storage implements Held {
 
   /** Takes a freed temporary from its graph. Nothing outside that can use it, so its runs need not be ordered. */
   leaveCapture(): void {
-    GraphUses.of(this.birth!.graph).forget(this, this.uses);
+    const { graph, place } = this.birth!;
+    GraphUses.of(graph).forget(this, this.uses);
+    if (place === "recycled") graph.survivors--;
     this.graphs--;
   }
 
   /** The program has read its address. During a capture, that is likely to end up in the graph. */
   expose(): void {
     const graph = this.stream.context.capture as GpuGraph | undefined;
-    this.exposed = true;
+    this.exposed = this.addressRead = true;
     if (graph === undefined || this.address === 0) return;
     this.holdFor(graph).add(this.uses, this.useOf(false));
-    if (this.birth?.graph === graph) this.birth.written = true;
   }
 
   /** Any device's stream will do, since another library may use the address there. */
@@ -284,7 +298,7 @@ export class Storage implements Held {
 
   /** Throws if its pool is closed or asleep. */
   checkOwner(): void {
-    if (this.owner.closed) throw new TypeError(`The pool of ${this.describe()} is closed`);
+    if (this.owner.closed) throw new TypeError(`The pool or device of ${this.describe()} is closed`);
     if (this.owner.asleep) throw new TypeError(`The pool of ${this.describe()} is asleep; await pool.wake() first`);
   }
 

@@ -1,6 +1,7 @@
 // The record of uses: which work has last written, and has since read, each part of some memory.
 import type { GpuStream } from "../device/stream.ts";
 import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
+import { IntervalSet } from "../util/interval_set.ts";
 import { partitionPoint } from "../util/search.ts";
 
 /** What a piece of work does to the bytes from `start` up to `end`. */
@@ -10,15 +11,13 @@ export interface Use {
   readonly writes: boolean;
 }
 
-export function conflict(a: Use, b: Use): boolean {
-  return (a.writes || b.writes) && a.start < b.end && b.start < a.end;
-}
-
-/** A use that is kept out of the record until another conflicts with it: a graph's, or a read that the host owes. */
-export interface StandingUse {
-  conflictsWith(use: Use): boolean;
-  /** Enters itself in the record, or else finishes. It no longer stands afterwards. */
-  giveWay(): void;
+/**
+ * A use that is kept out of the record until another conflicts with it. A graph's are, so that a launch need not visit
+ * each of its buffers; and so is a `readAsync` of pinned memory that the host has yet to make.
+ */
+export interface StandingUse extends Use {
+  /** Enters itself in the record, or else finishes. It no longer stands by then. */
+  displaced(): void;
 }
 
 export type StandingKind = "graphReads" | "graphWrites" | "hostReads";
@@ -43,7 +42,7 @@ export class Uses {
   #parts: Part[] = [];
   /** The latest use. One that repeats it before its stream's next event changes nothing. */
   #latest: Use & { readonly timeline: Timeline; readonly value: number; work: number } | undefined;
-  #standing: Record<StandingKind, Set<StandingUse>> | undefined;
+  #standing: Partial<Record<StandingKind, IntervalSet<StandingUse>>> | undefined;
 
   /** How many entries it has, for tests of its bound. */
   get size(): number {
@@ -72,7 +71,7 @@ export class Uses {
 
   /** The work that a use has to follow. */
   before(use: Use): Fence[] {
-    this.recallGraphs(use);
+    this.recordGraphs(use);
     return this.recorded(use);
   }
 
@@ -117,33 +116,26 @@ export class Uses {
   }
 
   stand(kind: StandingKind, use: StandingUse): void {
-    this.#standing ??= { graphReads: new Set(), graphWrites: new Set(), hostReads: new Set() };
-    this.#standing[kind].add(use);
+    ((this.#standing ??= {})[kind] ??= new IntervalSet()).add(use);
     this.#latest = undefined;
   }
 
   withdraw(kind: StandingKind, use: StandingUse): void {
-    this.#standing?.[kind].delete(use);
+    this.#standing?.[kind]?.delete(use);
   }
 
   /** Enters the runs of the graphs that conflict with a use. Each of those looks at the record before its next run. */
-  recallGraphs(use: Use): void {
+  recordGraphs(use: Use): void {
     this.#displace("graphWrites", use);
     if (use.writes) this.#displace("graphReads", use);
   }
 
-  /** Does the reads that the host owes now, if a use would spoil them. */
+  /** Makes the host's outstanding reads now, if a use would spoil them. */
   finishHostReads(use: Use): void {
     if (use.writes) this.#displace("hostReads", use);
   }
 
   #displace(kind: StandingKind, use: Use): void {
-    const standing = this.#standing?.[kind];
-    if (standing === undefined) return;
-    for (const other of standing) {
-      if (!other.conflictsWith(use)) continue;
-      standing.delete(other);
-      other.giveWay();
-    }
+    for (const other of this.#standing?.[kind]?.overlapping(use, true) ?? []) other.displaced();
   }
 }

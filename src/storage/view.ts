@@ -5,10 +5,10 @@ import type { Storage } from "./storage.ts";
 export class View {
   readonly storage: Storage;
   readonly start: number;
-  /** Why it was freed, if the program did not do that. The program may then still free it once. */
-  takenBecause: string | undefined;
   /** The scope that has adopted its handle, or `null` if that has let it go again. Any other scope leaves it alone. */
   adopter: object | null | undefined;
+  /** What the program holds. */
+  handle: unknown;
   /** Undefined for all of the storage, whose size may change. */
   readonly #bytes: number | undefined;
   #parent: View | undefined;
@@ -85,7 +85,7 @@ export class View {
   #refuse(): never {
     const { storage, start } = this;
     if (this.freed) {
-      const reason = this.takenBecause ?? storage.takenBecause;
+      const reason = storage.takenBecause;
       const what = this.#ended || this.#parent === undefined ? this.describe() : `the parent of ${this.describe()}`;
       throw new TypeError(`Use after free: ${what} was freed${reason === undefined ? "" : `, because ${reason}`}`);
     }
@@ -116,16 +116,16 @@ export class View {
     this.storage.handles++;
   }
 
-  /** Frees it on the program's behalf. */
+  /** Frees its storage on the program's behalf, however many handles that has. */
   take(reason: string): void {
-    if (this.freed) return;
-    this.free();
-    this.takenBecause = reason;
+    const { storage } = this;
+    if (storage.freed) return;
+    storage.owner.free(storage);
+    storage.takenBecause = reason;
   }
 
   free(): void {
     const { storage } = this;
-    if (this.takenBecause !== undefined) return void (this.takenBecause = undefined);
     if (this.#ended) throw new TypeError(`Double free: ${this.describe()} was freed before`);
     const owns = this.#parent === undefined && !storage.freed;
     try {

@@ -41,10 +41,12 @@ const CUDA = {
 };
 
 function claims({ headers, symbols, constants = {}, layouts = {}, fieldBytes, more = "" }) {
-  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040, cuCtxRecordEvent: 12050 };
+  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040, cuCtxRecordEvent: 12050, cuGraphGetEdges_v2: 12030 };
+  // The driver still exports these, but later headers declare only their successors.
+  const until = { cuStreamGetCaptureInfo_v2: 13000, cuGraphGetEdges: 13000, cuGraphAddDependencies: 13000 };
   const typeName = (type) => typeof type === "string" ? type : `by_value<${8 * type.struct.length}>`;
   const signatures = Object.entries(symbols).map(([key, { name = key, parameters, result }]) =>
-    `#if CUDA_VERSION >= ${since[name] ?? 0}
+    `#if CUDA_VERSION >= ${since[name] ?? 0} && CUDA_VERSION < ${until[name] ?? 99000}
     static_assert(matches<${[result, ...parameters].map(typeName)}>(${name}), "${name}");
     static_assert(string_view(EXPANDED(${name})) == "${name}", "the header renames ${name}");
     #endif`

@@ -1,7 +1,8 @@
 // The decoder example, as its clients see it, against a forward pass that shares only the weights with it.
 import assert from "node:assert/strict";
-import { cutTensors, seededWeights, WEIGHT_BYTES } from "../../examples/decoder/model.ts";
+import { cutStage, cutTensors, seededWeights, STAGE_BYTES, WEIGHT_BYTES } from "../../examples/decoder/model.ts";
 import { serveDecoder } from "../../examples/decoder/server.ts";
+import { Service } from "../../examples/decoder/service.ts";
 import { TWINS } from "../../examples/decoder/twins.ts";
 import { openDevice } from "../../mod.ts";
 import { assertNoLeaks, KiB, MiB, NO_GPU, simulated, testUnless } from "../support/contract.ts";
@@ -57,7 +58,7 @@ function attention(qkvs) {
 }
 
 /** The greedy choice after each of a sequence's last `count` tokens, from one pass over the whole of it. */
-function reference(sequence, count) {
+function reference(sequence, count, blocks = []) {
   let xs = sequence.map((token, p) =>
     new Float64Array(WIDTH).map((_, i) => MODEL.tokens[token * WIDTH + i] + MODEL.positions[p * WIDTH + i])
   );
@@ -67,6 +68,12 @@ function reference(sequence, count) {
     xs = xs.map((x) => plus(x, times(times(normalized(x), up).map((value) => Math.max(value, 0)), down)));
   }
   const choices = xs.slice(-count).map((x) => {
+    for (const { up, down } of blocks) {
+      x = plus(
+        x,
+        times(times(normalized(x), up).map((value) => Math.max(value, 0)), down),
+      );
+    }
     const logits = times(normalized(x), MODEL.head);
     const [second, first] = logits.toSorted().slice(-2);
     return { token: logits.indexOf(first), margin: first - second };
@@ -279,4 +286,15 @@ serving("The decoder says why it refuses a request, and reports its figures", as
   assert.equal(figures['gpupool_labelled_bytes{label="weights"}'], WEIGHT_BYTES);
   assert.equal(figures['gpupool_budget_failed_allocations_total{tenant="default"}'], 1);
   assert.equal(figures[String.raw`gpupool_budget_limit_bytes{tenant="x\"\\\n"}`], OPTIONS.tenantLimit);
+});
+
+Deno.test("The decoder runs under a limit that is smaller than its weights", async () => {
+  using device = NO_GPU ? simulated({ kernels: TWINS }) : openDevice();
+  const weights = seededWeights(1, 5);
+  const blocks = [0, 1, 2, 3, 4].flatMap((stage) => cutStage(weights.subarray(WEIGHT_BYTES + stage * STAGE_BYTES)));
+  using service = new Service(device, { ...OPTIONS, weights, limit: 10 * MiB });
+  const prompt = new TextEncoder().encode("Hi");
+  const answer = await service.complete({ tenant: "a", prompt, count: 3, signal: new AbortController().signal });
+  assert.deepEqual(answer, reference([...prompt, ...answer.tokens.slice(0, -1)], 3, blocks));
+  assert.ok(weights.length > 10 * MiB && service.pool.stats().restoredBytes > 0);
 });

@@ -193,31 +193,80 @@ Deno.test("The record of uses stays bounded however long a buffer lives [simulat
   assert.ok(device.context.timelines.size < 50);
 });
 
-contract("A buffer from a capture that is written afterwards has the right bytes, or is refused", (env) => {
+contract("A buffer that a capture placed over a temporary keeps what is written to it afterwards", (env) => {
+  const { device, probes: { blend, stamp } } = env;
   const pool = env.newPool();
-  const stream = env.device.createStream();
-  const output = pool.allocate(KiB, stream);
-  let fresh;
-  let recycled;
+  const [stream, side] = [device.createStream(), device.createStream()];
+  const one = { grid: 1, block: 32 };
+  const [output, zero] = [pool.allocate(4), pool.allocate(4)];
+  const word = (buffer) => buffer.read(new Uint32Array(1))[0];
+  let input;
+  let sum;
+  zero.fill(0);
   const graph = stream.capture(() => {
-    fresh = pool.allocate(KiB);
-    pool.allocate(KiB).free();
-    {
-      using temporary = pool.allocate(KiB);
-      temporary.fill(9);
-    }
-    recycled = pool.allocate(KiB);
-    output.copyFrom(fresh, { byteLength: 512 });
-    output.copyFrom(recycled, { offset: 512, byteLength: 512 });
+    side.wait(stream.record());
+    const temporaries = [stream, side].map((on) => {
+      const temporary = pool.allocate(4);
+      stamp.launch({ ...one, stream: on }, temporary, 1, 99, 200);
+      return temporary;
+    });
+    stream.wait(side.record());
+    const addresses = temporaries.map(({ address }) => address);
+    for (const temporary of temporaries) temporary.free();
+    [input, sum] = [pool.allocate(4), pool.allocate(4)];
+    assert.deepEqual([input.address, sum.address].sort(), addresses.sort());
+    output.copyFrom(input, { stream: side });
+    blend.launch(one, sum, zero, 1, 0);
   });
-  fresh.fill(1);
-  for (
-    const write of [() => recycled.fill(1), () => recycled.write(Uint8Array.of(1)), () => recycled.copyFrom(fresh)]
-  ) {
-    assert.throws(write, { name: "TypeError", message: /earlier temporary.*before the capture/ });
-  }
   graph.launch();
-  assertFilled(output, 1, { byteLength: 512 });
+  const reset = side.capture(() => stamp.launch(one, sum, 1, 2, 0));
+  for (const v of ROUNDS) {
+    input.write(Uint32Array.of(v));
+    reset.launch();
+    graph.launch();
+    graph.launch(side);
+    assert.deepEqual([word(output), word(input), word(sum)], [v, v, 31 * (31 * 2 + 1) + 1]);
+  }
+  for (const resource of [graph, reset, input, sum, output, zero]) resource[Symbol.dispose]();
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 0);
+});
+
+contractOnce("In a capture, the host may touch only the pinned bytes that it has not used", (env) => {
+  const x = env.newPool().allocate(4);
+  const host = env.newPinnedPool().allocate(256);
+  env.device.createStream().capture(() => {
+    assert.ok(host.address > 0);
+    for (let at = 0; at < 256; at += 8) {
+      host.subarray(at, at + 4).view().fill(1);
+      x.copyFrom(host, { sourceOffset: at, byteLength: 4 });
+    }
+    host.fill(2, { offset: 100, byteLength: 4 });
+    for (const touch of [() => host.view(), () => host.fill(1)]) assert.throws(touch, /capture has used those bytes/);
+  });
+});
+
+contractOnce(
+  "Another stream's first use follows the work through a buffer's address",
+  ({ device, newPool, probes }) => {
+    const [a, b] = [device.createStream(), device.createStream()];
+    const x = newPool().allocate(4, a);
+    a.record();
+    probes.stampAt.launch({ grid: 1, block: 1, stream: a }, x.address, 1, 7, 5000);
+    assert.equal(x.read(undefined, { stream: b })[0], 7);
+  },
+);
+
+contractOnce("Graphs over many interleaved parts, which do not overlap, do not wait for each other", (env) => {
+  const x = env.newPool().allocate(KiB);
+  const graphs = [0, 4].map((first) =>
+    env.device.createStream().capture(() => {
+      for (let offset = first; offset < KiB; offset += 8) x.fill(first, { offset, byteLength: 4 });
+    })
+  );
+  const launchAll = () => graphs.forEach((graph) => graph.launch());
+  launchAll();
+  assert.equal(waits(driverCalls(env.device, () => ROUNDS.forEach(launchAll))), 0);
 });
 
 Deno.test("The simulator reports a view that is changed under a queued copy", () => {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
+import { Timeline } from "../../src/device/timeline.ts";
 import { Rows } from "../../src/heap/table.ts";
 import {
   ALL_BACKENDS,
@@ -46,7 +47,9 @@ contractOnce("A retained resizable buffer follows a resize, and a budget counts 
   y.free();
   assert.equal(budget.tryAllocate(KiB), null);
   held.free();
-  budget.allocate(KiB).free();
+  const last = budget.allocate(KiB).retain();
+  budget.close();
+  assert.throws(() => last.fill(0), /its budget was closed/);
   assert.equal(pool.stats().liveBuffers, 0);
 });
 
@@ -96,6 +99,38 @@ contractOnce("onFree is called once, when no handle, work or graph uses the memo
   assert.throws(() => device.wrapMemory(address, KiB, { onFree: 1 }), /onFree/);
   device.close();
   assert.equal(calls, 2, "closing the device ends the handles that are left");
+});
+
+contractOnce("An onFree that is waiting for its work is run before a request fails", ({ device, newPool, probes }) => {
+  const pool = newPool({ limit: "8MiB" });
+  const x = pool.allocate(8 * MiB);
+  const wrapper = device.wrapMemory(x.address, KiB, { stream: device.createStream(), onFree: () => x.free() });
+  probes.busy(wrapper.stream, 20);
+  wrapper.free();
+  assert.equal(x.freed, false);
+  pool.allocate(8 * MiB);
+  assert.equal(x.freed, true);
+});
+
+Deno.test("Streams that are closed while busy leave nothing in the release queue [simulated]", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  for (let i = 0; i < 2000; i++) {
+    using stream = device.createStream();
+    using x = pool.allocate(KiB, stream);
+    x.fill(1);
+    if (i % 10 === 0) device.synchronize();
+  }
+  const { releases } = poolsOf(device)[0].memory.cache;
+  const { over } = Timeline.prototype;
+  let asked = 0;
+  Timeline.prototype.over = function (value) {
+    asked++;
+    return over.call(this, value);
+  };
+  releases.poll();
+  Timeline.prototype.over = over;
+  assert.ok(asked < 50, `${asked} streams`);
 });
 
 Deno.test("Timing events that are never closed do not pile up [simulated]", () => {

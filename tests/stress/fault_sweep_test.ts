@@ -250,11 +250,62 @@ function* sharingScenario({ device, second }, options) {
   yield () => assert.deepEqual([pool.stats().reservedBytes, device.context.driver.machine.gpus[0].used], [0, 0]);
 }
 
+/** The same for buffers whose pages come and go, and for one that a capture places over a temporary. */
+function* spillingScenario({ device }, options) {
+  const layers = [];
+  const TAIL = { offset: 17 * MiB, byteLength: 256 };
+  const holds = (i, byte) => [HEAD, TAIL].forEach((range) => assertFilled(layers[i], byte, range));
+  let pool;
+  let a;
+  let x;
+  let graph;
+  let sparse;
+  yield () => pool = new MemoryPool(device, { limit: "40MiB", spillLimit: "72MiB", history: true, ...options });
+  yield () => a = device.createStream();
+  for (let i = 0; i < 3; i++) {
+    yield () => layers[i] = pool.allocateSpillable(18 * MiB, a);
+    for (const range of [HEAD, TAIL]) yield () => layers[i].fill(i + 1, range);
+  }
+  for (const i of [0, 1, 2, 0]) yield () => holds(i, i + 1);
+  yield () => x = pool.allocate(30 * MiB);
+  yield () => x[Symbol.dispose]();
+  yield () => layers[1].prefetch();
+  yield () => layers[1].hold().free();
+  yield () => x = layers[2].hold({ stream: a });
+  yield () => x.copyRanges(layers[0], [HEAD, { ...TAIL, sourceOffset: TAIL.offset }]);
+  yield () => x[Symbol.dispose]();
+  yield async () => x = await pool.allocateAsync(30 * MiB);
+  yield () => x[Symbol.dispose]();
+  yield () => pool.emptyCache();
+  yield () => sparse = pool.allocateSparse(64 * MiB, a);
+  yield () => sparse.commit(0, 6 * MiB);
+  yield () =>
+    graph = a.capture(() => {
+      x[Symbol.dispose]();
+      pool.allocate(256).free();
+      using scope = pool.scope();
+      x = scope.allocate(256);
+      sparse.copyFrom(x);
+      layers[1].copyFrom(x);
+      scope.keep(x);
+    });
+  yield () => x.fill(2);
+  yield () => graph.launch();
+  yield () => sparse.decommit(2 * MiB);
+  yield () => assertFilled(sparse, 2, HEAD);
+  yield () => pool.setLimit("26MiB");
+  for (const [i, byte] of [1, 2, 1].entries()) yield () => holds(i, byte);
+  for (const resource of [graph, x, sparse, ...layers]) yield () => resource[Symbol.dispose]();
+  yield () => pool.emptyCache();
+  yield () => assert.deepEqual([pool.stats().reservedBytes, pool.stats().stagingBytes], [0, 0]);
+  yield () => pool.close();
+}
+
 /** These make no CUDA call or keep their failures to themselves, or come before there is anything to lose. */
 function fallible(driver) {
   return [
     ...driverMethods(driver).filter((name) =>
-      !/View$|^(deviceName|computeCapability|peekEvent|closeDescriptor|reclaimFromWorkers)$/.test(name)
+      !/View$|^(deviceName|computeCapability|peekEvent|hostMemoryBytes|closeDescriptor|reclaimFromWorkers)$/.test(name)
     ),
     "launch",
   ];
@@ -360,7 +411,10 @@ async function sweep(steps, options, chosen, gap) {
       const due = toFail[step][0]?.at === calls.length - 1 && calls.every((name, at) => name === usual[step][at]);
       return due ? toFail[step].shift().code : undefined;
     }, gap);
-    assert.ok(toFail.flat().length < left, "The scenario makes the same calls each time");
+    assert.ok(
+      toFail.flat().length < left,
+      `Step ${toFail.findIndex((each) => each.length > 0) + 1} makes other calls each time`,
+    );
   }
   return usual.flat();
 }
@@ -369,7 +423,7 @@ Deno.test("Any driver call may fail, and nothing is lost [simulated]", async (t)
   const swept = new Set();
   for (const [i, backend] of DEVICE_BACKENDS.entries()) {
     for (const debug of [false, { onReport: assert.fail }]) {
-      for (const steps of [scenario, servingScenario, sharingScenario]) {
+      for (const steps of [scenario, servingScenario, sharingScenario, spillingScenario]) {
         await t.step(`${steps.name}, ${backend}${debug ? ", debug" : ""}`, async () => {
           const log = steps === scenario ? devNull : undefined;
           // Debug mode reads whole buffers back, so the backends share out its calls.
@@ -387,7 +441,7 @@ const MOST_GAP = Number(Deno.env.get("GPUPOOL_TEST_GAP") ?? 3);
 
 Deno.test("Any two driver calls close together may fail, and nothing is lost [simulated]", async (t) => {
   for (const backend of DEVICE_BACKENDS) {
-    for (const steps of [scenario, servingScenario, sharingScenario]) {
+    for (const steps of [scenario, servingScenario, sharingScenario, spillingScenario]) {
       await t.step(`${steps.name}, ${backend}`, async () => {
         for (let gap = 1; gap <= MOST_GAP; gap++) await sweep(steps, { backend }, () => true, gap);
       });

@@ -23,7 +23,7 @@ const RIVAL = `
 
 function soak(device) {
   using scope = new DisposableStack();
-  const pools = DEVICE_BACKENDS.map((backend) => scope.use(new MemoryPool(device, { backend })));
+  const pools = DEVICE_BACKENDS.map((backend) => scope.use(new MemoryPool(device, { backend, spillLimit: GiB })));
   let leastFree = Infinity;
   const streams = [0, 1, 2].map(() => scope.use(device.createStream()));
   const random = seededRandom(6);
@@ -32,12 +32,20 @@ function soak(device) {
   const ends = ({ byteLength }) => [{ byteLength: 256 }, { offset: byteLength - 256 }];
   function retire() {
     const [{ buffer, tag }] = live.splice(random(live.length), 1);
-    for (const end of ends(buffer)) assertFilled(buffer, tag, end);
+    try {
+      for (const end of ends(buffer)) assertFilled(buffer, tag, end);
+    } catch (error) {
+      // A spilled buffer may find no room to come back.
+      if (!(error instanceof OutOfMemoryError)) throw error;
+    }
     buffer.free();
   }
   for (const stop = performance.now() + 1000 * SECONDS; performance.now() < stop;) {
     try {
-      const buffer = pools[random(3)].allocate(256 + random([MiB, 64 * MiB, GiB][random(3)]), streams[random(3)]);
+      const pool = pools[random(3)];
+      const buffer = random(8) === 0
+        ? pool.allocateSpillable(256 + random(64 * MiB), streams[random(3)])
+        : pool.allocate(256 + random([MiB, 64 * MiB, GiB][random(3)]), streams[random(3)]);
       const tag = random(256);
       buffer.fill(tag, { stream: streams[random(3)] });
       live.push({ buffer, tag });
@@ -51,7 +59,12 @@ function soak(device) {
     }
   }
   while (live.length > 0) retire();
-  return { allocations: pools.map((pool) => pool.stats().allocations), leastFree, reasons };
+  return {
+    allocations: pools.map((pool) => pool.stats().allocations),
+    restored: pools.map((pool) => pool.stats().restoredBytes),
+    leastFree,
+    reasons,
+  };
 }
 
 const skip = NO_GPU || (SECONDS === 0 && "set GPUPOOL_SOAK_SECONDS to run it");
@@ -61,10 +74,10 @@ testUnless(
   async () => {
     using device = openDevice();
     for (const backend of DEVICE_BACKENDS) {
-      // CUDA keeps what a first fill loads, and 0.5 MiB for each stream: the soak's three and the backend's own.
+      // CUDA keeps what a first fill loads, and 0.5 MiB for each stream: the soak's three and each pool's own.
       using pool = new MemoryPool(device, { backend });
       using scope = new DisposableStack();
-      for (let i = 0; i < 4; i++) pool.allocate(1, scope.use(device.createStream())).fill(0);
+      for (let i = 0; i < 12; i++) pool.allocate(1, scope.use(device.createStream())).fill(0);
     }
     const before = device.memoryInfo().free;
     const rival = new Deno.Command(Deno.execPath(), { args: ["eval", RIVAL], stdout: "piped" }).spawn();
@@ -80,6 +93,7 @@ testUnless(
     const lost = before - device.memoryInfo().free;
     console.log(`soak: ${JSON.stringify({ ...result, lost })}`);
     assert.ok(result.leastFree < GiB, "the GPU was full");
+    assert.ok(result.restored.every((bytes) => bytes > 0));
     assert.ok(lost <= 0, `${lost} bytes were lost`);
   },
 );

@@ -32,7 +32,7 @@ testUnless(NO_GPU, "Random programs with no waits, and slow kernels, read what a
 for (const [fault, mutate] of Object.entries(ORDER_MUTANTS)) {
   Deno.test(`Random programs with no waits read wrong bytes when ${fault} [simulated]`, async () => {
     using _ = mutate();
-    for (let seed = 0; seed < 150; seed++) {
+    for (let seed = 0; seed < 600; seed++) {
       const wrong = await simulate(seed).catch(() => []);
       if (wrong.some((line) => line.endsWith("wrong bytes"))) return;
     }

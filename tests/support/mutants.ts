@@ -4,6 +4,8 @@ import { Captures } from "../../src/allocator/captures.ts";
 import { GpuGraph } from "../../src/device/graph.ts";
 import { GpuStream } from "../../src/device/stream.ts";
 import { Timeline } from "../../src/device/timeline.ts";
+import { SpillableStorage } from "../../src/pool/spill/storage.ts";
+import { Swap } from "../../src/pool/spill/swap.ts";
 import { Pages } from "../../src/resources/pages.ts";
 import { Dependents } from "../../src/storage/dependents.ts";
 import { GraphUses } from "../../src/storage/graph_uses.ts";
@@ -107,12 +109,16 @@ export const ORDER_MUTANTS = {
       })),
   "a graph's first launch waits for nothing": () => launchesWithoutWaits(true),
   "a graph's later launches wait for nothing": () => launchesWithoutWaits(false),
-  "plain work does not wait for a graph": () => patch(Uses.prototype, { recallGraphs() {} }),
+  "plain work does not wait for a graph": () => patch(Uses.prototype, { recordGraphs() {} }),
   "a graph does not wait for another": () => patch(GraphUses.prototype, { launched() {} }),
   "a capture's streams do not wait for each other": () => patch(GraphUses.prototype, { order() {} }),
   "view() does not wait": () => during(PinnedStorage.prototype, "prepareView", withoutHostWaits),
   "the host's reads and writes do not wait": () => during(PinnedStorage.prototype, "settled", withoutHostWaits),
   "a write does not wait for a readAsync()": () => patch(Uses.prototype, { finishHostReads() {} }),
+  "an eviction does not wait for the buffer's work": () => during(Swap.prototype, "evict", withoutWaits),
+  "a restore does not wait for the frame's last owner": () => during(Swap.prototype, "restore", withoutWaits),
+  "a use does not wait for the restore": () =>
+    around(SpillableStorage.prototype, "attach", (attach, page, frame) => attach(page, frame, [])),
   "freed memory does not wait for other streams": () =>
     around(Cache.prototype, "release", (release, block, home, _fences, after) => release(block, home, [], after)),
 };

@@ -1,5 +1,5 @@
 // A seeded program with no waits at all, beside a model that finishes each call before the next begins.
-import { MemoryPool, PinnedPool } from "../../mod.ts";
+import { MemoryPool, OutOfMemoryError, PinnedPool } from "../../mod.ts";
 import { PublicDevice } from "../../src/entry/device.ts";
 import { seededRandom } from "../../src/util/random.ts";
 import { DEVICE_BACKENDS, MiB } from "./contract.ts";
@@ -26,9 +26,11 @@ export async function runUnorderedProgram(device, seed, steps) {
   const wrapped = cleanUp.use(device.wrapStream(Deno.UnsafePointer.create(foreignStream)));
   const pool = cleanUp.use(new MemoryPool(device, { backend: DEVICE_BACKENDS[seed % 3] }));
   const pinned = cleanUp.use(new PinnedPool(device));
+  // Room for three buffers, so a graph that uses more is refused.
+  const tight = cleanUp.use(new MemoryPool(device, { backend: DEVICE_BACKENDS[seed % 3], limit: 6 * MiB }));
   const secondPool = new MemoryPool(second);
   const memory = pool.graphMemory();
-  const { module, blend, busy } = loadProbes(device);
+  const { module, blend, busy, stampAt } = loadProbes(device);
   const own = [device.createStream(), device.createStream(), device.createStream()];
   const secondStreams = [second.defaultStream, second.createStream()];
   const foreignWords = new Uint32Array(WORDS);
@@ -118,7 +120,9 @@ export async function runUnorderedProgram(device, seed, steps) {
       const stream = streamFor(
         ...target.buffer.onHost ? [source.buffer, target.buffer] : [target.buffer, source.buffer],
       );
-      target.buffer.copyFrom(source.buffer, { offset, sourceOffset: from.offset, byteLength, stream });
+      const range = { offset, sourceOffset: from.offset, byteLength };
+      if (random(4) === 0) target.buffer.copyRanges(source.buffer, [range], { stream });
+      else target.buffer.copyFrom(source.buffer, { ...range, stream });
       model(() => to.words.set(from.words));
     },
     launch({ target, source, to, from } = local().length > 0 && pairOf(local()) || {}) {
@@ -149,6 +153,12 @@ export async function runUnorderedProgram(device, seed, steps) {
   const allocations = [
     ...Array(4).fill(() => create(pool.allocate(BYTES, onDevice()))),
     ...Array(3).fill(() => create(pinned.allocate(BYTES, onDevice()))),
+    ...Array(seed % 5 === 0 ? 40 : 2).fill(() => create(tight.allocateSpillable(BYTES, onDevice()))),
+    () => {
+      using sparse = pool.allocateSparse(8 * MiB, onDevice());
+      sparse.commit(3 * MiB, 3 * MiB + BYTES);
+      create(sparse.subarray(3 * MiB, 3 * MiB + BYTES).retain());
+    },
     () => create(secondPool.allocate(BYTES, pick(secondStreams))),
     () => create(pool.allocateResizable(BYTES, { maxByteLength: MiB, stream: onDevice() })),
     () => create(device.wrapMemory(foreignMemory, BYTES, { stream: onDevice() }), foreignWords),
@@ -178,7 +188,12 @@ export async function runUnorderedProgram(device, seed, steps) {
   };
 
   function launchGraph(recorded = pick(graphs)) {
-    recorded?.graph.launch(onDevice());
+    try {
+      recorded?.graph.launch(onDevice());
+    } catch (error) {
+      if (error instanceof OutOfMemoryError) return;
+      throw error;
+    }
     for (const step of recorded?.steps ?? []) step();
   }
 
@@ -187,6 +202,17 @@ export async function runUnorderedProgram(device, seed, steps) {
     ...[reading.read, reading.readAsync, reading.readAsync, reading.view],
     () => busy(onDevice(), delay() / 1000),
     () => free(pick(items)),
+    ...Array(2).fill(() => tight.allocate(pick([2, 4, 6]) * MiB, onDevice()).free()),
+    () => pick(items).buffer.prefetch?.(),
+    function hold() {
+      const { buffer, words } = pick(items);
+      const stream = onDevice();
+      const tag = random(1000);
+      using held = buffer.hold?.({ stream });
+      if (held === undefined) return;
+      stampAt.launch({ grid: 1, block: 32, stream }, held.address, words.length, tag, delay());
+      words.forEach((_, i) => words[i] = tag + i);
+    },
     function subarray() {
       const parent = pick(items);
       const { words, offset, byteLength } = partOf(parent);
@@ -212,7 +238,7 @@ export async function runUnorderedProgram(device, seed, steps) {
 
   try {
     for (let step = 0; step < steps; step++) {
-      while (items.length < 2 + seed % 4) await pick(allocations)();
+      while (items.length < 2 + seed % 4 + (seed % 5 === 0 ? 2 : 0)) await pick(allocations)();
       pick(actions)(step);
     }
     for (const item of items) reading.read(steps, item);

@@ -77,6 +77,14 @@ Deno.test("churn --json prints one object for the device it found", async () => 
   assert.ok(result.runs.every((run) => "peakDeviceBytes" in run === !NO_GPU));
 });
 
+Deno.test("churn --spill trains under a limit below its peak, with the same loss", async () => {
+  const { code, stdout, stderr } = await churn("--json", "--spill", "--steps", "3");
+  assert.deepEqual([code, stderr], [0, ""]);
+  const { identical, runs, limitBytes, peakReservedBytes, evictedBytes } = JSON.parse(stdout);
+  assert.ok(identical && runs.at(-1).allocator === "gpupool, spilling" && evictedBytes > 0);
+  assert.ok(peakReservedBytes <= limitBytes && limitBytes < runs[0].peakRequestedBytes);
+});
+
 Deno.test("churn says that it is simulated, and why", async () => {
   const { stdout } = await deno(["run", "src/tools/cli/main.ts", "churn", ...QUICK]);
   assert.match(stdout, /SIMULATED.*\nWhy: .*permission[^]*cudaMallocAsync[^]*identical[^]*fragmented/);

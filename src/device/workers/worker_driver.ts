@@ -6,7 +6,7 @@ import { libc, LINUX } from "../../../ffi/libc.ts";
 import type { Cuda } from "../../../ffi/load.ts";
 import { SocketExchange } from "../sharing/socket_exchange.ts";
 import { CudaDriver } from "../cuda_driver.ts";
-import type { EventKind, Handle } from "../driver.ts";
+import type { CapturePoint, EventKind, Handle } from "../driver.ts";
 import type { ModuleImage } from "../image.ts";
 import { Journal, type Kind } from "./journal.ts";
 
@@ -156,8 +156,12 @@ export class WorkerDriver extends CudaDriver {
     this.#made("capture", stream);
   }
 
-  override endCapture(stream: Handle): Handle {
-    return this.#made("graph", super.endCapture(this.#going("capture", stream)));
+  override endCapture(stream: Handle, editable?: boolean): Handle {
+    return this.#made("graph", super.endCapture(this.#going("capture", stream), editable));
+  }
+
+  override withCopy(graph: Handle, at: CapturePoint, to: number, from: number, bytes: number): Handle {
+    return this.#made("graph", super.withCopy(graph, at, to, from, bytes));
   }
 
   override destroyGraph(graph: Handle): void {

@@ -177,7 +177,7 @@ class HeldStorage extends Storage {
     if (!this.owner.pinned) return;
     if (!this.#readOnly) this.owner.parent.noteWrite(this.#start, this.#start + this.bytes);
     const use = this.useOf(!this.#readOnly);
-    this.uses.recallGraphs(use);
+    this.uses.recordGraphs(use);
     this.uses.add(use, this.rawWork());
   }
 }

@@ -44,9 +44,15 @@ export class Frames {
     const sizeClass = this.#classOf(bytes);
     if (sizeClass === undefined) return undefined;
     const { home, spare } = sizeClass;
-    const address = spare.at(-1) ?? sizeClass.end;
+    if (spare.length === 0) {
+      spare.push(sizeClass.end);
+      sizeClass.end += bytes;
+    }
+    // Committing may finish a release, which adds to the spare addresses.
+    const index = spare.length - 1;
+    const address = spare[index];
     if (!home.range.commit(address, address + bytes, bytes, "check")) return undefined;
-    if (spare.pop() === undefined) sizeClass.end += bytes;
+    spare.splice(index, 1);
     return { page: home.range.slotAt(address)!.page, home, address };
   }
 

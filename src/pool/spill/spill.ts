@@ -4,6 +4,7 @@ import type { Reclaimer, Shortage } from "../../allocator/reclaimers.ts";
 import type { Placement, Request } from "../../allocator/request.ts";
 import { type Fence, unpassed, waitUntilOver, whenOver } from "../../device/timeline.ts";
 import { NONE, UNIT } from "../../heap/block.ts";
+import { formatSize } from "../../util/size.ts";
 import { nextTurn } from "../../util/turn.ts";
 import type { PoolRequest } from "../buffers.ts";
 import type { PoolCore, Spilling } from "../core.ts";
@@ -11,7 +12,7 @@ import { type Frame, Frames } from "./frames.ts";
 import { IdleCache } from "./idle_cache.ts";
 import { comingNext, distanceOf, type Ranked, type Victim, Victims } from "./policy.ts";
 import type { Residency, SpillableStorage, SpillPage } from "./storage.ts";
-import { dropCopy, type Steps, Swap } from "./swap.ts";
+import { dropCopy, hasCopy, type Steps, Swap } from "./swap.ts";
 
 /** While there are victims, this share of the GPU is left to other libraries, which take memory as they go. */
 const HEADROOM = 1 / 128;
@@ -172,6 +173,10 @@ export class Spill implements Residency, Reclaimer, Spilling {
       for (const page of storage.pages) {
         while (page.frame === undefined && this.#all.has(storage)) {
           if (victims === undefined && !this.#hasRoom(page.bytes)) {
+            // Pages that are on their way back cost no more copies.
+            const { retiringBytes, releases } = storage.mapping.pager;
+            if (nearest < 0 && retiringBytes >= page.bytes) yield releases.fences();
+            releases.poll();
             this.#idleCache.take(storage.missingBytes);
             if (!this.#hasRoom(page.bytes)) victims = this.#victims(nearest, 0, (other) => other !== storage);
           }
@@ -194,6 +199,8 @@ export class Spill implements Residency, Reclaimer, Spilling {
     nearest: number,
   ): Steps<boolean> {
     const needed = nearest < 0;
+    // With both sides full, bytes that are on the host must still be within reach.
+    const mustSwap = needed && hasCopy(page);
     if (victim === undefined && !hasRoom && !needed) return false;
     // Unmapping is not in stream order. In a cycle, this work was queued a whole round ago.
     const mapped = storage.mappedAt(page);
@@ -201,13 +208,13 @@ export class Spill implements Residency, Reclaimer, Spilling {
     if (!busy.every(({ timeline, value }) => timeline.over(value))) yield [...busy];
 
     if (victim?.page.bytes === page.bytes) {
-      const frame = yield* this.#evict(victim);
+      const frame = yield* this.#evict(victim, mustSwap);
       this.#fill(storage, page, frame, victim.page.lastWork);
       return true;
     }
     if (victim !== undefined) {
       // The frame is of another size, so the driver has to have it back.
-      this.#frames.release(yield* this.#evict(victim), victim.page.lastWork);
+      this.#frames.release(yield* this.#evict(victim, mustSwap), victim.page.lastWork);
       yield [...victim.page.lastWork];
       this.#core.memory.pager!.releases.poll();
     }
@@ -229,9 +236,13 @@ export class Spill implements Residency, Reclaimer, Spilling {
     return bytes <= reserve.room - resource.cachedBytes && bytes + HEADROOM * totalBytes <= pager!.availableBytes();
   }
 
-  *#evict(victim: Victim): Steps<Frame> {
+  *#evict(victim: Victim, evenUnpinned = false): Steps<Frame> {
     const { page } = victim;
-    yield* this.#swap.findHostRoom(page);
+    try {
+      yield* this.#swap.findHostRoom(page);
+    } catch (error) {
+      if (!(evenUnpinned && error instanceof OutOfMemoryError)) throw error;
+    }
     const frame = this.#swap.evict(victim);
     this.#missingBytes += page.bytes;
     return frame;
@@ -270,17 +281,29 @@ export class Spill implements Residency, Reclaimer, Spilling {
   }
 
   /** A request that may not wait can have only what needs no copy, and has no work queued. */
-  #isEvictableFor({ waits }: Request, storage: SpillableStorage): boolean {
+  #isEvictableFor({ waits }: Pick<Request, "waits">, storage: SpillableStorage): boolean {
     if (waits !== "never" || storage.pins > 0) return storage.pins === 0;
     return storage.pages.every(({ dirty }) => !dirty) &&
       storage.fences().every(({ timeline, value }) => timeline.over(value));
   }
 
-  reclaimable({ request, eventualBytes }: Shortage): number {
+  reclaimable({ request, eventualBytes, bytes }: Shortage): number {
     this.refusal = undefined;
     if (request.waking) return -Infinity;
-    return eventualBytes +
-      this.#sum((each) => this.#isEvictableFor(request, each) ? each.pageBytes - each.missingBytes : 0);
+    const resident = [...this.#all].filter((each) => this.#isEvictableFor(request, each)).flatMap(({ pages }) => pages)
+      .filter(({ frame }) => frame !== undefined);
+    let room = this.#swap.room;
+    let all = eventualBytes;
+    let withinLimit = eventualBytes;
+    for (const page of resident) {
+      if (page.dirty || hasCopy(page)) room -= page.usedBytes;
+      all += page.bytes;
+      if (room >= 0) withinLimit = all;
+    }
+    if (withinLimit < bytes && all >= bytes) {
+      this.refusal = `Spilling would make room, but the spillLimit of ${formatSize(this.#swap.limit)} is too small.`;
+    }
+    return withinLimit;
   }
 
   reclaim(shortage: Shortage): boolean | Fence[] {
@@ -305,7 +328,7 @@ export class Spill implements Residency, Reclaimer, Spilling {
   }
 
   /** Evicts `bytes` or more, and gives their frames to the system. */
-  *#giveUp(request: Request, bytes: number): Steps {
+  *#giveUp(request: Pick<Request, "waits">, bytes: number): Steps {
     const victims = this.#victims(-Infinity, bytes, (storage) => this.#isEvictableFor(request, storage));
     for (let victim = victims.next(); victim !== undefined && bytes > 0; victim = victims.next()) {
       this.#frames.release(yield* this.#evict(victim), victim.page.lastWork);
@@ -314,7 +337,7 @@ export class Spill implements Residency, Reclaimer, Spilling {
   }
 
   evict(bytes: number): void {
-    finish(this.#giveUp({ waits: "host" } as Request, bytes));
+    finish(this.#giveUp({ waits: "host" }, bytes));
   }
 
   get figures(): Spilling["figures"] {

@@ -23,6 +23,8 @@ export interface SpillPage {
   frame: Frame | undefined;
   /** Its copy on the host. That is kept while it is resident too, so that evicting it again is free. */
   host: PinnedStorage | undefined;
+  /** Its bytes instead, if it has changed places with another page while the host could pin no more. */
+  unpinned?: Uint8Array;
   /** Whether its frame has bytes that the host lacks. One that has never been written has nothing to copy. */
   dirty: boolean;
   /** The work that used its address before it was last evicted. */
@@ -109,7 +111,7 @@ export class SpillableStorage extends PiecewiseStorage implements Evictable {
     graph.evictables.add(this);
     graph.listen({
       launched: () => {
-        for (const { start, end, writes } of graphUses.rangesIn(this.uses)) if (writes) this.noteWrite(start, end);
+        for (const { start, end, writes } of graphUses.usesOf(this.uses)) if (writes) this.noteWrite(start, end);
       },
     });
     return graphUses;
@@ -123,7 +125,7 @@ export class SpillableStorage extends PiecewiseStorage implements Evictable {
   /** Gives a page a frame that is mapped at its address. Its later uses follow `ready`. */
   attach(page: SpillPage, frame: Frame, ready: readonly Fence[]): void {
     const all = this.useOf(true);
-    this.uses.recallGraphs(all);
+    this.uses.recordGraphs(all);
     this.uses.add(all, ready);
     page.frame = frame;
     this.missingBytes -= page.bytes;

@@ -22,6 +22,8 @@ export type Steps<T = void> = Generator<Fence[], T>;
 export class Swap {
   evictedBytes = 0;
   restoredBytes = 0;
+  /** The most that it may pin. */
+  readonly limit: number;
   readonly #core: PoolCore;
   readonly #all: ReadonlySet<SpillableStorage>;
   #host: PoolCore | undefined;
@@ -31,6 +33,7 @@ export class Swap {
   constructor(core: PoolCore, all: ReadonlySet<SpillableStorage>) {
     this.#core = core;
     this.#all = all;
+    this.limit = core.settings.spillLimit ?? Math.floor(core.device.context.driver.hostMemoryBytes() / 2);
   }
 
   get pinnedBytes(): number {
@@ -44,9 +47,8 @@ export class Swap {
   /** Makes sure that a page can be evicted. It throws `OutOfMemoryError` if the host has no room for it. */
   *findHostRoom(page: SpillPage): Steps {
     if (!page.dirty || page.host !== undefined) return;
-    const { device, settings: { spillLimit } } = this.#core;
-    const limit = spillLimit ?? Math.floor(device.context.driver.hostMemoryBytes() / 2);
-    const host = this.#host ??= new PoolCore(device, pinnedSettings({ limit }), {
+    const { device } = this.#core;
+    const host = this.#host ??= new PoolCore(device, pinnedSettings({ limit: this.limit }), {
       onPressure: (bytes) => this.#dropCopies(bytes),
     });
     const { backendCalls } = host.memory.reserve;
@@ -57,6 +59,12 @@ export class Swap {
     page.host = PoolBuffer.viewOf(host.deliver(request, outcome)).storage as PinnedStorage;
     // Pinning takes milliseconds.
     if (host.memory.reserve.backendCalls > backendCalls) yield [];
+  }
+
+  /** How many more bytes could be only on the host. */
+  get room(): number {
+    const away = this.#all.values().flatMap(({ pages }) => pages).filter((page) => !page.frame && hasCopy(page));
+    return away.reduce((room, { usedBytes }) => room - usedBytes, this.limit);
   }
 
   /** Drops the host's copies of resident pages, which then have to be copied out again. */
@@ -70,13 +78,20 @@ export class Swap {
     }
   }
 
-  /** Takes a page's frame, after `findHostRoom`. It may be used again after `page.lastWork`. */
+  /** Takes a page's frame. It blocks if `findHostRoom` has failed. The frame may be used again after `page.lastWork`. */
   evict({ storage, page }: Victim): Frame {
     if (!page.dirty) return storage.detach(page, []);
     const stream = this.#stream("out");
     for (const fence of storage.fences()) stream.follow(fence);
-    const to = page.host!.use(stream, Access.overwrite, 0, page.usedBytes);
-    stream.context.call((driver) => driver.copy(to, storage.address + page.offset, page.usedBytes, stream.handle));
+    const from = storage.address + page.offset;
+    if (page.host === undefined) {
+      const bytes = new Uint8Array(page.usedBytes);
+      stream.context.call((driver) => driver.download(bytes, from, stream.handle));
+      page.unpinned = bytes;
+    } else {
+      const to = page.host.use(stream, Access.overwrite, 0, page.usedBytes);
+      stream.context.call((driver) => driver.copy(to, from, page.usedBytes, stream.handle));
+    }
     const frame = storage.detach(page, [stream.timeline.now()]);
     this.evictedBytes += page.usedBytes;
     return frame;
@@ -84,12 +99,20 @@ export class Swap {
 
   /** Fills a frame that is mapped at a page's address, once `fences` have passed. */
   restore(storage: SpillableStorage, page: SpillPage, frame: Frame, fences: readonly Fence[]): void {
-    if (page.host === undefined) return storage.attach(page, frame, fences);
+    if (!hasCopy(page)) return storage.attach(page, frame, fences);
     const stream = this.#stream("back");
+    const { host, unpinned } = page;
+    const to = storage.address + page.offset;
     for (const fence of fences) stream.follow(fence);
-    const from = page.host.use(stream, Access.read, 0, page.usedBytes);
-    stream.context.call((driver) => driver.copy(storage.address + page.offset, from, page.usedBytes, stream.handle));
+    const from = host?.use(stream, Access.read, 0, page.usedBytes);
+    stream.context.call((driver) =>
+      from === undefined
+        ? driver.upload(to, unpinned!, stream.handle)
+        : driver.copy(to, from, page.usedBytes, stream.handle)
+    );
     storage.attach(page, frame, [stream.timeline.now()]);
+    page.dirty = host === undefined;
+    page.unpinned = undefined;
     this.restoredBytes += page.usedBytes;
   }
 
@@ -110,9 +133,13 @@ export class Swap {
   }
 }
 
+export function hasCopy({ host, unpinned }: SpillPage): boolean {
+  return (host ?? unpinned) !== undefined;
+}
+
 export function dropCopy(page: SpillPage): void {
   page.host?.dropHandle();
-  page.host = undefined;
+  page.host = page.unpinned = undefined;
 }
 
 function hostIsFull(error: OutOfMemoryError): OutOfMemoryError {

@@ -1,7 +1,8 @@
 import { CudaUnavailableError } from "../../../ffi/errors.ts";
 import type { PublicDevice } from "../../entry/device.ts";
 import { openDevice } from "../../entry/open.ts";
-import { createSimulatedDevice, type SimulatedDeviceOptions } from "../../entry/simulated_device.ts";
+import { plugIn, type SimulatedDeviceOptions } from "../../entry/simulated_device.ts";
+import { SimulatedDriver } from "../../simulated/driver.ts";
 
 export const DEVICE_CHOICES = ["auto", "cuda", "simulated"] as const;
 
@@ -15,6 +16,7 @@ export interface ChosenDevice {
 export function chooseDevice(
   choice: typeof DEVICE_CHOICES[number] = "auto",
   options: SimulatedDeviceOptions = {},
+  simulatedPageBytes?: number,
 ): ChosenDevice {
   let simulatedBecause = "--device simulated was given.";
   try {
@@ -23,7 +25,9 @@ export function chooseDevice(
     if (choice === "cuda" || !(error instanceof CudaUnavailableError)) throw error;
     simulatedBecause = error.message.split("\n")[0];
   }
-  return { device: createSimulatedDevice(options) as PublicDevice, kind: "simulated", simulatedBecause };
+  const driver = new SimulatedDriver();
+  driver.machine.pageBytes = simulatedPageBytes ?? driver.machine.pageBytes;
+  return { device: plugIn(driver, options), kind: "simulated", simulatedBecause };
 }
 
 export function describeDevice({ device, simulatedBecause }: ChosenDevice): string {

@@ -17,6 +17,8 @@ export interface Tensor {
 /** One of the ways of getting memory that churn compares. */
 export interface Allocator extends Disposable {
   allocate(bytes: number): Tensor;
+  /** If it treats those apart from the weights. */
+  allocateActivation?(bytes: number): Tensor;
   /** The most GPU memory that the allocator held, where a real driver can tell. */
   peakDeviceBytes(): number | undefined;
 }

@@ -1,7 +1,7 @@
 import { DTYPES } from "../../../../kernels/signatures.ts";
 import { TWINS } from "../../../../kernels/twins.ts";
 import { formatTable } from "../../../util/table.ts";
-import { formatSize } from "../../../util/size.ts";
+import { formatSize, KiB } from "../../../util/size.ts";
 import { chooseDevice, type ChosenDevice, describeDevice, DEVICE_CHOICES } from "../choose_device.ts";
 import { type Command, Failure, Flags, UsageError } from "../flags.ts";
 import { linesOf, print } from "../output.ts";
@@ -11,6 +11,9 @@ import { describeOutcomes, stageFragmentation } from "./fragmentation.ts";
 import { LAYERS } from "./network.ts";
 
 const SIZES = { cuda: { steps: 200, width: 4096, batch: 128 }, simulated: { steps: 20, width: 256, batch: 32 } };
+
+/** The simulated run's tensors are far smaller than a real page, and each that spills takes whole ones. */
+const SIMULATED_PAGE_BYTES = 8 * KiB;
 
 function defaults(key: keyof typeof SIZES["cuda"]): string {
   return `(default ${SIZES.cuda[key]}; simulated, ${SIZES.simulated[key]})`;
@@ -26,6 +29,7 @@ Ways of saving memory or time:
   --micro-batches N    accumulate gradients over N slices of each batch
   --dtype TYPE         store activations as f32 (default), f16 or bf16
   --checkpoint         recompute activations instead of keeping them
+  --spill              also train under a limit of half the peak, with activations that spill to the host
   --graph              also run the step as a captured CUDA graph
 
 Instead of training:
@@ -42,9 +46,10 @@ The run:
 function run(args: string[]): void {
   const flags = new Flags(args, {
     values: ["micro-batches", "dtype", "device", "steps", "width", "batch", "seed"],
-    switches: ["preallocate", "checkpoint", "graph", "fragmentation", "json"],
+    switches: ["preallocate", "checkpoint", "spill", "graph", "fragmentation", "json"],
   });
-  const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), { kernels: TWINS });
+  const pageBytes = flags.on("spill") ? SIMULATED_PAGE_BYTES : undefined;
+  const chosen = chooseDevice(flags.choice("device", DEVICE_CHOICES), { kernels: TWINS }, pageBytes);
   const size = SIZES[chosen.kind];
   using device = chosen.device;
   if (flags.on("fragmentation")) return showFragmentation(chosen, flags);
@@ -59,6 +64,7 @@ function run(args: string[]): void {
     checkpoint: flags.on("checkpoint"),
     preallocate: flags.on("preallocate"),
     graph: flags.on("graph"),
+    spill: flags.on("spill"),
   };
   if (batch * options.width > 2 ** 30) {
     throw new UsageError(`--batch ${batch} times --width ${options.width} is over 2^30, more than the kernels index`);
@@ -131,6 +137,7 @@ function toJson(
     peakRequestedBytes: pool.stats.peakRequestedBytes,
     peakReservedBytes: pool.stats.peakReservedBytes,
     backendCalls: pool.stats.backendCalls,
+    ...options.spill && { limitBytes: pool.limit, evictedBytes: pool.stats.evictedBytes },
     runs,
   });
 }

@@ -5,10 +5,12 @@ import { MemoryPool } from "../../../pool/pool.ts";
 import { MiB, roundUp } from "../../../util/size.ts";
 import { Progress } from "../progress.ts";
 import { type Allocator, pooled, rawMalloc, rawMallocAsync } from "./allocators.ts";
+import { LAYERS } from "./network.ts";
 import { train, type Training, type TrainingOptions } from "./train.ts";
 
 export interface ComparisonOptions extends TrainingOptions {
   readonly preallocate: boolean;
+  readonly spill: boolean;
 }
 
 export interface Run extends Training {
@@ -17,8 +19,8 @@ export interface Run extends Training {
 
 export interface Comparison {
   runs: Run[];
-  /** The pool's run with the default backend: the captured one, if there is one. */
-  pool: { run: Run; stats: PoolStats; summary: string };
+  /** The pool's run with the default backend: the one that spills, or else the captured one, if there is such. */
+  pool: { run: Run; stats: PoolStats; summary: string; limit?: number };
 }
 
 /** Trains the same network on each allocator in turn. */
@@ -43,6 +45,18 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
     return { run: runs.at(-1)!, stats: pool.stats(), summary: pool.summary() };
   }
 
+  function runSpilling(): Comparison["pool"] {
+    const page = device.context.call((driver) => driver.pageGranularity(device.ordinal));
+    const activation = roundUp(4 * options.batch * options.width, page);
+    // One kernel's three activations have to fit beside the weights and their gradients, which do not spill.
+    const least = 3 * activation + 2 * roundUp(2 * LAYERS * roundUp(12 * options.width, 256), page) + 2 * page;
+    const limit = Math.max(least, Math.floor(runs[0].peakRequestedBytes / 2));
+    using pool = new MemoryPool(device, { limit });
+    const allocateActivation = (bytes: number) => pool.allocateSpillable(bytes, stream);
+    runs.push(run("gpupool, spilling", { ...pooled(pool, stream), allocateActivation }));
+    return { run: runs.at(-1)!, stats: pool.stats(), summary: pool.summary(), limit };
+  }
+
   if (!device.simulated) {
     // Loads the kernels and warms the JIT compiler, which would otherwise count against whichever went first.
     using pool = new MemoryPool(device);
@@ -52,5 +66,6 @@ export function compare(device: PublicDevice, options: ComparisonOptions): Compa
   if (device.context.supports("pools")) runs.push(run("cudaMallocAsync", rawMallocAsync(device, stream)));
   const eager = runPool("gpupool", false);
   if (device.context.supports("pages")) runPool("gpupool, expandable", false, "expandable");
-  return { runs, pool: options.graph ? runPool("gpupool, graph", true) : eager };
+  const unlimited = options.graph ? runPool("gpupool, graph", true) : eager;
+  return { runs, pool: options.spill ? runSpilling() : unlimited };
 }

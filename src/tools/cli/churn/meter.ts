@@ -14,9 +14,10 @@ export class Meter {
     this.#allocator = allocator;
   }
 
-  allocate(bytes: number): Tensor {
+  allocate(bytes: number, kind: "activation" | "lasting" = "activation"): Tensor {
+    const allocator = this.#allocator;
     const start = performance.now();
-    const tensor = this.#allocator.allocate(bytes);
+    const tensor = kind === "activation" && allocator.allocateActivation?.(bytes) || allocator.allocate(bytes);
     this.#milliseconds += performance.now() - start - this.#clockCost;
     this.allocations++;
     this.peakBytes = Math.max(this.peakBytes, this.#bytes += bytes);

@@ -53,10 +53,10 @@ export class Network {
       Object.entries(SIGNATURES).map(([name, parameters]) => [name, module.kernel(name, parameters)]),
     ) as unknown as Kernels;
     this.#perWeight = this.#shape(3 * width);
-    this.#plan = memory.allocate(8);
-    this.#squaredErrors = memory.allocate(4 * width);
+    this.#plan = memory.allocate(8, "lasting");
+    this.#squaredErrors = memory.allocate(4 * width, "lasting");
     this.#weights = Array.from({ length: LAYERS }, (_, layer) => {
-      const weights = memory.allocate(12 * width);
+      const weights = memory.allocate(12 * width, "lasting");
       this.#kernels.initialize.launch(this.#perWeight, weights, 3 * width, (seed * LAYERS + layer) >>> 0);
       return weights;
     });
@@ -125,7 +125,7 @@ export class Network {
     memory.free(x, target);
     for (let layer = LAYERS - 1; layer >= 0; layer--) {
       if (saved.length === 0) saved.push(...this.#recompute(layer + 1 - SEGMENT, checkpoints.pop()!, slice));
-      dy = this.#backward(layer, saved.pop()!, dy, gradients[layer] ??= memory.allocate(12 * width), slice);
+      dy = this.#backward(layer, saved.pop()!, dy, gradients[layer] ??= memory.allocate(12 * width, "lasting"), slice);
     }
     memory.free(dy);
   }
