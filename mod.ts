@@ -53,6 +53,7 @@ export { CudaError, CudaUnavailableError } from "./ffi/errors.ts";
 export type {
   CaptureOptions,
   CompileOptions,
+  DeviceProperties,
   Event,
   Graph,
   GraphMemory,
@@ -80,6 +81,7 @@ export type {
   BudgetStats,
   Device,
   HoldOptions,
+  MemoryBudget,
   ResizableBuffer,
   ResizableOptions,
   Scope,

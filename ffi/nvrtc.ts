@@ -1,12 +1,12 @@
 // NVRTC, NVIDIA's compiler as a library. It needs no GPU and no driver.
 import { cString } from "./c_string.ts";
 import { checkPermission, formatVersion, Search, THIS_HOST } from "./load.ts";
+import { longCall } from "./long_call.ts";
 import { hostAddress } from "./pointer.ts";
 import { besideCandidates, folderOf, givenCandidates, NVRTC, runtimeCandidates } from "./search.ts";
 
 export const NVRTC_SYMBOLS = {
   nvrtcVersion: { parameters: ["buffer", "buffer"], result: "i32" }, // &major, &minor
-  nvrtcGetErrorString: { parameters: ["i32"], result: "pointer" },
   nvrtcGetNumSupportedArchs: { parameters: ["buffer"], result: "i32" },
   nvrtcGetSupportedArchs: { parameters: ["buffer"], result: "i32" },
   // &program, source, name, count of headers, headers, their names
@@ -22,14 +22,15 @@ export const NVRTC_SYMBOLS = {
   nvrtcGetCUBIN: { parameters: ["u64", "buffer"], result: "i32" },
 } as const;
 
-type Symbols = Deno.DynamicLibrary<typeof NVRTC_SYMBOLS>["symbols"];
+const SYMBOLS = { ...NVRTC_SYMBOLS, compileProgram: { name: "nvrtcCompileProgram", type: "pointer" } } as const;
+
+type Symbols = Deno.DynamicLibrary<typeof SYMBOLS>["symbols"];
 
 const GET_NVRTC = "Install the CUDA toolkit, `conda install cuda-nvrtc` or `pip install nvidia-cuda-nvrtc-cu12`, " +
   "or give its path in GPUPOOL_NVRTC.";
 
+/** If it has failed, it has neither PTX nor a cubin, and its log says why. */
 export interface Compilation {
-  /** NVRTC's name for what went wrong, if anything did. */
-  readonly failure: string | undefined;
   readonly log: string;
   readonly ptx: Uint8Array;
   /** Empty if the options named a virtual architecture. */
@@ -43,10 +44,13 @@ export interface Target {
 }
 
 /** A C array of strings, in one piece of memory. */
-function stringArray(texts: readonly string[]): Uint8Array<ArrayBuffer> {
+function stringArray(
+  texts: readonly string[],
+  allocate: (bytes: number) => Uint8Array<ArrayBuffer>,
+): Uint8Array<ArrayBuffer> {
   const strings = texts.map(cString);
   const table = 8 * (texts.length + 1);
-  const memory = new Uint8Array(strings.reduce((bytes, { length }) => bytes + length, table));
+  const memory = allocate(strings.reduce((bytes, { length }) => bytes + length, table));
   const base = hostAddress(memory);
   const pointers = new DataView(memory.buffer);
   strings.reduce((at, string, i) => {
@@ -64,7 +68,6 @@ export class Nvrtc {
   /** The compute capabilities that it can compile for, such as 90, from the oldest up. */
   readonly architectures: readonly number[];
   readonly #symbols: Symbols;
-  readonly #running = new Set<Promise<Compilation>>();
 
   constructor(path: string, symbols: Symbols) {
     const [major, minor, count] = [0, 0, 0].map(() => new Int32Array(1));
@@ -82,20 +85,11 @@ export class Nvrtc {
     new Search("NVRTC").open([{ pattern: builtins, paths: [builtins] }], {}).next();
   }
 
-  /** A failure often ends the program, and NVRTC crashes if that happens while it works. So one waits for the others. */
   async compile(source: string, name: string, options: readonly string[]): Promise<Compilation> {
-    const compilation: Promise<Compilation> = this.#compile(source, name, options).finally(() =>
-      this.#running.delete(compilation)
-    );
-    this.#running.add(compilation);
-    if ((await compilation).failure !== undefined) await Promise.allSettled(this.#running);
-    return compilation;
-  }
-
-  async #compile(source: string, name: string, options: readonly string[]): Promise<Compilation> {
     const nvrtc = this.#symbols;
     const program = new BigUint64Array(1);
-    let status = nvrtc.nvrtcCreateProgram(program, cString(source), cString(name), 0, null, null);
+    const status = nvrtc.nvrtcCreateProgram(program, cString(source), cString(name), 0, null, null);
+    if (status !== 0) throw new Error(`nvrtcCreateProgram failed with status ${status}`);
     const read = (what: "ProgramLog" | "PTX" | "CUBIN"): Uint8Array => {
       const size = new BigUint64Array(1);
       nvrtc[`nvrtcGet${what}Size`](program[0], size);
@@ -104,9 +98,8 @@ export class Nvrtc {
       return bytes;
     };
     try {
-      if (status === 0) status = await nvrtc.nvrtcCompileProgram(program[0], options.length, stringArray(options));
+      await this.#run(program[0], options);
       return {
-        failure: status === 0 ? undefined : Deno.UnsafePointerView.getCString(nvrtc.nvrtcGetErrorString(status)!),
         log: new TextDecoder().decode(read("ProgramLog")).replace(/\s*\0$/, ""),
         ptx: read("PTX").subarray(0, -1),
         cubin: read("CUBIN"),
@@ -114,6 +107,18 @@ export class Nvrtc {
     } finally {
       nvrtc.nvrtcDestroyProgram(program);
     }
+  }
+
+  #run(program: bigint, options: readonly string[]): Promise<unknown> {
+    const { nvrtcCompileProgram, compileProgram } = this.#symbols;
+    if (THIS_HOST.windows) {
+      return nvrtcCompileProgram(program, options.length, stringArray(options, (bytes) => new Uint8Array(bytes)));
+    }
+    return longCall(compileProgram, (allocate) => [
+      program,
+      BigInt(options.length),
+      hostAddress(stringArray(options, allocate)),
+    ]);
   }
 }
 
@@ -131,7 +136,7 @@ export function loadNvrtc(target?: Target): Nvrtc {
     ...besideCandidates(THIS_HOST, target?.runtimePath ?? "", newest, NVRTC),
     ...runtimeCandidates(THIS_HOST, newest, NVRTC),
   ];
-  const [found] = search.open(candidates, NVRTC_SYMBOLS);
+  const [found] = search.open(candidates, SYMBOLS);
   if (found === undefined) {
     throw search.failure("library", given ? `it is not at ${given}` : "it was not found", GET_NVRTC);
   }

@@ -7,7 +7,7 @@ import { poolRegionOf, type SizeClass } from "../resources/free_lists.ts";
 import { PATIENCE } from "../util/rotation.ts";
 import { Captures } from "./captures.ts";
 import type { PoolMemory } from "./memory.ts";
-import { endedWorkers, otherPools, type Reclaimer, Shortage } from "./reclaimers.ts";
+import { endedWorkers, otherPools, type Reclaimer, Shortage, unreportedMemory } from "./reclaimers.ts";
 import type { Request } from "./request.ts";
 
 /** A block, which is `NONE` for a request that needs none; or the work to await before trying again; or no room. */
@@ -50,7 +50,7 @@ export class Allocator {
         fences: () => memory.fences(),
         reclaim: () => memory.gatherAll(),
       },
-      ...cache.onHost ? [] : [...otherPools(memory), endedWorkers(memory)],
+      ...cache.onHost ? [] : [unreportedMemory(memory), ...otherPools(memory), endedWorkers(memory)],
     ];
   }
 

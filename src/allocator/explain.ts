@@ -38,7 +38,8 @@ function largestUsableBytes({ memory: { cache } }: Allocator, { size, bytes, uni
 function gather(allocator: Allocator, request: Failed, asleep: boolean): Facts {
   const { memory, captures } = allocator;
   const { context, reserve, cache, resource, pager } = memory;
-  const { free, total } = context.call((driver) => driver.memoryInfo());
+  const { total } = context.call((driver) => driver.memoryInfo());
+  const free = context.freeBytes();
   const real = !context.driver.simulated;
   const roundedBytes = memory.addedBytes(request);
   const liveBytes = asleep ? 0 : cache.usage.units * UNIT;

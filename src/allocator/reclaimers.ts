@@ -1,7 +1,10 @@
 // What a request that has found no room is tried against, and the reclaimers that lie outside its own pool.
+import { C } from "../../ffi/constants.ts";
+import { hasCode } from "../../ffi/errors.ts";
 import type { Driver } from "../device/driver.ts";
 import type { Fence } from "../device/timeline.ts";
 import type { Block } from "../heap/block.ts";
+import { MiB, roundUp } from "../util/size.ts";
 import type { PoolMemory } from "./memory.ts";
 import type { Request } from "./request.ts";
 
@@ -43,6 +46,39 @@ export interface Reclaimer {
   fences?(shortage: Shortage): Fence[];
   /** Returns whether it has made some room, or else the very block for the request; or for a promise, what to await. */
   reclaim(shortage: Shortage): boolean | Block | Fence[];
+}
+
+/** CUDA's memory pools grow in steps of this. */
+const PROBE_STEP = 32 * MiB;
+
+/**
+ * The driver's free figure is only an estimate. Before anything dearer is given up for its sake, one page as large as
+ * the request shows whether there is more. Unlike a memory pool, the driver refuses that at once and keeps nothing.
+ */
+export function unreportedMemory({ context, reserve, cache: { releases }, totalBytes }: PoolMemory): Reclaimer {
+  const { driver, ordinal } = context;
+  function canCreate(bytes: number): boolean {
+    try {
+      const page = context.call(() => driver.createPage(ordinal, bytes));
+      releases.add([], () => context.call(() => driver.releasePage(page)));
+    } catch (error) {
+      if (hasCode(error, C.cudaErrorMemoryAllocation)) return false;
+      throw error;
+    }
+    return releases.settle();
+  }
+  return {
+    reclaim({ bytes }): boolean {
+      if (reserve.refusal !== undefined) context.unreportedBytes = 0;
+      if (reserve.refusal !== undefined || bytes === 0 || reserve.ceiling + bytes > reserve.limit) return false;
+      if (!driver.refusesExcess(ordinal) || !context.supports("pages")) return false;
+      const free = context.freeBytes();
+      const wanted = roundUp(free + bytes, PROBE_STEP);
+      if (wanted + reserve.bytes > totalBytes || !canCreate(wanted)) return false;
+      context.unreportedBytes += wanted - free;
+      return true;
+    },
+  };
 }
 
 /** This thread's pools of GPU memory that are open and awake. */

@@ -1,3 +1,21 @@
+/** What a kernel's author needs to know of a GPU. */
+export interface DeviceProperties {
+  /** As in an architecture's name: 90 for sm_90. */
+  readonly computeCapability: number;
+  /** How many streaming multiprocessors it has. */
+  readonly multiprocessors: number;
+  /** The threads in a warp. */
+  readonly warpSize: number;
+  /** The most threads in a block. */
+  readonly maxThreadsPerBlock: number;
+  /** The most threads that one multiprocessor runs at a time. */
+  readonly maxThreadsPerMultiprocessor: number;
+  /** The most bytes of shared memory for a block, static and dynamic together. */
+  readonly maxSharedMemoryPerBlock: number;
+  /** The bytes of shared memory that a multiprocessor's blocks have between them. */
+  readonly maxSharedMemoryPerMultiprocessor: number;
+}
+
 /** A queue of GPU work that runs in order. */
 export interface Stream extends Disposable {
   /** The `cudaStream_t`, for other libraries; `null` for the default stream. */
@@ -91,6 +109,8 @@ export type ParameterType =
   | "u32"
   | "i64"
   | "u64"
+  | "f16"
+  | "bf16"
   | "f32"
   | "f64";
 
@@ -122,7 +142,7 @@ export interface Kernel<P extends readonly KernelParameter[] = readonly Paramete
 
 /** The shape of a kernel launch. */
 export interface LaunchOptions {
-  /** Blocks in the grid, as x or [x, y, z]. */
+  /** Blocks in the grid, as x or [x, y, z]. With a 0 among them, as for an empty tensor, nothing runs. */
   grid: number | readonly [number, number?, number?];
   /** Threads in a block, as x or [x, y, z]. */
   block: number | readonly [number, number?, number?];

@@ -1,4 +1,5 @@
 // Checks a kernel's arguments and writes them where the driver reads them.
+import { toBfloat16 } from "../util/bfloat16.ts";
 import { asBytes } from "../util/bytes.ts";
 import { checkInteger, explainIfPosted, show } from "../util/check.ts";
 import type { KernelParameter, ParameterType } from "./api.ts";
@@ -35,21 +36,31 @@ const enum Mark {
 
 const MARKS: Partial<Record<Parameter["type"], Mark>> = { "buffer": Mark.buffer, "const buffer": Mark.constBuffer };
 
+type SetFloat = (slots: DataView, at: number, value: number) => void;
+
+const FLOATS: Partial<Record<ParameterType, SetFloat>> = {
+  f16: (slots, at, value) => slots.setFloat16(at, value, true),
+  bf16: (slots, at, value) => slots.setUint16(at, toBfloat16(value), true),
+  f32: (slots, at, value) => slots.setFloat32(at, value, true),
+  f64: (slots, at, value) => slots.setFloat64(at, value, true),
+};
+
 interface Parameter {
   readonly type: ParameterType | "struct";
   readonly what: string;
   /** The range of an integer given as a number. */
   readonly least: number;
   readonly most: number;
+  readonly setFloat: SetFloat | undefined;
 }
 
 function describe(type: KernelParameter, what: string): Parameter {
-  if (typeof type !== "string") return { type: "struct", what, least: 0, most: 0 };
+  if (typeof type !== "string") return { type: "struct", what, least: 0, most: 0, setFloat: undefined };
   const signed = type[0] === "i";
   const bits = 8 * sizeOf(type);
   const most = Math.min(2 ** (signed ? bits - 1 : bits) - 1, Number.MAX_SAFE_INTEGER);
   const least = signed ? Math.max(-most - 1, Number.MIN_SAFE_INTEGER) : 0;
-  return { type, what, least, most };
+  return { type, what, least, most, setFloat: FLOATS[type] };
 }
 
 export class Arguments {
@@ -118,7 +129,7 @@ export class Arguments {
   }
 
   #setOther(i: number, value: unknown): void {
-    const { type, what, least, most } = this.#parameters[i];
+    const { type, what, least, most, setFloat } = this.#parameters[i];
     const slots = this.#slots;
     const at = i * SLOT_BYTES;
     if (type in MARKS) {
@@ -135,10 +146,9 @@ export class Arguments {
         throw new RangeError(`${what} is a struct of ${struct.length} bytes, but was given ${value.byteLength}`);
       }
       struct.set(asBytes(value));
-    } else if (type === "f32" || type === "f64") {
+    } else if (setFloat !== undefined) {
       if (typeof value !== "number") throw new TypeError(`${what} must be a number, not ${show(value)}`);
-      if (type === "f32") slots.setFloat32(at, value, true);
-      else slots.setFloat64(at, value, true);
+      setFloat(slots, at, value);
     } else if (typeof value === "bigint" && (type === "i64" || type === "u64")) {
       if ((type === "i64" ? BigInt.asIntN : BigInt.asUintN)(64, value) !== value) {
         throw new RangeError(`${what} must fit in ${type}, but is ${value}`);

@@ -37,11 +37,16 @@ export function architectureOption(
   throw new CudaUnavailableError("library", message);
 }
 
-/** Where a toolkit, a wheel and conda keep headers such as cuda_fp16.h. CUDA 13 has libcu++ one folder further down. */
+/**
+ * Where a toolkit, conda and the wheels keep headers such as cuda_fp16.h. CUDA 12 has a wheel for each part, side by
+ * side, and CUDA 13 has libcu++ one folder further down.
+ */
 function includeFolders({ path }: Nvrtc): string[] {
   const root = `${folderOf(path) || "/usr/local/cuda/lib64/"}..`;
   const target = Deno.build.arch === "aarch64" ? "sbsa-linux" : "x86_64-linux";
-  return [`${root}/include`, `${root}/targets/${target}/include`].flatMap((folder) => [folder, `${folder}/cccl`]);
+  const toolkit = [`${root}/include`, `${root}/targets/${target}/include`];
+  const wheels = ["cuda_runtime", "cuda_cccl", "cuda_nvcc"].map((wheel) => `${root}/../${wheel}/include`);
+  return [...toolkit.flatMap((folder) => [folder, `${folder}/cccl`]), ...wheels];
 }
 
 /** Undefined for a simulated device that cannot load it, which must work with no CUDA and no permission. */
@@ -59,13 +64,11 @@ async function build(context: Context, source: string, name: string, given: read
   if (nvrtc === undefined) return UNCHECKED;
   const options = [...given, ...includeFolders(nvrtc).map((folder) => `--include-path=${folder}`)];
   if (!given.some((option) => /^(-arch|--gpu-architecture)\b/.test(option))) {
-    options.push(architectureOption(nvrtc, context.call((driver) => driver.computeCapability(context.ordinal))));
+    options.push(architectureOption(nvrtc, context.driver.properties(context.ordinal).computeCapability));
   }
-  const { failure, log, ptx, cubin } = await nvrtc.compile(source, name, options);
-  if (failure !== undefined) {
-    throw new CudaError(C.cudaErrorInvalidSource, `Cannot compile ${name} (${failure}):\n${log}`);
-  }
+  const { log, ptx, cubin } = await nvrtc.compile(source, name, options);
   if (ptx.length + cubin.length === 0) {
+    if (log !== "") throw new CudaError(C.cudaErrorInvalidSource, `Cannot compile ${name}:\n${log}`);
     throw new RangeError(`With the options ${show(given)}, NVRTC gives neither PTX nor a cubin of ${name}`);
   }
   // Only the PTX tells each kernel's parameters.

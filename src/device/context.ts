@@ -21,6 +21,8 @@ export interface Work {
   idle(): boolean;
   /** Notes that all of it has been seen to finish. */
   complete(): void;
+  /** Whether it is another library's stream, which that may have destroyed. */
+  readonly foreign: boolean;
   /** Blocks until all of it has finished. */
   finish(): void;
   abandon(): void;
@@ -44,6 +46,8 @@ export class Context {
   deferredFrees: { fences(): readonly unknown[]; collect(): boolean } | undefined;
   /** Whether a launch has to look for arguments that may be away from the GPU. */
   hasEvictables = false;
+  /** How much more the driver has been seen to give than it reports as free. */
+  unreportedBytes = 0;
   readonly #spareEvents: Handle[] = [];
 
   constructor(driver: Driver, ordinal: number) {
@@ -164,19 +168,42 @@ export class Context {
     for (const timeline of this.timelines) timeline.finish();
   }
 
+  /** The same, but for other libraries' streams. Waiting for those is for teardown, since it can break a capture. */
+  drainOwn(): void {
+    for (const timeline of this.timelines) if (!timeline.foreign) timeline.finish();
+  }
+
+  /** The most that the GPU could give now. */
+  freeBytes(): number {
+    return this.call((driver) => {
+      const { free, total } = driver.memoryInfo();
+      return Math.min(total, Math.max(free + this.unreportedBytes, driver.sharedHostBytes(this.ordinal)));
+    });
+  }
+
   setCapture(graph: Resource | undefined): void {
     this.capture = graph;
     for (const listener of this.listeners) listener.captureChanged();
   }
 
-  /** Records an event, which is the caller's until `recycle`. With no stream, it covers all work on the GPU. */
-  record(stream?: Handle): Handle {
+  /** Records an event, which is the caller's until `recycle`. */
+  record(stream: Handle): Handle {
     return this.call((driver) => {
-      if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
-      if (stream === undefined) driver.recordAll(this.#spareEvents.at(-1)!);
-      else driver.recordEvent(this.#spareEvents.at(-1)!, stream);
+      driver.recordEvent(this.#spareEvent(driver), stream);
       return this.#spareEvents.pop()!;
     });
+  }
+
+  /** The same for all work on the GPU. Undefined if another thread's capture stands in the way. */
+  recordAll(wait: boolean): Handle | undefined {
+    return this.call((driver) =>
+      driver.recordAll(this.#spareEvent(driver), wait) ? this.#spareEvents.pop() : undefined
+    );
+  }
+
+  #spareEvent(driver: Driver): Handle {
+    if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
+    return this.#spareEvents.at(-1)!;
   }
 
   recycle(event: Handle): void {

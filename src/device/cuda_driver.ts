@@ -1,6 +1,6 @@
 import { cString, fromCString } from "../../ffi/c_string.ts";
 import { C } from "../../ffi/constants.ts";
-import { hostMemoryBytes } from "../../ffi/host_memory.ts";
+import { hostAvailableBytes, hostMemoryBytes } from "../../ffi/host_memory.ts";
 import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
 import { hostAddress } from "../../ffi/pointer.ts";
@@ -9,8 +9,9 @@ import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { Exchange } from "./sharing/exchange.ts";
-import { SocketExchange } from "./sharing/socket_exchange.ts";
-import type { KernelParameter } from "./api.ts";
+import { type DescriptorObserver, SocketExchange } from "./sharing/socket_exchange.ts";
+import type { DeviceProperties, KernelParameter } from "./api.ts";
+import { CaptureLock } from "./capture_lock.ts";
 import { addCopy, latestNodes } from "./cuda_graph.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
 import {
@@ -23,8 +24,9 @@ import {
   type Handle,
   NULL_STREAM,
 } from "./driver.ts";
-import { type ModuleImage, readImage } from "./image.ts";
-import { RANGE_COPY_PTX, THREADS } from "./range_copy.ts";
+import type { ModuleImage } from "./image.ts";
+import { readProperties } from "./properties.ts";
+import { MOST_ROW_BYTES, TransferKernels } from "./transfer_kernels.ts";
 import { reclaim } from "./workers/reclaim.ts";
 
 const FEATURES: Record<Feature | "rdma", number> = {
@@ -58,18 +60,21 @@ export class CudaDriver implements Driver {
   readonly exchange: Exchange;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
+  readonly #captureLock: CaptureLock;
   /** By ordinal. */
+  readonly #integrated: boolean[] = [];
   readonly #rdma: boolean[] = [];
   /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
   readonly #exportedEvents = new Set<Handle>();
   /** The graphs that some executable ones were made from. */
   readonly #editable = new Map<Handle, Handle>();
-  /** By context. It is small, and stays loaded since graphs may use it. */
-  readonly #rangeCopies = new Map<Handle, DriverKernel>();
+  /** By context. */
+  readonly #transferKernels = new Map<Handle, TransferKernels>();
 
-  constructor(cuda: Cuda, exchange: Exchange = new SocketExchange()) {
+  constructor(cuda: Cuda, observer?: DescriptorObserver) {
     this.cuda = cuda;
-    this.exchange = exchange;
+    this.exchange = new SocketExchange(observer);
+    this.#captureLock = new CaptureLock(observer, () => this.reclaimFromWorkers({ wait: false }));
     this.#rt = cuda.runtime;
     this.#cu = cuda.driver;
   }
@@ -94,6 +99,8 @@ export class CudaDriver implements Driver {
   }
 
   openContext(ordinal: number): Handle {
+    const mode = Int32Array.of(C.cudaStreamCaptureModeRelaxed);
+    this.#checkCu("cuThreadExchangeStreamCaptureMode", this.#cu.cuThreadExchangeStreamCaptureMode(mode));
     // Never released: the last release resets the context, which other libraries share.
     this.#checkCu("cuDevicePrimaryCtxRetain", this.#cu.cuDevicePrimaryCtxRetain(out, this.#device(ordinal)));
     return out64[0];
@@ -129,9 +136,8 @@ export class CudaDriver implements Driver {
     return out32[0];
   }
 
-  computeCapability(ordinal: number): number {
-    const major = this.#attribute(ordinal, C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-    return 10 * major + this.#attribute(ordinal, C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  properties(ordinal: number): DeviceProperties {
+    return readProperties((attribute) => this.#attribute(ordinal, attribute));
   }
 
   supports(ordinal: number, feature: Feature): boolean {
@@ -146,6 +152,18 @@ export class CudaDriver implements Driver {
 
   hostMemoryBytes(): number {
     return hostMemoryBytes();
+  }
+
+  #isIntegrated(ordinal: number): boolean {
+    return this.#integrated[ordinal] ??= this.#attribute(ordinal, C.CU_DEVICE_ATTRIBUTE_INTEGRATED) !== 0;
+  }
+
+  sharedHostBytes(ordinal: number): number {
+    return this.#isIntegrated(ordinal) ? hostAvailableBytes() : 0;
+  }
+
+  refusesExcess(ordinal: number): boolean {
+    return Deno.build.os === "linux" && !isWsl() && !this.#isIntegrated(ordinal);
   }
 
   synchronize(): void {
@@ -365,14 +383,24 @@ export class CudaDriver implements Driver {
   }
 
   createEvent(kind: EventKind = "plain"): Handle {
-    this.#checkRt("cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, EVENT_FLAGS[kind]));
+    const check = kind === "shared" ? this.#checkSharedEvent : this.#checkRt;
+    check.call(this, "cudaEventCreateWithFlags", this.#rt.cudaEventCreateWithFlags(out, EVENT_FLAGS[kind]));
     return out64[0];
+  }
+
+  #checkSharedEvent(call: keyof RuntimeSymbols, status: number): void {
+    if (status === 0) return;
+    const error = runtimeError(this.#rt, call, status);
+    error.message +=
+      ". CUDA keeps shared events in /dev/shm, which has to be writable and the same for both processes: " +
+      "give containers one IPC namespace, as with --ipc=host.";
+    throw error;
   }
 
   /** CUDA does not open a handle in the process that made it, so the event itself goes along too. */
   exportEvent(event: Handle): string[] {
     const handle = new Uint8Array(LAYOUTS.cudaIpcEventHandle_t.size);
-    this.#checkRt("cudaIpcGetEventHandle", this.#rt.cudaIpcGetEventHandle(handle, event));
+    this.#checkSharedEvent("cudaIpcGetEventHandle", this.#rt.cudaIpcGetEventHandle(handle, event));
     this.#exportedEvents.add(event);
     return [handle.toHex(), event.toString(16)];
   }
@@ -382,7 +410,7 @@ export class CudaDriver implements Driver {
       this.#exportedEvents.add(BigInt(`0x${event}`));
       return BigInt(`0x${event}`);
     }
-    this.#checkRt("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, Uint8Array.fromHex(handle)));
+    this.#checkSharedEvent("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, Uint8Array.fromHex(handle)));
     return out64[0];
   }
 
@@ -395,11 +423,13 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaEventRecord", this.#rt.cudaEventRecord(event, stream));
   }
 
-  recordAll(event: Handle): void {
+  recordAll(event: Handle, wait: boolean): boolean {
     const record = this.#cu.cuCtxRecordEvent;
-    if (record !== null) return this.#checkCu("cuCtxRecordEvent", record(this.currentContext(), event));
-    this.synchronize();
-    this.recordEvent(event, NULL_STREAM);
+    return this.#captureLock.betweenCaptures(wait, () => {
+      if (record !== null) return this.#checkCu("cuCtxRecordEvent", record(this.currentContext(), event));
+      this.synchronize();
+      this.recordEvent(event, NULL_STREAM);
+    });
   }
 
   eventDone(event: Handle): boolean {
@@ -436,17 +466,22 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaMemcpyAsync", status);
   }
 
-  copyRanges(table: number, rows: number, stream: Handle): void {
+  get #transfers(): TransferKernels {
     const context = this.currentContext();
-    if (!this.#rangeCopies.has(context)) {
-      this.#rangeCopies.set(
-        context,
-        this.getKernel(this.loadModule(readImage(RANGE_COPY_PTX)), "copy_ranges", ["u64"]),
-      );
-    }
-    const kernel = this.#rangeCopies.get(context)!;
-    kernel.slots.setBigUint64(0, BigInt(table), true);
-    kernel.launch(Int32Array.of(rows, 1, 1, THREADS, 1, 1, 0), stream);
+    if (!this.#transferKernels.has(context)) this.#transferKernels.set(context, new TransferKernels(this));
+    return this.#transferKernels.get(context)!;
+  }
+
+  copyRanges(table: number, rows: number, stream: Handle): void {
+    this.#transfers.launch("copy_ranges", rows, stream, table);
+  }
+
+  copyByKernel(to: number, from: number, bytes: number, stream: Handle): void {
+    this.#transfers.launch("copy_range", Math.ceil(bytes / MOST_ROW_BYTES), stream, to, from, bytes);
+  }
+
+  fillByKernel(address: number, word: number, bytes: number, stream: Handle): void {
+    this.#transfers.launch("fill_range", Math.ceil(bytes / MOST_ROW_BYTES), stream, address, word, bytes);
   }
 
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void {
@@ -488,11 +523,16 @@ export class CudaDriver implements Driver {
   }
 
   beginCapture(stream: Handle): void {
-    this.#checkRt("cudaStreamBeginCapture", this.#rt.cudaStreamBeginCapture(stream, C.cudaStreamCaptureModeRelaxed));
+    this.#captureLock.beginCapture(stream);
+    const status = this.#rt.cudaStreamBeginCapture(stream, C.cudaStreamCaptureModeRelaxed);
+    if (status !== 0) this.#captureLock.endCapture(stream);
+    this.#checkRt("cudaStreamBeginCapture", status);
   }
 
   endCapture(stream: Handle, editable = false): Handle {
-    this.#checkRt("cudaStreamEndCapture", this.#rt.cudaStreamEndCapture(stream, out));
+    const ended = this.#rt.cudaStreamEndCapture(stream, out);
+    this.#captureLock.endCapture(stream);
+    this.#checkRt("cudaStreamEndCapture", ended);
     const graph = out64[0];
     const status = this.#rt.cudaGraphInstantiateWithFlags(out, graph, 0n);
     if (editable && status === 0) this.#editable.set(out64[0], graph);

@@ -1,5 +1,5 @@
 import { checkNoMore, isPointer, show } from "../util/check.ts";
-import type { Module, Stream } from "./api.ts";
+import type { DeviceProperties, Module, Stream } from "./api.ts";
 import { Context } from "./context.ts";
 import type { Driver } from "./driver.ts";
 import { readImage } from "./image.ts";
@@ -10,6 +10,7 @@ import { StreamTable } from "./stream_table.ts";
 /** All of a `Device` that a pool rests on. */
 export class GpuDevice {
   readonly name: string;
+  readonly properties: DeviceProperties;
   readonly ordinal: number;
   readonly simulated: boolean;
   readonly defaultStream: GpuStream;
@@ -18,6 +19,7 @@ export class GpuDevice {
 
   constructor(driver: Driver, ordinal: number) {
     this.name = driver.deviceName(ordinal);
+    this.properties = Object.freeze(driver.properties(ordinal));
     this.ordinal = ordinal;
     this.simulated = driver.simulated;
     this.context = new Context(driver, ordinal);
@@ -59,6 +61,7 @@ export class GpuDevice {
   synchronize(): void {
     this.context.synchronize();
     for (const timeline of this.context.timelines) timeline.complete();
+    this.streams.releases.poll({ closing: true });
   }
 
   close(): void {

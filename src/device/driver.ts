@@ -1,6 +1,6 @@
 import type { Cuda } from "../../ffi/load.ts";
 import type { Exchange } from "./sharing/exchange.ts";
-import type { KernelParameter } from "./api.ts";
+import type { DeviceProperties, KernelParameter } from "./api.ts";
 import type { ModuleImage } from "./image.ts";
 
 /** An opaque CUDA handle: a context, stream, event, pool, page, module or graph. */
@@ -44,6 +44,7 @@ export interface Driver {
   readonly cuda?: Cuda;
   readonly exchange: Exchange;
 
+  /** Also makes the thread's capture mode relaxed, so that its calls leave other threads' captures alone. */
   openContext(ordinal: number): Handle;
   /** 0n when there is none. */
   currentContext(): Handle;
@@ -53,11 +54,14 @@ export interface Driver {
   deviceName(ordinal: number): string;
   /** In hexadecimal. It is the same in every process, as an ordinal is not. */
   deviceUuid(ordinal: number): string;
-  /** Such as 90 for 9.0. */
-  computeCapability(ordinal: number): number;
+  properties(ordinal: number): DeviceProperties;
   supports(ordinal: number, feature: Feature): boolean;
   memoryInfo(): { free: number; total: number };
   hostMemoryBytes(): number;
+  /** What the host has available, for a GPU that shares its memory; otherwise 0. `free` leaves out the page cache. */
+  sharedHostBytes(ordinal: number): number;
+  /** Whether a request for more than there is fails. On Windows it gets the host's memory, and on a shared one it swaps. */
+  refusesExcess(ordinal: number): boolean;
   synchronize(): void;
   /** Gives back what Workers that have ended left behind, and returns whether there was any. */
   reclaimFromWorkers(options: { wait: boolean }): boolean;
@@ -113,8 +117,11 @@ export interface Driver {
   importEvent(words: readonly string[], sameProcess: boolean): Handle;
   destroyEvent(event: Handle): void;
   recordEvent(event: Handle, stream: Handle): void;
-  /** Records the end of all work on the GPU, or on an older driver waits for it. Breaks any capture under way. */
-  recordAll(event: Handle): void;
+  /**
+   * Records the end of all work on the GPU, or on an older driver waits for it. It breaks another library's capture. If
+   * one of gpupool's is under way, and with `wait` goes on for long, it does nothing and returns false.
+   */
+  recordAll(event: Handle, wait: boolean): boolean;
   eventDone(event: Handle): boolean;
   /** The same, for a report. Asking does not hurry a simulated GPU on, as `eventDone` does. */
   peekEvent(event: Handle): boolean;
@@ -128,10 +135,14 @@ export interface Driver {
   download(to: Uint8Array, from: number, stream: Handle): void;
   /** Queues a copy between addresses in device or pinned memory. */
   copy(to: number, from: number, bytes: number, stream: Handle): void;
-  /** Queues the copies in a table in pinned memory, which run side by side. See `range_copy.ts`. */
+  /** Queues the copies in a table in pinned memory, which run side by side. See `transfer_kernels.ts`. */
   copyRanges(table: number, rows: number, stream: Handle): void;
   copyPeer(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number, stream: Handle): void;
   fill(address: number, byte: number, bytes: number, stream: Handle): void;
+  /** A graph with a `copy` or a `fill` can be made only while their addresses are mapped. These two need no such care. */
+  copyByKernel(to: number, from: number, bytes: number, stream: Handle): void;
+  /** Repeats a 32-bit word. */
+  fillByKernel(address: number, word: number, bytes: number, stream: Handle): void;
 
   loadModule(image: ModuleImage): Handle;
   unloadModule(module: Handle): void;

@@ -1,5 +1,5 @@
 import { show } from "../util/check.ts";
-import { type DeclaredKernels, declaredKernels } from "./ptx.ts";
+import { type DeclaredKernels, readPtx } from "./ptx.ts";
 
 const ELF_MAGIC = 0x464c457f;
 const FATBIN_MAGIC = 0xba55ed50;
@@ -9,7 +9,8 @@ export interface ModuleImage {
   readonly bytes: Uint8Array<ArrayBuffer>;
   /** Whether it is a cubin or a fatbin. */
   readonly binary: boolean;
-  /** Only PTX tells. */
+  /** Only PTX tells these two. */
+  readonly ptxVersion?: number;
   readonly kernels: DeclaredKernels | undefined;
 }
 
@@ -26,8 +27,8 @@ export function readImage(image: unknown): ModuleImage {
   if (binary && declared > bytes.length) {
     throw new RangeError(`The module image is cut off: it has ${bytes.length} of its ${declared} bytes`);
   }
-  const kernels = binary ? undefined : declaredKernels(new TextDecoder("latin1").decode(bytes));
-  return { bytes: copy, binary, kernels };
+  const ptx = binary ? undefined : readPtx(new TextDecoder("latin1").decode(bytes));
+  return { bytes: copy, binary, kernels: ptx?.kernels, ptxVersion: ptx?.version };
 }
 
 function binaryLength(header: DataView): number | undefined {

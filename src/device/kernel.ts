@@ -15,6 +15,9 @@ export interface KernelModule {
 const LAUNCH_OPTIONS = ["grid", "block", "sharedMemory", "stream"];
 const MAX_THREADS = 1024;
 const shape = new Int32Array(7);
+/** Their places in `shape`, and their limits. */
+const GRID = { at: 0, least: 0, mostX: 2 ** 31 - 1, mostYZ: 65535 };
+const BLOCK = { at: 3, least: 1, mostX: MAX_THREADS, mostYZ: MAX_THREADS };
 
 /** `checkOptions` sees every kind of object, and is too slow for a launch that has nothing wrong with it. */
 function plainOptions(options: LaunchOptions): boolean {
@@ -41,19 +44,19 @@ function setShape({ grid, block, sharedMemory }: LaunchOptions): void {
 }
 
 function setAnyShape(grid: unknown, block: unknown, sharedMemory: unknown): void {
-  setDimensions("grid", grid, 0, 2 ** 31 - 1, 65535);
-  setDimensions("block", block, 3, MAX_THREADS, MAX_THREADS);
+  setDimensions("grid", grid, GRID);
+  setDimensions("block", block, BLOCK);
   checkInteger("The number of threads in a block", shape[3] * shape[4] * shape[5], 1, MAX_THREADS);
   shape[6] = checkInteger("sharedMemory", sharedMemory ?? 0, 0, 2 ** 31 - 1);
 }
 
-function setDimensions(what: string, value: unknown, at: number, mostX: number, mostYZ: number): void {
+function setDimensions(what: string, value: unknown, { at, least, mostX, mostYZ }: typeof GRID): void {
   if (Array.isArray(value) && value.length <= 3) {
-    shape[at] = checkInteger(what, value[0], 1, mostX);
-    shape[at + 1] = checkInteger(what, value[1] ?? 1, 1, mostYZ);
-    shape[at + 2] = checkInteger(what, value[2] ?? 1, 1, mostYZ);
+    shape[at] = checkInteger(what, value[0], least, mostX);
+    shape[at + 1] = checkInteger(what, value[1] ?? 1, least, mostYZ);
+    shape[at + 2] = checkInteger(what, value[2] ?? 1, least, mostYZ);
   } else {
-    shape[at] = checkInteger(what, value, 1, mostX);
+    shape[at] = checkInteger(what, value, least, mostX);
     shape[at + 1] = shape[at + 2] = 1;
   }
 }
@@ -83,6 +86,7 @@ export class GpuKernel implements Kernel {
     const { stamp } = stream.current;
     this.#arguments.set(args, stream);
     if (stream.current.stamp !== stamp) this.#arguments.set(args, stream);
-    streams.context.launch(kernel, shape, stream.handle);
+    // CUDA refuses a grid with no blocks.
+    if (shape[0] > 0 && shape[1] > 0 && shape[2] > 0) streams.context.launch(kernel, shape, stream.handle);
   }
 }

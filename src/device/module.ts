@@ -1,6 +1,7 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError, hasCode } from "../../ffi/errors.ts";
 import { show } from "../util/check.ts";
+import { SweptSet } from "../util/swept_set.ts";
 import type { Kernel, KernelParameter, Module } from "./api.ts";
 import type { Handle } from "./driver.ts";
 import type { GpuGraph } from "./graph.ts";
@@ -8,7 +9,9 @@ import type { ModuleImage } from "./image.ts";
 import { GpuKernel, type KernelModule } from "./kernel.ts";
 import { checkParameter, nameOf, sizeOf } from "./parameters.ts";
 import type { DeclaredKernels } from "./ptx.ts";
+import type { Release } from "./release_queue.ts";
 import type { GpuStream, Streams } from "./stream.ts";
+import type { Timeline } from "./timeline.ts";
 
 function checkSizes(name: string, parameters: readonly KernelParameter[], actual: number[] | undefined): void {
   const sizes = parameters.map(sizeOf);
@@ -25,6 +28,9 @@ export class GpuModule implements Module, KernelModule {
   #handle: Handle | undefined;
   /** Open graphs that run this code. */
   readonly #graphs = new Set<GpuGraph>();
+  /** Other libraries' streams that have run it. Closing does not touch those, and unloads once they are seen to finish. */
+  readonly #foreignStreams = new SweptSet<Timeline>((timeline) => timeline.hasPassed(timeline.nextValue));
+  #unloading: Release | undefined;
   #closed = false;
 
   constructor(streams: Streams, image: ModuleImage) {
@@ -44,7 +50,7 @@ export class GpuModule implements Module, KernelModule {
     try {
       return this.streams.context.call((driver) => {
         const kernel = driver.getKernel(this.#handle!, name, checked);
-        checkSizes(name, checked, this.#declared?.get(name) ?? kernel.askSizes?.());
+        checkSizes(name, checked, this.#declared?.get(name)?.sizes ?? kernel.askSizes?.());
         return new GpuKernel(this, name, checked, kernel);
       });
     } catch (cause) {
@@ -55,10 +61,12 @@ export class GpuModule implements Module, KernelModule {
 
   useOn(stream: GpuStream): void {
     this.#checkOpen();
+    if (stream.foreign !== undefined) this.#foreignStreams.add(stream.timeline);
     const graph = stream.graph;
     if (graph === undefined || this.#graphs.has(graph)) return;
     this.#graphs.add(graph);
     graph.listen({
+      launching: ({ timeline }) => timeline.foreign && this.#foreignStreams.add(timeline),
       closed: () => {
         this.#graphs.delete(graph);
         if (this.#closed) this.close();
@@ -74,12 +82,17 @@ export class GpuModule implements Module, KernelModule {
     const { context } = this.streams;
     const handle = this.#handle;
     this.#closed = true;
-    // Unloading waits for the whole GPU, so during a capture it is left to the device's close.
-    if (handle === undefined || this.#graphs.size > 0 || context.capture !== undefined) return;
-    context.ignoringFault(() => context.drain());
-    context.release((driver) => driver.unloadModule(handle));
-    this.#handle = undefined;
+    if (handle === undefined || this.#graphs.size > 0) return;
+    // Unloading waits for the whole GPU, which a capture forbids.
+    if (context.capture !== undefined) return;
+    context.ignoringFault(() => context.drainOwn());
+    const { releases } = this.streams;
+    this.#unloading ??= releases.add([...this.#foreignStreams].map((timeline) => timeline.now()), () => {
+      context.release((driver) => driver.unloadModule(handle));
+      this.#handle = undefined;
+    });
     context.resources.delete(this);
+    releases.poll({ closing: true });
   }
 
   [Symbol.dispose](): void {

@@ -13,6 +13,8 @@ const PARAMETER_BYTES: Readonly<Record<ParameterType, number>> = {
   u32: 4,
   i64: 8,
   u64: 8,
+  f16: 2,
+  bf16: 2,
   f32: 4,
   f64: 8,
 };

@@ -1,16 +1,50 @@
-/** Each kernel's parameters' sizes, or undefined for one that has a parameter of another kind. */
-export type DeclaredKernels = ReadonlyMap<string, number[] | undefined>;
+// Reads what PTX declares of its kernels.
 
-/** The kernels that PTX declares, or undefined if the text is not PTX. */
-export function declaredKernels(source: string): DeclaredKernels | undefined {
+export interface DeclaredKernel {
+  /** Its parameters' sizes, or undefined if it has a parameter of another kind. */
+  readonly sizes: number[] | undefined;
+  /** The most threads in a block, from `.maxntid`, and the one shape that it allows, from `.reqntid`. */
+  readonly mostThreads: number;
+  readonly block: readonly number[] | undefined;
+  readonly staticSharedBytes: number;
+}
+
+export type DeclaredKernels = ReadonlyMap<string, DeclaredKernel>;
+
+/** A kernel's name, parameters, directives and body. A compiler ends only a function with a brace at a line's start. */
+const ENTRY = /\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)((?:(?!\.entry\b|\n\})[^])*)/g;
+/** A variable's width in bits, name and length. A struct is an array of bytes, such as `.param .align 8 .b8 name[24]`. */
+const VARIABLE = String
+  .raw`\s+(?:\.align\s+\d+\s+)?\.[bsuf](\d+)\s+(?:\.[\w.]+\s+(?:\d+\s+)?)*([\w$]+)\s*(?:\[(\d*)\])?`;
+
+function variablesIn(text: string, space: "param" | "shared"): { name: string; bytes: number }[] {
+  return [...text.matchAll(new RegExp(`\\.${space}${VARIABLE}`, "g"))]
+    .map(([, bits, name, length = "1"]) => ({ name, bytes: Number(length) * Number(bits) / 8 }));
+}
+
+function dimensions(directives: string, name: string): number[] | undefined {
+  const [x, y = 1, z = 1] = directives.match(new RegExp(`\\.${name}\\s+([\\d,\\s]+)`))?.[1].split(",").map(Number) ??
+    [];
+  return x === undefined ? undefined : [x, y, z];
+}
+
+/** Undefined if the text is not PTX. */
+export function readPtx(source: string): { version: number; kernels: DeclaredKernels } | undefined {
   const text = source.replace(/\/\/.*|\/\*[^]*?\*\//g, "");
-  if (!/^\s*\.version\s/m.test(text)) return undefined;
-  const kernels = new Map<string, number[] | undefined>();
-  for (const [, name, list = ""] of text.matchAll(/\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?/g)) {
-    // A struct is an array of bytes, such as `.param .align 8 .b8 name[24]`.
-    const sizes = [...list.matchAll(/\.param\s+(?:\.align\s+\d+\s+)?\.[bsuf](\d+)[^,[]*(?:\[(\d+)\])?/g)]
-      .map(([, bits, length = 1]) => Number(length) * Number(bits) / 8);
-    kernels.set(name, sizes.length === list.split(".param").length - 1 ? sizes : undefined);
+  const version = /^\s*\.version\s+([\d.]*)/m.exec(text)?.[1];
+  if (version === undefined) return undefined;
+  const outside = variablesIn(text.replace(ENTRY, ""), "shared");
+  const kernels = new Map<string, DeclaredKernel>();
+  for (const [, name, list = "", directives, body] of text.matchAll(ENTRY)) {
+    const sizes = variablesIn(list, "param").map(({ bytes }) => bytes);
+    const words = new Set(outside.length > 0 ? body.match(/[\w$]+/g) : []);
+    const shared = variablesIn(body, "shared").concat(outside.filter((variable) => words.has(variable.name)));
+    kernels.set(name, {
+      sizes: sizes.length === list.split(".param").length - 1 ? sizes : undefined,
+      mostThreads: dimensions(directives, "maxntid")?.reduce((a, b) => a * b) ?? Infinity,
+      block: dimensions(directives, "reqntid"),
+      staticSharedBytes: shared.reduce((sum, { bytes }) => sum + bytes, 0),
+    });
   }
-  return kernels;
+  return { version: Number(version), kernels };
 }

@@ -5,7 +5,7 @@ import type { SharedEvent, Stream } from "./api.ts";
 import type { Resource } from "./context.ts";
 import type { Driver, Handle } from "./driver.ts";
 import { type GpuStream, ORDER, type OutsideEvent, type Streams } from "./stream.ts";
-import { Watch } from "./watch.ts";
+import { type Fence, Timeline } from "./timeline.ts";
 
 /** Enough of a UUID to tell a machine's GPUs apart, and the part that nvidia-smi -L shows first. */
 const GPU_DIGITS = 8;
@@ -15,7 +15,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   #handle: Handle | undefined;
   #token: string | undefined;
   #withdraw: (() => void) | undefined;
-  #watch: Watch | undefined;
+  /** A stream that waits for the records that the host is waiting for, since a later record replaces each. */
+  #follower: { stream: Handle; timeline: Timeline } | undefined;
 
   private constructor(streams: Streams, handle: Handle, token?: string) {
     this.#streams = streams;
@@ -71,13 +72,33 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     return this.#call((driver, handle) => driver.eventDone(handle));
   }
 
+  /** The record that is the latest now. */
+  #latest(): Fence {
+    const { context } = this.#streams;
+    return this.#call((driver, handle) => {
+      if (this.#follower === undefined) {
+        const stream = driver.createStream();
+        this.#follower = { stream, timeline: new Timeline(context, stream) };
+        // No memory depends on it, and closing must not wait for a process that may have died.
+        context.timelines.delete(this.#follower.timeline);
+      }
+      driver.waitEvent(this.#follower.stream, handle);
+      return this.#follower.timeline.mark();
+    });
+  }
+
   synchronize(): void {
-    this.#call((driver, handle) => driver.syncEvent(handle));
+    if (this.query()) return;
+    const { timeline, value } = this.#latest();
+    timeline.wait(value);
   }
 
   async done(...extra: unknown[]): Promise<void> {
     checkNoMore("done() takes no options", extra);
-    await (this.#watch ??= new Watch({ context: this.#streams.context, reached: () => this.query() })).until(0);
+    if (this.query()) return;
+    const { timeline, value } = this.#latest();
+    await timeline.done(value);
+    if (this.#handle === undefined) throw new TypeError("The shared event was closed while done() was waiting");
   }
 
   elapsedSince(): never {
@@ -90,6 +111,10 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     if (handle === undefined) return;
     this.#withdraw?.();
     this.#withdraw = undefined;
+    const follower = this.#follower;
+    if (follower !== undefined) context.release((driver) => driver.destroyStream(follower.stream));
+    follower?.timeline.abandon();
+    this.#follower = undefined;
     context.release((driver) => driver.destroyEvent(handle));
     this.#handle = undefined;
     context.resources.delete(this);

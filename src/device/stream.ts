@@ -4,6 +4,7 @@ import type { Context } from "./context.ts";
 import { type Handle, NULL_STREAM } from "./driver.ts";
 import { GpuEvent } from "./event.ts";
 import { ADMIT, type CaptureMemory, GpuGraph, type GraphStream } from "./graph.ts";
+import type { ReleaseQueue } from "./release_queue.ts";
 import { Stopwatch } from "./stopwatch.ts";
 import { type Fence, Timeline } from "./timeline.ts";
 
@@ -26,6 +27,8 @@ export interface OutsideEvent {
 export interface Streams {
   readonly context: Context;
   readonly default: GpuStream;
+  /** The device's own deferred clean-ups. */
+  readonly releases: ReleaseQueue;
   /** The stream whose `capture` is running, which takes the calls that name none. */
   capturing: GpuStream | undefined;
   /** Whether the program has several streams in use. With one, no use need be told from another. */
@@ -244,10 +247,11 @@ export class GpuStream implements Stream, GraphStream {
   close(): void {
     if (this.closed || this.handle === NULL_STREAM) return;
     this.checkWaitable("close");
-    this.context.ignoringFault(() => this.timeline.partingMark());
+    let marked = true;
+    this.context.ignoringFault(() => marked = this.timeline.part());
     if (this.foreign === undefined) this.context.release((driver) => driver.destroyStream(this.handle));
     // Not before: if destroying fails, the stream stays open, and its timeline has to follow its work.
-    this.timeline.end();
+    this.timeline.end(marked);
     this.#forget();
   }
 

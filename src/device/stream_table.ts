@@ -11,17 +11,17 @@ const LEGACY_STREAM: Handle = 1n;
 export class StreamTable implements Streams {
   readonly context: Context;
   readonly default: GpuStream;
+  readonly releases: ReleaseQueue;
   capturing: GpuStream | undefined = undefined;
   concurrent = false;
   readonly #inUse = new Set<GpuStream>();
   readonly #byHandle = new Map<Handle, GpuStream>();
   readonly #spareSlots: number[] = [];
-  readonly #rollbacks: ReleaseQueue;
   #slots = 0;
 
   constructor(context: Context) {
     this.context = context;
-    this.#rollbacks = new ReleaseQueue(context);
+    this.releases = new ReleaseQueue(context);
     this.default = this.#add(NULL_STREAM);
   }
 
@@ -55,7 +55,7 @@ export class StreamTable implements Streams {
     this.#sweep();
     return this.context.call((driver) => {
       const handle = driver.createStream();
-      this.#rollbacks.attempt(
+      this.releases.attempt(
         () => this.#byHandle.get(handle)?.retire(),
         () => this.context.call(() => driver.destroyStream(handle)),
       );
@@ -101,7 +101,7 @@ export class StreamTable implements Streams {
   }
 
   closeAll(): void {
-    this.#rollbacks.settle();
+    this.releases.drain();
     for (const stream of this.#byHandle.values()) stream.close();
   }
 }

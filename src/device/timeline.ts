@@ -42,8 +42,11 @@ export class Timeline implements Work {
   #stampOfLastWork = -1;
   /** Whether the work before the present piece has no event yet. */
   #earlierWorkOpen = false;
-  /** Unless "open", the stream must not be touched, and the last event covers all its work. */
-  #state: "open" | "frozen" | "ended" = "open";
+  /**
+   * Unless "open", the stream must not be touched, and the last event covers all its work. Only a "parted" one, which is
+   * another library's and was closed during another thread's capture, has yet to get that event.
+   */
+  #state: "open" | "frozen" | "parted" | "ended" = "open";
 
   /** Another library's stream has a `verify`, which runs before it is touched and may `abandon` the timeline. */
   constructor(context: Context, stream: Handle, options: { verify?: () => void; captured?: boolean } = {}) {
@@ -56,6 +59,10 @@ export class Timeline implements Work {
 
   get ended(): boolean {
     return this.#state === "ended";
+  }
+
+  get foreign(): boolean {
+    return this.#verify !== undefined;
   }
 
   /** Whether a capture forbids queueing work here that is meant to run now. */
@@ -98,6 +105,7 @@ export class Timeline implements Work {
   }
 
   #touchable(): boolean {
+    if (this.#state === "parted") this.#markAll();
     if (this.#state === "open") this.#verify?.();
     return this.#state === "open";
   }
@@ -135,7 +143,7 @@ export class Timeline implements Work {
   }
 
   #covering(value: number): number {
-    return this.#state === "open" ? value : Math.min(value, this.#issued);
+    return this.#state === "open" || this.#state === "parted" ? value : Math.min(value, this.#issued);
   }
 
   /** Whether this stream's later work is known to run after a fence. */
@@ -162,6 +170,7 @@ export class Timeline implements Work {
 
   /** Whether all work has finished. A new event would take microseconds to pass, even on an idle stream. */
   idle(): boolean {
+    if (this.#state === "parted" && !this.#tryMarkAll(false)) return false;
     if (!this.#touchable()) return this.reached(this.#issued);
     if (!this.context.call((driver) => driver.streamIdle(this.#stream))) return false;
     this.complete();
@@ -170,6 +179,7 @@ export class Timeline implements Work {
 
   /** Notes that the host has seen all the stream's work finish. */
   complete(): void {
+    if (this.#state === "parted") this.#state = "ended";
     this.#retire(this.#issue());
     this.#retireAll(this.#clock);
   }
@@ -179,7 +189,7 @@ export class Timeline implements Work {
     if (this.hasPassed(value)) return true;
     if (value > this.#issued) {
       if (this.idle()) return true;
-      this.signal(value);
+      if (this.#state !== "parted") this.signal(value);
       return false;
     }
     if (!this.context.call((driver) => driver.eventDone(this.#signals.get(value)!.event))) return false;
@@ -206,15 +216,33 @@ export class Timeline implements Work {
 
   /** Teardown often runs after another library has destroyed its stream, and CUDA crashes on a dead handle. */
   wouldTouchForeign(value: number): boolean {
-    return this.#verify !== undefined && this.#covering(value) > this.#issued;
+    return this.foreign && this.#covering(value) > this.#issued;
   }
 
-  /** A `mark` for teardown, which marks another library's stream through the whole GPU. */
-  partingMark(): Fence {
-    if (this.wouldTouchForeign(this.#issued + 1) && this.context.capture === undefined) {
-      return { timeline: this, value: this.#issue(this.context.record()) };
-    }
-    return this.idle() ? { timeline: this, value: this.#issued } : this.mark();
+  /** Marks another library's stream without touching it, through the whole GPU. Returns whether it could. */
+  #tryMarkAll(wait: boolean): boolean {
+    const event = this.context.recordAll(wait);
+    if (event === undefined) return false;
+    this.#issue(event);
+    if (this.#state === "parted") this.#state = "ended";
+    return true;
+  }
+
+  #markAll(): void {
+    if (this.#tryMarkAll(true)) return;
+    throw new TypeError("Cannot wait for a wrapped stream while another thread or Device is capturing a graph");
+  }
+
+  /** Whether teardown has to mark it through the whole GPU. During its own device's capture, it can only be touched. */
+  get #needsMarkAll(): boolean {
+    return this.wouldTouchForeign(this.#issued + 1) && this.context.capture === undefined;
+  }
+
+  /** Gives all its work an event, as its stream is closed. Returns false if that has to be left for later. */
+  part(): boolean {
+    if (this.#needsMarkAll) return this.#tryMarkAll(false);
+    if (!this.idle()) this.mark();
+    return true;
   }
 
   /** Blocks the caller until a value is reached. */
@@ -230,7 +258,9 @@ export class Timeline implements Work {
 
   /** Waits for all work, as a step of closing. */
   finish(): void {
-    this.wait(this.partingMark().value);
+    if (this.#needsMarkAll) this.#markAll();
+    else this.part();
+    this.wait(this.#issued);
   }
 
   /** Resolves when a value is reached. */
@@ -248,9 +278,9 @@ export class Timeline implements Work {
     if (this.#state === "frozen") this.#state = "open";
   }
 
-  /** Ends the timeline when its stream has gone, after a `partingMark`. */
-  end(): void {
-    this.#state = "ended";
+  /** Ends the timeline when its stream has gone, with what `part` has returned. */
+  end(marked: boolean): void {
+    this.#state = marked ? "ended" : "parted";
     this.#retire(this.#completed);
   }
 

@@ -1,5 +1,6 @@
 // How a promise learns that GPU work has finished: by polling. A host callback never fires after a fault, and a thread
 // that sleeps in the driver takes 100 to 500 µs to wake.
+import { nap } from "../util/turn.ts";
 import type { Context } from "./context.ts";
 
 /** At first a stream is polled on every turn of the event loop. */
@@ -25,7 +26,6 @@ interface Waiter {
 export class Watch {
   /** The watches that are polled on the next turn. They share one nap, however many they are. */
   static readonly #due = new Set<Watch>();
-  static #neverNotified: Int32Array | undefined;
 
   readonly #progress: Progress;
   /** In the order of their fence values. */
@@ -69,9 +69,7 @@ export class Watch {
     const due = [...Watch.#due];
     const eagerSince = performance.now() - EAGER_MS;
     Watch.#due.clear();
-    if (due.every((watch) => watch.#since < eagerSince)) {
-      Atomics.wait(Watch.#neverNotified ??= new Int32Array(new SharedArrayBuffer(4)), 0, 0, NAP_MS);
-    }
+    if (due.every((watch) => watch.#since < eagerSince)) nap(NAP_MS);
     for (const watch of due) watch.#poll();
   }
 }

@@ -4,7 +4,7 @@ import { checkInteger, checkOptions, show } from "../util/check.ts";
 import { CudaDriver } from "../device/cuda_driver.ts";
 import { WorkerDriver } from "../device/workers/worker_driver.ts";
 import type { Device } from "../pool/api.ts";
-import { IN_WORKER } from "../util/thread.ts";
+import { IN_WORKER } from "../../ffi/thread.ts";
 import { PublicDevice } from "./device.ts";
 import { checkRuntime } from "./runtime.ts";
 

@@ -23,6 +23,7 @@ import { Uses } from "../storage/uses.ts";
 import { View } from "../storage/view.ts";
 import { checkFunction, checkInteger, checkOptions, explainIfPosted, isPointer, show } from "../util/check.ts";
 import { cleanUpEach } from "../util/each.ts";
+import { nextTurn } from "../util/turn.ts";
 import { Pager } from "../vm/mapping.ts";
 import { Reserve } from "../vm/reserve.ts";
 import { VirtualRange } from "../vm/virtual_range.ts";
@@ -161,7 +162,7 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   release(storage: Storage): void {
     const step = this.#whenUnused.get(storage);
     if (step === undefined || this.closed) return;
-    const fences = storage.fences().map(parting);
+    const fences = storage.fences();
     this.#releases.add(fences, () => this.#whenUnused.delete(storage) && this.#due.push(step));
     this.collect();
     // After a failure of the driver, the next free or the device's close looks again.
@@ -171,6 +172,8 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   async #watch(): Promise<void> {
     this.#watching = true;
     try {
+      // Teardown is synchronous, so by the next turn a wrapped stream that has been destroyed has been closed too.
+      await nextTurn();
       while (!this.closed && this.#releases.size > 0) {
         await whenOver(this.fences());
         this.collect();
@@ -212,11 +215,4 @@ function callBack(onFree: () => void): void {
   } catch (error) {
     reportError(error);
   }
-}
-
-/** A fence that can be polled later, when another library may have destroyed its stream. */
-function parting(fence: Fence): Fence {
-  const { timeline, value } = fence;
-  if (timeline.wouldTouchForeign(value)) timeline.context.ignoringFault(() => fence = timeline.partingMark());
-  return fence;
 }

@@ -86,7 +86,7 @@ export class Debug {
   /** Checks the guards of a buffer that is about to be freed or resized. Returns whether it could. */
   check(record: BufferRecord, fences: readonly Fence[]): boolean {
     if (!this.#guarded.has(record) || this.#context.capture !== undefined || this.absent) return false;
-    this.#context.drain();
+    this.#context.drainOwn();
     waitUntilOver(fences);
     this.#checkGuards(record);
     return true;
@@ -112,7 +112,7 @@ export class Debug {
   /** Empties the quarantine, and if `thorough` checks the live buffers too. */
   letGo(thorough: boolean): void {
     if (thorough && !this.absent) {
-      this.#context.drain();
+      this.#context.drainOwn();
       for (const record of this.#guarded) this.#checkGuards(record);
     }
     this.#evict(0, 0);
@@ -124,7 +124,7 @@ export class Debug {
     for (const [record, { release }] of this.quarantine) {
       if (this.quarantinedBytes <= bytes && this.quarantine.size <= blocks) return;
       // A stray write may be queued on any stream.
-      if (!drained) this.#context.drain();
+      if (!drained) this.#context.drainOwn();
       drained = true;
       // Reading on the default stream could break a capture, which then gets the memory unchecked.
       if (this.#context.capture === undefined && !this.absent) this.#checkPoison(record);

@@ -1,4 +1,4 @@
-import { IN_WORKER } from "../util/thread.ts";
+import { IN_WORKER } from "../../ffi/thread.ts";
 import type { BufferRecord } from "./record.ts";
 
 /** A Worker gets no event before it is terminated, so there no line waits. */

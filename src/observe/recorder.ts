@@ -10,16 +10,33 @@ export class Recorder {
   readonly records = new Map<number, BufferRecord>();
   /** The live sparse and spillable buffers, of which `records` has only the pages. */
   readonly piecewise = new Set<BufferRecord>();
+  /** The live bytes under each label but "". */
+  readonly labelledBytes = new Map<string, number>();
   history: History | undefined;
   log: LogFile | undefined;
 
   allocated(record: BufferRecord): void {
     this.records.set(record.address, record);
+    this.#count(record, 1);
     this.history?.add("alloc", record);
     this.log?.add("allocate", record);
   }
 
+  #count({ label, bytes, freed }: BufferRecord, sign: 1 | -1): void {
+    if (label === "" || freed) return;
+    const total = (this.labelledBytes.get(label) ?? 0) + sign * bytes;
+    if (total > 0) this.labelledBytes.set(label, total);
+    else this.labelledBytes.delete(label);
+  }
+
+  relabel(record: BufferRecord, label: string): void {
+    this.#count(record, -1);
+    record.label = label;
+    this.#count(record, 1);
+  }
+
   freed(record: BufferRecord): void {
+    this.#count(record, -1);
     record.freed = true;
     this.history?.add("free_requested", record);
     this.log?.add("free", record);
@@ -56,5 +73,6 @@ export class Recorder {
     this.log?.close();
     this.records.clear();
     this.piecewise.clear();
+    this.labelledBytes.clear();
   }
 }

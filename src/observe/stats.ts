@@ -89,15 +89,11 @@ export function readStats(pool: Inspected): PoolStats {
   };
 }
 
-/** Live bytes as asked for. Only labelled buffers are looked at: the rest is what they leave of the total. */
+/** Live bytes as asked for. Those with no label are what the others leave of the total. */
 export function bytesByLabel({ allocator, recorder }: Inspected): Record<string, number> {
-  const totals = new Map<string, number>();
-  let unlabelled = allocator.memory.cache.usage.total.requestedBytes;
-  for (const { label, bytes, freed } of recorder.records.values()) {
-    if (freed || label === "") continue;
-    totals.set(label, (totals.get(label) ?? 0) + bytes);
-    unlabelled -= bytes;
-  }
+  const totals = new Map(recorder.labelledBytes);
+  const all = allocator.memory.cache.usage.total.requestedBytes;
+  const unlabelled = totals.values().reduce((rest, bytes) => rest - bytes, all);
   if (unlabelled > 0) totals.set("", unlabelled);
   return Object.fromEntries(totals);
 }

@@ -1,10 +1,12 @@
-import type { CompileOptions, Module, SharedEvent, Stream } from "../device/api.ts";
+import type { CompileOptions, DeviceProperties, Module, SharedEvent, Stream } from "../device/api.ts";
 import type { DeviceBuffer } from "../storage/api.ts";
 
 /** One GPU, or a simulation of one. */
 export interface Device extends Disposable {
   /** The model's name, such as "NVIDIA H100 80GB HBM3". */
   readonly name: string;
+  /** Its compute capability, and its limits on threads and shared memory. */
+  readonly properties: DeviceProperties;
   /** CUDA's number for this GPU. */
   readonly ordinal: number;
   /** Whether this device came from `createSimulatedDevice`. */
@@ -129,8 +131,8 @@ export interface ShareOptions {
 
 /** Options for `allocateResizable`. */
 export interface ResizableOptions {
-  /** The most that the buffer can grow to. This takes addresses, but no memory. */
-  maxByteLength: number;
+  /** The most that the buffer can grow to, as bytes or text such as "1GiB". This takes addresses, but no memory. */
+  maxByteLength: number | string;
   /** Default: the device's default stream. */
   stream?: Stream;
 }
@@ -174,10 +176,24 @@ export interface Budget<B extends DeviceBuffer = DeviceBuffer> extends Disposabl
   tryAllocate(bytes: number, stream?: Stream): B | null;
   /** Waits for room in the budget and in the pool, behind only this budget's earlier requests. */
   allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<B>;
+  /** Opens a scope whose buffers come from this budget. */
+  scope(stream?: Stream): Scope<B>;
   /** Its figures. Also works once it is closed. */
   stats(): BudgetStats;
   /** Rejects its waiting requests and frees its buffers, after which a first `free()` of one does nothing. */
   close(): void;
+}
+
+/** A `MemoryPool`'s budget, which has that pool's other kinds of buffer too. */
+export interface MemoryBudget extends Budget {
+  /** It counts as its present size, so `resize` may meet the cap. */
+  allocateResizable(bytes: number, options: ResizableOptions): ResizableBuffer;
+  /** It counts in full, wherever its bytes are. */
+  allocateSpillable(bytes: number, stream?: Stream): SpillableBuffer;
+  /** It counts as its committed bytes, so `commit` may meet the cap. */
+  allocateSparse(bytes: number, stream?: Stream): SparseBuffer;
+  /** As the pool's. */
+  allocateShared(bytes: number, stream?: Stream): SharedBuffer;
 }
 
 /** A budget's figures at one moment. */

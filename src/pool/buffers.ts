@@ -146,7 +146,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
 
   noteLabel(storage: Storage): void {
     if (storage instanceof PiecewiseStorage) storage.relabel();
-    else if (storage.address !== 0) this.#ensureRecord(storage).label = storage.label;
+    else if (storage.address !== 0) this.recorder.relabel(this.#ensureRecord(storage), storage.label);
   }
 
   noteGraph(graph: GpuGraph): void {
@@ -242,6 +242,8 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     try {
       for (const fence of fences) {
         const { timeline, value } = fence;
+        // A free may be part of teardown, after another library has destroyed its stream.
+        if (timeline.wouldTouchForeign(value)) continue;
         // Pages can go at once if their stream is idle, where a new event would take a while to pass.
         if (storage instanceof DedicatedStorage) timeline.over(value);
         else if (home.ordered && stream.timeline.follows(fence)) continue;

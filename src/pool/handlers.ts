@@ -74,7 +74,7 @@ export class Handlers implements Reclaimer {
   /** Each rises when there is more room. What other processes free is no progress while it is the limit that binds. */
   #measuresOfRoom(gpuIsFull: boolean): number[] {
     const { captures, evictable, memory: { cache, reserve, context } } = this.#allocator;
-    const free = gpuIsFull ? context.call((driver) => driver.memoryInfo().free) : 0;
+    const free = gpuIsFull ? context.freeBytes() : 0;
     return [-cache.usage.units, -captures.heldBytes, reserve.limit, free, evictable?.evictableBytes ?? 0];
   }
 }

@@ -37,6 +37,10 @@ export abstract class PiecewiseStorage extends BlockStorage {
     owner.recorder.piecewise.add(this.record);
   }
 
+  override get pagesMayGo(): boolean {
+    return true;
+  }
+
   /** Counts a page as live. The buffer uses `bytes` of it. */
   addPiece(dedicated: Dedicated, address: number, pageBytes: number, bytes: number): void {
     const piece = { ...this.record, address, bytes, freed: false, piece: true };
@@ -56,7 +60,8 @@ export abstract class PiecewiseStorage extends BlockStorage {
   }
 
   relabel(): void {
-    for (const record of [this.record, ...this.pieces.values()]) record.label = this.label;
+    this.record.label = this.label;
+    for (const piece of this.pieces.values()) this.owner.recorder.relabel(piece, this.label);
   }
 
   /** Stops counting it as a buffer. Its pages stay live until `giveBack`, since a graph may still use them. */

@@ -17,6 +17,7 @@ import type {
   Budget,
   BudgetOptions,
   Device,
+  MemoryBudget,
   ResizableBuffer,
   ResizableOptions,
   Scope,
@@ -28,6 +29,7 @@ import { PoolBudget } from "./budget.ts";
 import { PoolCore } from "./core.ts";
 import { PoolGraphMemory } from "./graph_memory.ts";
 import { setLimit } from "./limit.ts";
+import { MemoryPoolBudget } from "./memory_budget.ts";
 import { describeSettings, deviceSettings, parseLimit, pinnedSettings } from "./options.ts";
 import { allocateResizable } from "./resizable.ts";
 import { BufferScope } from "./scope.ts";
@@ -36,7 +38,6 @@ import { Sleep } from "./sleep.ts";
 import { checkSleep } from "./sleep_contents.ts";
 import { allocateSparse } from "./sparse.ts";
 import { allocateSpillable } from "./spill/buffer.ts";
-import { Spill } from "./spill/spill.ts";
 
 const { NONE } = blocks;
 const { PoolBuffer } = buffers;
@@ -126,14 +127,11 @@ export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Dis
 
   /** Opens a scope, whose buffers are freed together when it closes. `stream` is the default for its allocations. */
   scope(stream?: Stream): Scope<B> {
-    this.#core.checkOpen();
-    if (stream !== undefined) this.#core.device.streams.check(stream);
-    return new BufferScope(this, this.#core, stream);
+    return new BufferScope(this.#core, this, this.#core, stream);
   }
 
   /** Opens a cap on the live bytes of one tenant, with a queue of its own for `allocateAsync`. */
   budget(options: BudgetOptions): Budget<B> {
-    this.#core.checkOpen();
     return new PoolBudget(this.#core, options);
   }
 
@@ -222,7 +220,6 @@ export class MemoryPool extends Pool {
   #stream: Stream | undefined = undefined;
   #cache: StreamCache<PoolCore>;
   #sleep: Sleep | undefined;
-  #spill: Spill | undefined;
 
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
@@ -263,8 +260,7 @@ export class MemoryPool extends Pool {
    * limit or the GPU. It takes whole pages, usually of 2 MiB.
    */
   allocateSpillable(bytes: number, stream?: Stream): SpillableBuffer {
-    const spill = () => this.#spill ??= new Spill(this.#core);
-    return allocateSpillable(this.#core, spill, bytes, stream, MemoryPool.prototype.allocateSpillable);
+    return allocateSpillable(this.#core, bytes, stream, MemoryPool.prototype.allocateSpillable);
   }
 
   /** Allocates addresses, and no memory until parts of them are committed. */
@@ -275,6 +271,11 @@ export class MemoryPool extends Pool {
   /** Allocates a buffer of zeros that can be shared with other processes and Workers. It takes whole pages of its own. */
   allocateShared(bytes: number, stream?: Stream): SharedBuffer {
     return allocateShared(this.#core, bytes, stream, MemoryPool.prototype.allocateShared);
+  }
+
+  /** Opens a cap on the live bytes of one tenant, with a queue of its own for `allocateAsync`. */
+  override budget(options: BudgetOptions): MemoryBudget {
+    return new MemoryPoolBudget(this.#core, options);
   }
 
   /** Memory for the temporaries of several graphs. Give it to each as `stream.capture(fn, { memory })`. */

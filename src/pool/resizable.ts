@@ -3,6 +3,7 @@ import type { Entry } from "../observe/stack.ts";
 import { type Home, PoolBuffer } from "../storage/buffer.ts";
 import { View } from "../storage/view.ts";
 import { checkInteger, checkOptions } from "../util/check.ts";
+import { parseSize } from "../util/size.ts";
 import type { ResizableBuffer, ResizableOptions } from "./api.ts";
 import type { DedicatedStorage } from "./buffers.ts";
 import type { PoolCore } from "./core.ts";
@@ -19,7 +20,10 @@ export function allocateResizable(
 ): ResizableBuffer {
   core.checkOpen();
   checkOptions("allocateResizable()", options, ["maxByteLength", "stream"]);
-  const maxByteLength = core.checkLargest("maxByteLength", options.maxByteLength);
+  const maxByteLength = core.checkLargest(
+    "maxByteLength",
+    parseSize("maxByteLength", options.maxByteLength, core.memory.totalBytes),
+  );
   if (checkInteger("The size in bytes", bytes) > maxByteLength) {
     throw new RangeError(`Cannot allocate ${bytes} bytes with a maxByteLength of ${maxByteLength}`);
   }
@@ -91,7 +95,11 @@ class ResizablePoolBuffer extends PoolBuffer implements ResizableBuffer {
     // The driver calls come first, so that if one fails the buffer is as it was.
     debug?.check(record, storage.fences());
     if (bytes > storage.bytes) {
-      const placement = pagesFor(range, units * UNIT, () => PoolBuffer.viewOf(this).checkLive());
+      const placement = pagesFor(range, units * UNIT, () => {
+        PoolBuffer.viewOf(this).checkLive();
+        storage.account?.checkRoom(bytes);
+      });
+      storage.account?.checkRoom(bytes);
       core.obtain({ ...request, units: moreUnits, size: "large", placement });
     } else {
       const fences = storage.fences().filter(({ timeline, value }) => !timeline.over(value));
@@ -104,6 +112,7 @@ class ResizablePoolBuffer extends PoolBuffer implements ResizableBuffer {
     core.memory.cache.usage.resize(moreUnits, moreUnits * UNIT - (bytes - storage.bytes));
     dedicated.usedBytes = units * UNIT;
     storage.resize(bytes);
+    storage.account?.setBytes(bytes);
     // Recordings know only allocations and frees, so a change of size is one of each.
     debug?.forget(record);
     recorder.freed(record);

@@ -10,6 +10,8 @@ import type { PoolCore } from "./core.ts";
 /** Adding to an array is several times cheaper than adding to a set, and most scopes never hold more than this. */
 const MOST_RECENT = 256;
 
+type Traced = Pick<PoolCore, "allocate">;
+
 function isFreed(buffer: PoolBuffer): boolean {
   return buffer.freed;
 }
@@ -17,16 +19,18 @@ function isFreed(buffer: PoolBuffer): boolean {
 export class BufferScope<B extends DeviceBuffer> implements Scope<B> {
   readonly #pool: { allocate(bytes: number, stream?: Stream): DeviceBuffer };
   /** If the pool records stacks, it has to be told where the program's call came in. */
-  readonly #traced: PoolCore | undefined;
+  readonly #traced: Traced | undefined;
   readonly #stream: Stream | undefined;
   #recent: PoolBuffer[] = [];
   /** Buffers that were freed early are forgotten, so a scope may live for ever. */
   readonly #older = new SweptSet(isFreed);
   #closed = false;
 
-  constructor(pool: { allocate(bytes: number, stream?: Stream): B }, core: PoolCore, stream?: Stream) {
+  constructor(core: PoolCore, pool: { allocate(bytes: number, stream?: Stream): B }, traced: Traced, stream?: Stream) {
+    core.checkOpen();
+    if (stream !== undefined) core.device.streams.check(stream);
     this.#pool = pool;
-    this.#traced = core.stacks ? core : undefined;
+    this.#traced = core.stacks ? traced : undefined;
     this.#stream = stream;
   }
 

@@ -66,10 +66,12 @@ class SparseStorage extends PiecewiseStorage {
       ? step * [...this.#pagesIn(start, end)].filter((page) => !this.pieces.has(page)).length
       : last - first;
     if (bytes === 0 || start === end) return;
+    this.account?.checkRoom(dedicated.usedBytes + bytes);
     const placement = {
       missingBytes: () => possible ? range.missingBytes(first, last) : bytes,
       take: () => {
         checkLive();
+        this.account?.checkRoom(dedicated.usedBytes + bytes);
         return range.commit(first, last, step, "check") ? this.block : undefined;
       },
     };
@@ -77,6 +79,7 @@ class SparseStorage extends PiecewiseStorage {
     for (const page of this.#pagesIn(start, end)) {
       if (!this.pieces.has(page)) this.addPiece(dedicated, page, step, step);
     }
+    this.account?.setBytes(dedicated.usedBytes);
   }
 
   decommit(start: number, end: number): void {
@@ -89,6 +92,7 @@ class SparseStorage extends PiecewiseStorage {
     this.#removePieces(first, last);
     this.dedicated.range.decommit(first, last, fences);
     this.#decommits++;
+    this.account?.setBytes(this.dedicated.usedBytes);
     this.owner.waiters.wake();
     this.owner.collectPages();
   }

@@ -18,7 +18,7 @@ function mallocUpstream(context: Context): Upstream {
     streamOrdered: false,
     granularity: USUAL_PAGE_BYTES,
     cachedBytes: 0,
-    availableBytes: () => context.call((driver) => driver.memoryInfo().free),
+    availableBytes: () => context.freeBytes(),
     acquire: (bytes) => context.call((driver) => driver.malloc(bytes)),
     release: (address) => context.call((driver) => driver.free(address)),
   };

@@ -43,7 +43,7 @@ export class MempoolUpstream implements Upstream {
 
   availableBytes(): number {
     const held = this.driverReserve()?.reservedBytes;
-    const { free } = this.#context.call((driver) => driver.memoryInfo());
+    const free = this.#context.freeBytes();
     // Only real CUDA tells what it holds, and only it grows in steps.
     if (held === undefined) return free + this.cachedBytes;
     return roundDown(free, this.granularity) + held - this.#acquiredBytes;

@@ -29,6 +29,8 @@ export class Capture {
   /** How many runs have been queued, and how many have begun. */
   launches = 0;
   running = 0;
+  /** The memory of its copies and fills. */
+  readonly copied: { address: number; bytes: number }[] = [];
   readonly #branches: Branch[] = [];
   #invalid = false;
   #ended = false;
@@ -36,7 +38,7 @@ export class Capture {
 
   constructor(origin: Queue) {
     this.#join(origin);
-    origin.gpu.captures++;
+    origin.gpu.captures.add(this);
   }
 
   #join(queue: Queue): void {
@@ -64,7 +66,7 @@ export class Capture {
 
   end(): void {
     this.#ended = true;
-    this.#branches[0].queue.gpu.captures--;
+    this.#branches[0].queue.gpu.captures.delete(this);
     for (const { queue } of this.#branches) capturing.delete(queue);
     if (this.#invalid) throw new CudaError(C.cudaErrorStreamCaptureInvalidated, "The capture was invalidated");
     const joined = this.#branches.map(() => 0);

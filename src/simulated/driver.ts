@@ -1,7 +1,8 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
+import { asBytes } from "../util/bytes.ts";
 import { checkSynchronous } from "../util/check.ts";
-import type { KernelParameter } from "../device/api.ts";
+import type { DeviceProperties, KernelParameter } from "../device/api.ts";
 import {
   type CapturePoint,
   type Driver,
@@ -13,7 +14,7 @@ import {
 } from "../device/driver.ts";
 import type { ModuleImage } from "../device/image.ts";
 import { structSlots } from "../device/parameters.ts";
-import { ROW_BYTES } from "../device/range_copy.ts";
+import { ROW_BYTES } from "../device/transfer_kernels.ts";
 import { GiB } from "../util/size.ts";
 import { Allocator } from "./allocator.ts";
 import { Capture, captureOf } from "./capture.ts";
@@ -21,7 +22,7 @@ import { Events } from "./events.ts";
 import { SimulatedExchange } from "./exchange.ts";
 import { passed, Queue } from "./gpu.ts";
 import { checkAccess, readArguments, type SimulatedLaunch } from "./kernel.ts";
-import { checkLaunch } from "./launch_limits.ts";
+import { checkLaunch, checkPtxVersion, PROPERTIES } from "./launch_limits.ts";
 import { Handles, Machine } from "./machine.ts";
 import { Pager } from "./pager.ts";
 
@@ -76,9 +77,8 @@ export class SimulatedDriver implements Driver {
     return "0".repeat(32);
   }
 
-  /** An architecture that every supported NVRTC compiles for. */
-  computeCapability(_ordinal: number): number {
-    return 80;
+  properties(_ordinal: number): DeviceProperties {
+    return { ...PROPERTIES };
   }
 
   supports(ordinal: number, feature: Feature): boolean {
@@ -86,12 +86,22 @@ export class SimulatedDriver implements Driver {
   }
 
   memoryInfo(): { free: number; total: number } {
-    const { total, used } = this.machine.gpu();
-    return { free: Math.max(0, total - used), total };
+    const { total, used, reclaimable } = this.machine.gpu();
+    return { free: Math.max(0, total - used - reclaimable), total };
   }
 
   hostMemoryBytes(): number {
     return 256 * GiB;
+  }
+
+  sharedHostBytes(ordinal: number): number {
+    const { integrated, total, used } = this.machine.gpus[ordinal];
+    return integrated ? total - used : 0;
+  }
+
+  refusesExcess(ordinal: number): boolean {
+    const { integrated, oversubscribes } = this.machine.gpus[ordinal];
+    return !integrated && !oversubscribes;
   }
 
   synchronize(): void {
@@ -260,8 +270,9 @@ export class SimulatedDriver implements Driver {
     this.#events.record(event, stream);
   }
 
-  recordAll(event: Handle): void {
+  recordAll(event: Handle): boolean {
     this.#events.recordAll(event);
+    return true;
   }
 
   eventDone(event: Handle): boolean {
@@ -297,7 +308,22 @@ export class SimulatedDriver implements Driver {
     this.machine.space.read(this.machine.gpu().ordinal, from, to);
   }
 
+  /** In a capture, notes that the graph can be made only while some addresses are mapped. */
+  #needMapped(stream: Handle, bytes: number, ...addresses: number[]): void {
+    const capture = captureOf(this.machine.queue(stream));
+    for (const address of addresses) capture?.copied.push({ address, bytes });
+  }
+
   copy(to: number, from: number, bytes: number, stream: Handle): void {
+    this.#needMapped(stream, bytes, to, from);
+    this.#submitCopy(to, from, bytes, stream);
+  }
+
+  copyByKernel(to: number, from: number, bytes: number, stream: Handle): void {
+    this.#submitCopy(to, from, bytes, stream);
+  }
+
+  #submitCopy(to: number, from: number, bytes: number, stream: Handle): void {
     const { ordinal } = this.machine.gpu();
     const { space } = this.machine;
     const source = captureOf(this.machine.queue(stream)) ? undefined : space.find(from);
@@ -331,11 +357,19 @@ export class SimulatedDriver implements Driver {
   fill(address: number, byte: number, bytes: number, stream: Handle): void {
     const { ordinal } = this.machine.gpu();
     const { space } = this.machine;
+    this.#needMapped(stream, bytes, address);
     this.machine.submit(stream, () => space.fill(ordinal, address, bytes, byte));
   }
 
-  loadModule({ binary, kernels }: ModuleImage): Handle {
+  fillByKernel(address: number, word: number, bytes: number, stream: Handle): void {
+    const { ordinal } = this.machine.gpu();
+    const pattern = asBytes(Uint32Array.of(word));
+    this.machine.submit(stream, () => this.machine.space.repeat(ordinal, address, bytes, pattern));
+  }
+
+  loadModule({ binary, kernels, ptxVersion }: ModuleImage): Handle {
     this.machine.gpu();
+    checkPtxVersion(ptxVersion);
     if (kernels === undefined && !binary) {
       throw new CudaError(C.cudaErrorInvalidKernelImage, "The module image is not PTX, a cubin or a fatbin");
     }
@@ -359,7 +393,7 @@ export class SimulatedDriver implements Driver {
     const slots = new DataView(new ArrayBuffer(parameters.length * SLOT_BYTES));
     const structs = structSlots(parameters);
     const launch = (shape: Int32Array, stream: Handle): void => {
-      checkLaunch(shape);
+      checkLaunch(shape, module.kernels?.get(name));
       const [gx, gy, gz, bx, by, bz] = shape;
       const args = readArguments({ slots, structs }, parameters);
       const view: SimulatedLaunch = {
@@ -393,7 +427,17 @@ export class SimulatedDriver implements Driver {
     const capture = captureOf(this.machine.queue(stream));
     if (capture === undefined) throw new CudaError(C.cudaErrorInvalidValue, "The stream is not being captured");
     capture.end();
-    return this.#graphs.add(capture);
+    return this.#instantiate(capture);
+  }
+
+  #instantiate(capture: Capture): Handle {
+    if (capture.copied.every(({ address, bytes }) => this.machine.space.covers(address, bytes))) {
+      return this.#graphs.add(capture);
+    }
+    throw new CudaError(
+      C.cudaErrorInvalidValue,
+      "A graph cannot be made while a copy's or a fill's memory is unmapped",
+    );
   }
 
   /** It is a node that does what is added to its list. */
@@ -411,7 +455,7 @@ export class SimulatedDriver implements Driver {
     (at as (() => void)[]).push(() =>
       capture.running > launches && this.machine.space.copy(to, ordinal, from, ordinal, bytes)
     );
-    return this.#graphs.add(capture);
+    return this.#instantiate(capture);
   }
 
   launchGraph(graph: Handle, stream: Handle): void {

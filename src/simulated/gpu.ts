@@ -52,7 +52,12 @@ export class Gpu {
   /** The most addresses that may be reserved at one time, as under `ulimit -v`. */
   addressCap = Infinity;
   used = 0;
-  captures = 0;
+  /** Memory that it reports as taken, but would give, as the page cache is on a GPU that shares the host's memory. */
+  reclaimable = 0;
+  /** Whether it says that it shares the host's memory. */
+  integrated = false;
+  /** The captures under way. */
+  readonly captures = new Set<{ violate(code: number, what: string): CudaError }>();
   fault: CudaError | undefined;
 
   constructor(ordinal: number, options: GpuOptions) {

@@ -1,3 +1,4 @@
+import { fromBfloat16 } from "../util/bfloat16.ts";
 import { asBytes } from "../util/bytes.ts";
 import { checkInteger, show } from "../util/check.ts";
 import type { KernelParameter, ParameterType } from "../device/api.ts";
@@ -37,6 +38,8 @@ const READERS: Record<ParameterType, (slots: DataView, at: number) => number | b
   u32: (slots, at) => slots.getUint32(at, true),
   i64: (slots, at) => slots.getBigInt64(at, true),
   u64: (slots, at) => slots.getBigUint64(at, true),
+  f16: (slots, at) => slots.getFloat16(at, true),
+  bf16: (slots, at) => fromBfloat16(slots.getUint16(at, true)),
   f32: (slots, at) => slots.getFloat32(at, true),
   f64: (slots, at) => slots.getFloat64(at, true),
 };

@@ -118,12 +118,11 @@ export class Machine {
     gpu.checkHealthy();
   }
 
-  /** The end of all work on the current GPU, which no capture allows asking for. */
+  /** The end of all work on the current GPU, which spoils every capture to ask for. */
   everything(what: string): Point[] {
     const gpu = this.gpu();
-    if (gpu.captures > 0) {
-      throw new CudaError(C.cudaErrorStreamCaptureUnsupported, `${what} is not permitted during a capture`);
-    }
+    const [error] = Array.from(gpu.captures, (capture) => capture.violate(C.cudaErrorStreamCaptureUnsupported, what));
+    if (error !== undefined) throw error;
     return [...gpu.busy].map((queue) => queue.end);
   }
 

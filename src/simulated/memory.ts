@@ -1,5 +1,6 @@
 import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
+import { repeatInto } from "../util/bytes.ts";
 import { MiB, roundUp } from "../util/size.ts";
 import type { Store } from "./store.ts";
 
@@ -83,6 +84,16 @@ export class AddressSpace {
     }
   }
 
+  /** Whether all of a range is mapped. */
+  covers(address: number, bytes: number): boolean {
+    for (let at = address; at < address + bytes;) {
+      const mapping = this.find(at);
+      if (mapping === undefined) return false;
+      at = mapping.base + mapping.bytes;
+    }
+    return true;
+  }
+
   /** Visits a range mapping by mapping, and faults unless GPU `ordinal` may touch all of it. */
   #each(
     access: "read" | "write",
@@ -135,6 +146,12 @@ export class AddressSpace {
 
   fill(ordinal: number, address: number, bytes: number, byte: number): void {
     this.#each("write", ordinal, address, bytes, (store, at, _, n) => store.fill(at, n, byte));
+  }
+
+  repeat(ordinal: number, address: number, bytes: number, pattern: Uint8Array): void {
+    if (pattern.every((byte) => byte === pattern[0])) return this.fill(ordinal, address, bytes, pattern[0]);
+    const piece = repeatInto(new Uint8Array(Math.min(bytes, MiB)), pattern);
+    for (let done = 0; done < bytes; done += MiB) this.write(ordinal, address + done, piece.subarray(0, bytes - done));
   }
 
   copy(to: number, toOrdinal: number, from: number, fromOrdinal: number, bytes: number): void {

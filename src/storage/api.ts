@@ -71,8 +71,8 @@ export interface DeviceBuffer extends Disposable {
   readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
   /** Like `read(into)`, without blocking. The copy is queued at once, so the buffer may be freed meanwhile. */
   readAsync<T extends ArrayBufferView | ArrayBufferLike>(into: T, options?: RangeOptions): Promise<T>;
-  /** Queues setting every byte to a value from 0 to 255. */
-  fill(byte: number, options?: RangeOptions): void;
+  /** Queues setting every byte to a number from 0 to 255, or repeating one wider value, such as `Float32Array.of(1)`. */
+  fill(value: number | ArrayBufferView, options?: RangeOptions): void;
   /** Queues a copy from another buffer: on this GPU, on another, or pinned. */
   copyFrom(source: DeviceBuffer, options?: CopyOptions): void;
   /**

@@ -44,11 +44,31 @@ export function checkWrite(
   return { offset, bytes };
 }
 
-export function checkFill(size: number, byte: unknown, options: RangeOptions): { offset: number; length: number } {
+/** The bytes that a fill repeats. */
+function patternOf(value: unknown): Uint8Array {
+  if (!ArrayBuffer.isView(value)) {
+    if (typeof value === "number" && (value & 255) === value) return Uint8Array.of(value);
+    throw new (typeof value === "number" ? RangeError : TypeError)(
+      `fill() takes a byte from 0 to 255, or one wider value as in Float32Array.of(1.5), not ${show(value)}`,
+    );
+  }
+  if ([1, 2, 4].includes(value.byteLength)) return asBytes(value).slice();
+  throw new RangeError(`The value to fill with must have 1, 2 or 4 bytes, not ${value.byteLength}`);
+}
+
+export function checkFill(
+  size: number,
+  value: unknown,
+  options: RangeOptions,
+): { offset: number; length: number; pattern: Uint8Array } {
   checkOptions("fill()", options, RANGE_OPTIONS);
-  checkInteger("The byte to fill with", byte, 0, 255);
+  const pattern = patternOf(value);
   const { offset = 0, byteLength } = options;
-  return { offset, length: checkRange("fill", size, offset, byteLength) };
+  const length = checkRange("fill", size, offset, byteLength);
+  if (length % pattern.length === 0) return { offset, length, pattern };
+  throw new RangeError(
+    `Cannot fill ${length} bytes with a value of ${pattern.length}: that is no whole number of them`,
+  );
 }
 
 /** Gives the result of a read, and the bytes of it to fill. */

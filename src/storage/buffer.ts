@@ -11,7 +11,18 @@ import * as regions from "../heap/region.ts";
 import { checkNoMore, explainIfPosted, show } from "../util/check.ts";
 import type { CopyOptions, CopyRange, CopyRangesOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
 import type { HostData } from "./bounds.ts";
-import { CHECK_BACKED, copy, type Endpoint, fill, read, readAsync, type Staging, USE_PART, write } from "./copies.ts";
+import {
+  CHECK_BACKED,
+  copy,
+  type Endpoint,
+  fill,
+  PAGES_MAY_GO,
+  read,
+  readAsync,
+  type Staging,
+  USE_PART,
+  write,
+} from "./copies.ts";
 import { copyRanges } from "./copy_ranges.ts";
 import * as storages from "./storage.ts";
 import type { Storage } from "./storage.ts";
@@ -191,6 +202,10 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
     for (let i = 0; i < offsets.length; i++) storage.checkBacked(start! + offsets[i], start! + offsets[i] + lengths[i]);
   }
 
+  get [PAGES_MAY_GO](): boolean {
+    return this.#view?.storage.pagesMayGo ?? false;
+  }
+
   get [EVICTABLE](): Evictable | undefined {
     const view = this.#view;
     return view === null || view.freed || view.storage.owner.closed ? undefined : view.storage.evictable;
@@ -236,9 +251,9 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
     return await readAsync(this, this.#home.owner, into, options);
   }
 
-  fill(byte: number, options: RangeOptions = {}): void {
+  fill(value: number | ArrayBufferView, options: RangeOptions = {}): void {
     this.#checkLive();
-    fill(this, byte, options);
+    fill(this, value, options);
   }
 
   #checkSource(method: string, source: unknown): asserts source is PoolBuffer {

@@ -2,6 +2,7 @@
 import { Access, type Operand } from "../device/arguments.ts";
 import { bringInOperands } from "../device/residency.ts";
 import { GpuStream } from "../device/stream.ts";
+import { repeatInto } from "../util/bytes.ts";
 import { checkInteger, checkOptions } from "../util/check.ts";
 import { MiB } from "../util/size.ts";
 import type { CopyOptions, RangeOptions, TransferOptions } from "./api.ts";
@@ -15,10 +16,12 @@ const MAX_QUEUED = 64 * MiB;
 
 export const USE_PART: unique symbol = Symbol("usePart");
 export const CHECK_BACKED: unique symbol = Symbol("checkBacked");
+export const PAGES_MAY_GO: unique symbol = Symbol("pagesMayGo");
 
 /** A live buffer, as one end of a transfer. */
 export interface Endpoint extends Operand {
   readonly byteLength: number;
+  readonly [PAGES_MAY_GO]: boolean;
   /** Like `USE_ON`, for some of its bytes and a stream of any device. With `partly`, not all of those are touched. */
   [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number, partly?: "partly"): number;
   /** Throws unless all of some ranges have pages. */
@@ -30,6 +33,11 @@ export interface Staging {
   stage(bytes: number): PinnedStorage;
   /** Whether more than `bytes` of it is freed, but still waiting for its copies. */
   stagingExceeds(bytes: number): boolean;
+}
+
+/** CUDA makes no graph of a copy or a fill whose pages are away, so there a kernel does the work. */
+function needsKernel(stream: GpuStream, ...ends: Endpoint[]): boolean {
+  return stream.graph !== undefined && ends.some((end) => end[PAGES_MAY_GO]);
 }
 
 /** Makes sure that one end of a transfer has its pages. */
@@ -63,7 +71,8 @@ export function write(buffer: Endpoint, staging: Staging, data: HostData, option
     const from = staged.use(stream, Access.read, 0, bytes.length);
     // Staging may have recorded an event, which the use that was noted above would take for its end.
     buffer[USE_PART](stream, Access.overwrite, offset, bytes.length);
-    stream.context.call((driver) => driver.copy(address, from, bytes.length, stream.handle));
+    const how = needsKernel(stream, buffer) ? "copyByKernel" : "copy";
+    stream.context.call((driver) => driver[how](address, from, bytes.length, stream.handle));
   } finally {
     staged.dropHandle();
   }
@@ -116,11 +125,16 @@ export async function readAsync(
   }
 }
 
-export function fill(buffer: Endpoint, byte: number, options: RangeOptions): void {
-  const { offset, length } = checkFill(buffer.byteLength, byte, options);
+export function fill(buffer: Endpoint, value: unknown, options: RangeOptions): void {
+  const { offset, length, pattern } = checkFill(buffer.byteLength, value, options);
   const stream = buffer.stream.resolve(options.stream);
   const address = begin(stream, buffer, Access.overwrite, offset, length);
-  if (length > 0) stream.context.call((driver) => driver.fill(address, byte, length, stream.handle));
+  if (length === 0) return;
+  if (pattern.every((byte) => byte === pattern[0]) && !needsKernel(stream, buffer)) {
+    return stream.context.call((driver) => driver.fill(address, pattern[0], length, stream.handle));
+  }
+  const [word] = new Uint32Array(repeatInto(new Uint8Array(4), pattern).buffer);
+  stream.context.call((driver) => driver.fillByKernel(address, word, length, stream.handle));
 }
 
 /** Either side's GPU may run a copy. By default it is one that is capturing, or else the target's if that is on a GPU. */
@@ -156,8 +170,9 @@ export function copy(target: Endpoint, source: Endpoint, options: CopyOptions): 
   }
   const toGpu = target.stream.context.ordinal;
   const fromGpu = source.stream.context.ordinal;
+  const how = needsKernel(stream, target, source) ? "copyByKernel" : "copy";
   stream.context.call((driver) => {
-    if (toGpu === fromGpu || target.onHost || source.onHost) driver.copy(to, from, bytes, stream.handle);
+    if (toGpu === fromGpu || target.onHost || source.onHost) driver[how](to, from, bytes, stream.handle);
     else driver.copyPeer(to, toGpu, from, fromGpu, bytes, stream.handle);
   });
 }

@@ -1,22 +1,24 @@
 // Many copies between two buffers, as one kernel that reads a table of them from pinned memory.
 import { Access } from "../device/arguments.ts";
-import { ROW_BYTES } from "../device/range_copy.ts";
+import { MOST_ROW_BYTES, ROW_BYTES } from "../device/transfer_kernels.ts";
 import { bringInOperands } from "../device/residency.ts";
 import { checkOptions, show } from "../util/check.ts";
-import { KiB } from "../util/size.ts";
 import type { CopyRange, CopyRangesOptions } from "./api.ts";
 import { checkRange } from "./bounds.ts";
 import { CHECK_BACKED, type Endpoint, type Staging, streamForCopy, USE_PART } from "./copies.ts";
 
-/** A longer range is cut into rows of this size, so that all of the GPU works on it. */
-const MOST_ROW_BYTES = 64 * KiB;
+/** A bitmap of more blocks would take longer to clear than the ranges to sort. */
+const MOST_BLOCKS = 2 ** 20;
 const KEYS = ["offset", "sourceOffset", "byteLength"];
 
-/** The ranges that are not empty, as columns. */
+/** The ranges that are not empty, as columns. V8 inlines no callback of a typed array, so they are walked with loops. */
 interface Ranges {
   readonly targets: Float64Array;
   readonly sources: Float64Array;
   readonly lengths: Float64Array;
+  /** How many rows of the table they take. */
+  readonly rows: number;
+  readonly allOfOneLength: boolean;
 }
 
 function isOffset(value: unknown): value is number {
@@ -45,6 +47,8 @@ function checkRanges(target: Endpoint, source: Endpoint, given: Iterable<CopyRan
   const targetBytes = target.byteLength;
   const sourceBytes = source.byteLength;
   let count = 0;
+  let rows = 0;
+  let allOfOneLength = true;
   for (let i = 0; i < all.length; i++) {
     const range = all[i];
     const { offset, sourceOffset, byteLength } = range ?? {};
@@ -58,11 +62,15 @@ function checkRanges(target: Endpoint, source: Endpoint, given: Iterable<CopyRan
     targets[count] = to;
     sources[count] = from;
     lengths[count++] = byteLength;
+    rows += Math.ceil(byteLength / MOST_ROW_BYTES);
+    allOfOneLength &&= byteLength === lengths[0];
   }
   return {
     targets: targets.subarray(0, count),
     sources: sources.subarray(0, count),
     lengths: lengths.subarray(0, count),
+    rows,
+    allOfOneLength,
   };
 }
 
@@ -72,11 +80,8 @@ class Sorted {
   readonly ends: Float64Array;
 
   constructor(starts: Float64Array, lengths: Float64Array) {
-    const [length] = lengths;
     this.starts = starts.slice().sort();
-    this.ends = lengths.every((each) => each === length)
-      ? this.starts.map((start) => start + length)
-      : starts.map((start, i) => start + lengths[i]).sort();
+    this.ends = starts.map((start, i) => start + lengths[i]).sort();
   }
 
   /** An offset that is in two of them. */
@@ -95,7 +100,25 @@ class Sorted {
   }
 }
 
-function spanOf(starts: Float64Array, lengths: Float64Array): { start: number; bytes: number } {
+interface Span {
+  readonly start: number;
+  readonly bytes: number;
+}
+
+/** Whether the targets are different blocks of one array, as in a paged cache. Seeing that takes no sorting. */
+function writesDistinctBlocks({ targets, lengths, allOfOneLength }: Ranges, span: Span): boolean {
+  const blocks = span.bytes / lengths[0];
+  if (!allOfOneLength || blocks > MOST_BLOCKS) return false;
+  const taken = new Uint32Array(Math.ceil(blocks / 32));
+  for (let i = 0; i < targets.length; i++) {
+    const block = (targets[i] - span.start) / lengths[0];
+    if (!Number.isInteger(block) || taken[block >> 5] & 1 << block) return false;
+    taken[block >> 5] |= 1 << block;
+  }
+  return true;
+}
+
+function spanOf(starts: Float64Array, lengths: Float64Array): Span {
   let start = Infinity;
   let end = 0;
   for (let i = 0; i < starts.length; i++) {
@@ -107,15 +130,16 @@ function spanOf(starts: Float64Array, lengths: Float64Array): { start: number; b
 
 function writeTable(words: Uint32Array, { targets, sources, lengths }: Ranges, to: number, from: number): void {
   let at = 0;
-  function put(value: number): void {
-    words[at++] = value;
-    words[at++] = value / 2 ** 32;
-  }
   for (let i = 0; i < lengths.length; i++) {
     for (let done = 0; done < lengths[i]; done += MOST_ROW_BYTES) {
-      put(to + targets[i] + done);
-      put(from + sources[i] + done);
-      put(Math.min(MOST_ROW_BYTES, lengths[i] - done));
+      const target = to + targets[i] + done;
+      const source = from + sources[i] + done;
+      words[at++] = target;
+      words[at++] = target * 2 ** -32;
+      words[at++] = source;
+      words[at++] = source * 2 ** -32;
+      words[at++] = Math.min(MOST_ROW_BYTES, lengths[i] - done);
+      words[at++] = 0;
     }
   }
 }
@@ -133,18 +157,15 @@ export function copyRanges(
 ): void {
   checkOptions("copyRanges()", options, ["stream"]);
   const ranges = checkRanges(target, source, given);
-  const { targets, sources, lengths } = ranges;
+  const { targets, sources, lengths, rows } = ranges;
   const stream = streamForCopy(target, source, options.stream);
   if (lengths.length === 0) return;
-  const written = new Sorted(targets, lengths);
-  const twice = written.findOverlap();
+  const writes = spanOf(targets, lengths);
+  const reads = spanOf(sources, lengths);
+  const twice = writesDistinctBlocks(ranges, writes) ? undefined : new Sorted(targets, lengths).findOverlap();
   if (twice !== undefined) throw overlapAt(twice, "written twice");
   target[CHECK_BACKED](targets, lengths);
   source[CHECK_BACKED](sources, lengths);
-
-  const writes = spanOf(targets, lengths);
-  const reads = spanOf(sources, lengths);
-  const rows = lengths.reduce((sum, bytes) => sum + Math.ceil(bytes / MOST_ROW_BYTES), 0);
   bringInOperands(stream, [target, source]);
   const table = staging.stage(rows * ROW_BYTES);
   try {
@@ -155,7 +176,7 @@ export function copyRanges(
     ]);
     const near = from + reads.start < to + writes.start + writes.bytes &&
       to + writes.start < from + reads.start + reads.bytes;
-    const both = near ? written.findShared(new Sorted(sources, lengths), from - to) : undefined;
+    const both = near ? new Sorted(targets, lengths).findShared(new Sorted(sources, lengths), from - to) : undefined;
     if (both !== undefined) throw overlapAt(both, "both read and written");
 
     const toGpu = target.stream.context.ordinal;

@@ -1,3 +1,4 @@
+import { repeatInto } from "../util/bytes.ts";
 import { checkNoMore, show } from "../util/check.ts";
 import type { PinnedBuffer, RangeOptions, TransferOptions } from "./api.ts";
 import { checkFill, checkRead, checkWrite, type HostData } from "./bounds.ts";
@@ -69,10 +70,10 @@ export class PinnedPoolBuffer extends PoolBuffer implements PinnedBuffer {
     return result;
   }
 
-  override fill(byte: number, options: RangeOptions = {}): void {
+  override fill(value: number | ArrayBufferView, options: RangeOptions = {}): void {
     const { storage, start } = this.#place(options);
-    const { offset, length } = checkFill(this.byteLength, byte, options);
-    storage.settled(start + offset, length, true).fill(byte);
+    const { offset, length, pattern } = checkFill(this.byteLength, value, options);
+    repeatInto(storage.settled(start + offset, length, true), pattern);
   }
 
   override get [Symbol.toStringTag](): string {

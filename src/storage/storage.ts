@@ -105,6 +105,11 @@ export class Storage implements Held {
     return undefined;
   }
 
+  /** Whether its addresses may lose their pages while it is live. */
+  get pagesMayGo(): boolean {
+    return false;
+  }
+
   /** For memory with gaps: throws unless some bytes, which are about to be copied or filled, have pages. */
   checkBacked?(start: number, end: number): void;
 

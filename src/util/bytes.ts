@@ -10,3 +10,11 @@ export function firstOther(bytes: Uint8Array, expected: number): number {
   if (bytes[0] === expected && Buffer.compare(bytes.subarray(1), bytes.subarray(0, -1)) === 0) return -1;
   return bytes.findIndex((byte) => byte !== expected);
 }
+
+/** Fills `bytes` with a pattern, again and again. Returns them. */
+export function repeatInto<B extends Uint8Array>(bytes: B, pattern: Uint8Array): B {
+  if (pattern.length === 1) return bytes.fill(pattern[0]);
+  bytes.set(pattern.subarray(0, bytes.length));
+  for (let done = pattern.length; done < bytes.length; done *= 2) bytes.copyWithin(done, 0, done);
+  return bytes;
+}

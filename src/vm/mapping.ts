@@ -76,7 +76,7 @@ export class Pager {
 
   /** The most that the GPU could give now. */
   availableBytes(): number {
-    return roundDown(this.#context.call((driver) => driver.memoryInfo().free), this.granularity);
+    return roundDown(this.#context.freeBytes(), this.granularity);
   }
 
   /** Maps slots, all or none. Returns false if the driver had no memory. */

@@ -95,9 +95,9 @@ compileTest("A compiler's error has its log, with the name and the line", async 
   await assert.rejects(device.compile("\n\n__global__ void f() { TILE; }", { name: "tiles.cu" }), {
     name: "CudaError",
     code: 300,
-    message: /Cannot compile tiles.cu .*\ntiles.cu\(3\): error: identifier "TILE" is undefined/,
+    message: /Cannot compile tiles.cu:\ntiles.cu\(3\): error: identifier "TILE" is undefined/,
   });
-  await assert.rejects(device.compile(SOURCE, { options: ["--fast"] }), /INVALID_OPTION[^]*--fast/);
+  await assert.rejects(device.compile(SOURCE, { options: ["--fast"] }), /unrecognized option --fast/);
   const defined = SOURCE.replace("unsigned first", "INDEX first");
   const modules = await Promise.all(
     [[], ["-arch=compute_80"]].map((more) => device.compile(defined, { options: ["-DINDEX=short", ...more] })),

@@ -73,7 +73,7 @@ contractOnce("Bad modules, signatures and launches are refused, and the device w
       [() => stamp.launch(one, x, -1, 2, 0), "RangeError", /Argument 2.*not -1/],
       [() => stamp.launch(one, 0, 1, 2, 0), "TypeError", /Argument 1.*not 0/],
       [() => stamp.launch(one, x, 1, 0.5, 0), "RangeError", /Argument 3.*not 0.5/],
-      [() => stamp.launch({ grid: 0, block: 1 }, x, 1, 2, 0), "RangeError", /grid.*not 0/],
+      [() => stamp.launch({ grid: -1, block: 1 }, x, 1, 2, 0), "RangeError", /grid.*not -1/],
       [() => stamp.launch({ grid: 1, block: [64, 64] }, x, 1, 2, 0), "RangeError", /threads.*not 4096/],
       [() => stamp.launch({ ...one, steam: 1 }, x, 1, 2, 0), "TypeError", /"steam"/],
     ]
@@ -111,7 +111,8 @@ Deno.test("Parameter sizes are read from PTX, and left open where it is unclear"
     .entry none {}
     .entry struct(.param .align 8 .b8 s[16]) {}
     .entry texture(.param .texref t) {}`);
-  assert.deepEqual([...kernels], [["plain", [8, 4]], ["none", []], ["struct", [16]], ["texture", undefined]]);
+  const sizes = Array.from(kernels, ([name, { sizes }]) => [name, sizes]);
+  assert.deepEqual(sizes, [["plain", [8, 4]], ["none", []], ["struct", [16]], ["texture", undefined]]);
   assert.equal(declared("\x7fELF".padEnd(64, "\0") + "\n.version 8.0\n"), undefined);
 });
 

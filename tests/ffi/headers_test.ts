@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { NCCL, NCCL_SYMBOLS } from "../../examples/data_parallel/nccl.ts";
 import { C } from "../../ffi/constants.ts";
 import { LIBC_SYMBOLS, LINUX, LINUX_LAYOUTS } from "../../ffi/libc.ts";
+import { CONTEXT_BYTES, CONTEXT_FIELDS } from "../../ffi/long_call.ts";
 import { NVRTC_SYMBOLS } from "../../ffi/nvrtc.ts";
 import { LAYOUTS } from "../../ffi/structs.ts";
 import { DRIVER_SYMBOLS, RUNTIME_SYMBOLS } from "../../ffi/symbols.ts";
@@ -129,11 +130,14 @@ testUnless(
   "The bindings match the C library's headers",
   async () => {
     const headers =
-      "cerrno csignal cstring dirent.h fcntl.h poll.h sys/file.h sys/mman.h sys/socket.h sys/sysinfo.h unistd.h".split(
-        " ",
-      );
+      "cerrno csignal cstring dirent.h dlfcn.h ucontext.h fcntl.h poll.h sys/file.h sys/mman.h sys/socket.h sys/sysinfo.h unistd.h"
+        .split(
+          " ",
+        );
+    const offsets = Object.entries(CONTEXT_FIELDS).map(([field, at]) => `offsetof(ucontext_t, ${field}) == ${at}`);
+    const more = `static_assert(sizeof(ucontext_t) <= ${CONTEXT_BYTES} && ${offsets.join(" && ")});`;
     assert.equal(
-      await compile([], claims({ headers, symbols: LIBC_SYMBOLS, constants: LINUX, layouts: LINUX_LAYOUTS })),
+      await compile([], claims({ headers, symbols: LIBC_SYMBOLS, constants: LINUX, layouts: LINUX_LAYOUTS, more })),
       "",
     );
   },

@@ -132,7 +132,7 @@ contractOnce("Misuse of a resizable buffer is named, and changes nothing", ({ de
   const stream = device.createStream();
   const open = (...args) => () => pool.allocateResizable(...args);
   assert.throws(open(8), /options of allocateResizable\(\)/);
-  assert.throws(open(8, {}), /maxByteLength must be a number, not undefined/);
+  assert.throws(open(8, {}), /maxByteLength must be a number .* not undefined/);
   assert.throws(open(8, { maxByteLength: 7 }), /8 bytes with a maxByteLength of 7/);
   assert.throws(open(8, { maxByteLength: 2 ** 50 }), /maxByteLength must be a whole number/);
   assert.throws(open(8, { maxByteLength: 8, steam: stream }), /Unknown option "steam"/);

@@ -56,7 +56,7 @@ contractOnce("Transfers out of bounds or with bad arguments throw, and change no
       [() => x.read(new Uint8Array(2), { byteLength: 4 }), "RangeError", /into a target of 2/],
       [() => x.read(undefined, { offset: 17 }), "RangeError", /offset 17/],
       [() => x.read(undefined, { offset: -1 }), "RangeError", /offset.*-1/],
-      [() => x.fill(256), "RangeError", /0 to 255, not 256/],
+      [() => x.fill(256), "RangeError", /0 to 255, .* not 256/],
       [() => x.fill(1, { byteLength: 17 }), "RangeError", /fill 17/],
       [() => x.fill(1, { offset: NaN }), "RangeError", /NaN/],
       [() => x.copyFrom(big), "RangeError", /copy 32 bytes/],

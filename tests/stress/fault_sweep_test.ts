@@ -40,6 +40,7 @@ function* scenario({ device, second, library }, options) {
   yield () => module = device.loadModule(PTX);
   yield () => stamp = module.kernel("stamp", ["buffer", "u32", "u32", "u32"]);
   yield () => kept = pool.allocate(1000);
+  yield () => kept.fill(Uint16Array.of(1));
   yield () => kept.fill(1);
   yield () => kept.write(new Uint8Array(256).fill(7));
   yield () => host = pinned.allocate(256);
@@ -305,7 +306,8 @@ function* spillingScenario({ device }, options) {
 function fallible(driver) {
   return [
     ...driverMethods(driver).filter((name) =>
-      !/View$|^(deviceName|computeCapability|peekEvent|hostMemoryBytes|closeDescriptor|reclaimFromWorkers)$/.test(name)
+      !/View$|^(deviceName|properties|peekEvent|closeDescriptor|reclaimFromWorkers)$/.test(name) &&
+      !/^(hostMemoryBytes|sharedHostBytes|refusesExcess)$/.test(name)
     ),
     "launch",
   ];

@@ -104,7 +104,8 @@ export function driverCalls(device, action) {
 export function driverMethods(driver) {
   return Object.getOwnPropertyNames(Object.getPrototypeOf(driver))
     .filter((name) =>
-      !["constructor", "census", "currentContext", "isCurrent", "setContext", "openContext"].includes(name)
+      !["constructor", "census", "currentContext", "isCurrent", "setContext", "openContext", "sharedHostBytes"]
+        .includes(name)
     );
 }
 

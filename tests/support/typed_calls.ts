@@ -54,6 +54,8 @@ export async function calls(): Promise<void> {
     u32: 4,
     i64: 8,
     u64: 8,
+    f16: 2,
+    bf16: 2,
     f32: 4,
     f64: 8,
   };

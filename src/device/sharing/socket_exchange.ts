@@ -9,8 +9,8 @@ import { isSimulated, socketName, type Token } from "./token.ts";
 /** How long either side waits for the other. */
 const PATIENCE_MS = 10_000;
 
-/** Hears of the sockets that are open, for a thread that may end without closing them. */
-export interface SocketObserver {
+/** Hears of the descriptors that are open, for a thread that may end without closing them. */
+export interface DescriptorObserver {
   opened(descriptor: number): void;
   closing(descriptor: number): void;
 }
@@ -18,10 +18,10 @@ export interface SocketObserver {
 export class SocketExchange implements Exchange {
   readonly owner = String(Deno.pid);
   readonly #server: Server;
-  readonly #observer: SocketObserver | undefined;
+  readonly #observer: DescriptorObserver | undefined;
   readonly #patience: number;
 
-  constructor(observer?: SocketObserver, patience = PATIENCE_MS) {
+  constructor(observer?: DescriptorObserver, patience = PATIENCE_MS) {
     this.#server = new Server(patience);
     this.#observer = observer;
     this.#patience = patience;

@@ -20,7 +20,7 @@ export const KINDS = [
   "view",
   "stream",
   "event",
-  "socket",
+  "descriptor",
 ] as const;
 
 export type Kind = typeof KINDS[number];

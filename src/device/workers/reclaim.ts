@@ -40,7 +40,7 @@ const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry, all: readonl
   pinned: releasePinned,
   stream: (driver, { handle }) => driver.destroyStream(handle),
   event: (driver, { handle }) => driver.destroyEvent(handle),
-  socket: (_driver, { handle }) => libc().close(Number(handle)),
+  descriptor: (_driver, { handle }) => libc().close(Number(handle)),
 };
 
 /** Runs a step on an entry's GPU. Returns false if it does, or if CUDA fails it. */
@@ -71,7 +71,7 @@ function finished(driver: Driver, entries: readonly Entry[], wait: boolean): boo
 }
 
 /** These hold up other threads and processes, and need not wait for any work. */
-const URGENT: readonly Kind[] = ["capture", "socket"];
+const URGENT: readonly Kind[] = ["capture", "descriptor"];
 
 function release(driver: Driver, entries: readonly Orphan[]): void {
   for (const entry of entries.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind))) {

@@ -4,7 +4,6 @@ import { C } from "../../../ffi/constants.ts";
 import { CudaError } from "../../../ffi/errors.ts";
 import { libc, LINUX } from "../../../ffi/libc.ts";
 import type { Cuda } from "../../../ffi/load.ts";
-import { SocketExchange } from "../sharing/socket_exchange.ts";
 import { CudaDriver } from "../cuda_driver.ts";
 import type { CapturePoint, EventKind, Handle } from "../driver.ts";
 import type { ModuleImage } from "../image.ts";
@@ -16,13 +15,10 @@ export class WorkerDriver extends CudaDriver {
 
   constructor(cuda: Cuda) {
     const journal = new Journal();
-    super(
-      cuda,
-      new SocketExchange({
-        opened: (socket) => journal.add({ kind: "socket", context: 0n, handle: BigInt(socket), bytes: 0 }),
-        closing: (socket) => journal.remove("socket", BigInt(socket)),
-      }),
-    );
+    super(cuda, {
+      opened: (descriptor) => journal.add({ kind: "descriptor", context: 0n, handle: BigInt(descriptor), bytes: 0 }),
+      closing: (descriptor) => journal.remove("descriptor", BigInt(descriptor)),
+    });
     this.#journal = journal;
   }
 

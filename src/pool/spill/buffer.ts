@@ -15,12 +15,11 @@ import { roundUp } from "../../util/size.ts";
 import type { HoldOptions, SpillableBuffer } from "../api.ts";
 import type { PoolCore } from "../core.ts";
 import { FrameMapping } from "./frames.ts";
-import type { Spill } from "./spill.ts";
+import { Spill } from "./spill.ts";
 import { SpillableStorage } from "./storage.ts";
 
 export function allocateSpillable(
   core: PoolCore,
-  spill: () => Spill,
   bytes: number,
   stream: unknown,
   entry: Entry,
@@ -33,9 +32,10 @@ export function allocateSpillable(
   const addressBytes = Math.max(pageBytes, pager.granularity);
   const base = pager.reserveAddresses(addressBytes);
   if (base === undefined) throw core.explain(request);
-  const storage = new SpillableStorage(core, request, new FrameMapping(pager, base, addressBytes), spill());
+  const spill = core.spilling as Spill | undefined ?? new Spill(core);
+  const storage = new SpillableStorage(core, request, new FrameMapping(pager, base, addressBytes), spill);
   const buffer = SpillablePoolBuffer.over(request.cache as Home, new View(storage));
-  return core.finishing(buffer, () => spill().add(storage));
+  return core.finishing(buffer, () => spill.add(storage));
 }
 
 class SpillablePoolBuffer extends PoolBuffer implements SpillableBuffer {
@@ -137,6 +137,10 @@ class HeldStorage extends Storage {
     this.#start = start;
     this.#readOnly = readOnly;
     this.exposed = true;
+  }
+
+  override get pagesMayGo(): boolean {
+    return true;
   }
 
   override get evictable(): SpillableStorage | undefined {

@@ -51,9 +51,15 @@ export class Forecast {
     return this.#errors >= MOST_ERRORS;
   }
 
-  /** Whether it has kept to a cycle so far, and is not overdue. */
-  isDue(now: number): boolean {
-    return this.#expected !== undefined && !this.irregular && now - this.#lastUse! <= (1 + TOLERANCE) * this.#expected;
+  /** Whether it has been used twice. Until then its forecast is a guess. */
+  get hasInterval(): boolean {
+    return this.#expected !== undefined;
+  }
+
+  /** Whether it has kept to a cycle so far, and is not overdue. `cycle` is as for `distance`. */
+  isDue(now: number, cycle: number): boolean {
+    if (this.#lastUse === undefined || this.irregular) return false;
+    return now - this.#lastUse <= (1 + TOLERANCE) * (this.#expected ?? cycle);
   }
 
   /** The time until its next use. One that has been used only once is taken to come round again after `cycle`. */

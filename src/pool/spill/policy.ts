@@ -32,7 +32,7 @@ export function comingNext(all: ReadonlySet<SpillableStorage>, now: number): Ran
   let largest = 0;
   let total = 0;
   for (const storage of all) {
-    if (!storage.forecast.isDue(now)) continue;
+    if (!storage.forecast.isDue(now, all.size)) continue;
     const distance = storage.forecast.distance(now, all.size);
     largest = Math.max(largest, storage.pageBytes);
     total += storage.pageBytes;
@@ -67,17 +67,29 @@ export class Victims {
     while (this.#first < ranked.length && !residentPage(ranked[this.#first].storage)) this.#first++;
     const farthest = ranked.at(this.#first);
     if (farthest === undefined) return undefined;
-    let overShare: Victim | undefined;
-    for (let at = this.#first; at < ranked.length && LEEWAY * ranked[at].distance >= farthest.distance; at++) {
+    let best = { storage: farthest.storage, page: residentPage(farthest.storage)!, cost: Infinity };
+    for (let at = this.#first; at < ranked.length; at++) {
       const { storage, distance } = ranked[at];
-      const inShare = storage.forecast.irregular || distance === Infinity ||
-        storage.missingBytes + storage.dither * (storage.pages[0]?.bytes ?? 0) < this.#share * storage.pageBytes;
-      const page = inShare || overShare === undefined ? residentPage(storage, bytes, mapped) : undefined;
-      if (page !== undefined && inShare) return { storage, page };
-      overShare ??= page && { storage, page };
+      // While a model is loaded all give their share, since the pages that go first go on taking turns.
+      if (LEEWAY * distance < farthest.distance && storage.forecast.hasInterval) break;
+      const page = residentPage(storage, bytes, mapped);
+      if (page === undefined) continue;
+      if (storage.forecast.irregular || distance === Infinity) return { storage, page };
+      // Pinning a page takes twenty times as long as copying it, which matters more than an even share.
+      const cost = (needsPinning(page) ? 2 : 0) + (this.#hasGivenShare(storage) ? 1 : 0);
+      if (cost < best.cost) best = { storage, page, cost };
+      if (cost === 0) break;
     }
-    return overShare ?? { storage: farthest.storage, page: residentPage(farthest.storage)! };
+    return best;
   }
+
+  #hasGivenShare({ missingBytes, dither, pages, pageBytes }: SpillableStorage): boolean {
+    return missingBytes + dither * pages[0].bytes >= this.#share * pageBytes;
+  }
+}
+
+function needsPinning({ dirty, host }: SpillPage): boolean {
+  return dirty && host === undefined;
 }
 
 /** A page that the host has room for already is preferred, which keeps the pinned memory near the excess. */
