@@ -99,8 +99,11 @@ export type {
   CopyRangesOptions,
   DeviceBuffer,
   PinnedBuffer,
+  ProgressOptions,
   RangeOptions,
+  ReadToFileOptions,
   TransferOptions,
+  WriteFromFileOptions,
 } from "./src/storage/api.ts";
 export { OutOfMemoryError } from "./src/allocator/out_of_memory.ts";
 export {

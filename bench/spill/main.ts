@@ -37,15 +37,17 @@ function timed(action: () => unknown): number {
   return performance.now() - start;
 }
 
+/** Over more memory than any cache holds, as spilling copies. */
 function pinnedBytesPerMs(): number {
+  const bytes = 4 * GiB;
   using pool = new MemoryPool(device);
   using pinned = new PinnedPool(device);
-  const [onGpu, onHost] = [pool, pinned].map((each) => each.allocate(GiB));
+  const [onGpu, onHost] = [pool, pinned].map((each) => each.allocate(bytes));
   const copy = () => {
     onGpu.copyFrom(onHost);
     onGpu.stream.synchronize();
   };
-  return GiB / Math.min(...[0, 1, 2].map(() => timed(copy)));
+  return bytes / Math.min(...[0, 1, 2].map(() => timed(copy)));
 }
 
 /** For each batch in turn: the median from the third pass on, and the last output. */

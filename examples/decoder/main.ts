@@ -7,11 +7,12 @@
 //   curl 127.0.0.1:8000/metrics
 //
 // Each stage adds 2 MiB of weights, so with --stages 16 --limit 16MiB the model is twice as large as its memory.
+// --save FILE writes the weights to a safetensors file, and --load FILE reads them from one. Add -W or -R for those.
 //
 // Where the pool's features are used:
 //
-//   network.ts       graphMemory() for a graph per batch size, subarray() for the weights, readAsync() for each step,
-//                    allocateSpillable() for the stages
+//   weights.ts       loadSafetensors() and saveSafetensors(), allocateSpillable() for the stages
+//   network.ts       graphMemory() for a graph per batch size, subarray() for the matrices, readAsync() for each step
 //   kv_cache.ts      allocateResizable() for a cache that grows under those graphs
 //   prefix_cache.ts  tryAllocate() and onPressure for a cache that gives way
 //   service.ts       budget() and allocateAsync() for each tenant, sleep() and wake()
@@ -22,6 +23,7 @@ import { createSimulatedDevice } from "@gpupool/cuda/testing";
 import { seededWeights } from "./model.ts";
 import { serveDecoder } from "./server.ts";
 import { TWINS } from "./twins.ts";
+import { saveWeights } from "./weights.ts";
 
 function anyDevice(): Device {
   if (deviceCount() > 0) return openDevice();
@@ -35,17 +37,30 @@ function wholeNumber(what: string, text: string, most: number): number {
   Deno.exit(2);
 }
 
-const { values: { limit, stages }, positionals } = parseArgs({
-  options: { limit: { type: "string", default: "32MiB" }, stages: { type: "string", default: "0" } },
+function progress(action: string): (done: number, total: number) => void {
+  return (done, total) => {
+    const line = `\r${action} ${Math.floor(100 * done / total)}% of ${total} bytes${done === total ? "\n" : ""}`;
+    if (done === total || Deno.stderr.isTerminal()) Deno.stderr.writeSync(new TextEncoder().encode(line));
+  };
+}
+
+const { values: { limit, stages, load, save }, positionals } = parseArgs({
+  options: {
+    limit: { type: "string", default: "32MiB" },
+    stages: { type: "string", default: "0" },
+    load: { type: "string" },
+    save: { type: "string" },
+  },
   allowPositionals: true,
 });
 const port = wholeNumber("The port", positionals[0] ?? "8000", 65535);
-const weights = seededWeights(1, wholeNumber("--stages", stages, 512));
+const weights = load ?? seededWeights(1, wholeNumber("--stages", stages, 512));
 const device = anyDevice();
-const options = { weights, limit, tenantLimit: "1MiB", maxTenants: 16 };
-const { url } = await serveDecoder(device, options, port).catch((error) => {
+const options = { weights, onProgress: progress("Loaded"), limit, tenantLimit: "1MiB", maxTenants: 16 };
+const { url, service } = await serveDecoder(device, options, port).catch((error) => {
   if (error.code !== "EADDRINUSE") throw error;
   console.error(`Port ${port} is in use. Give another as the first argument.`);
   Deno.exit(1);
 });
+if (save !== undefined) await saveWeights(service.weights, save, progress("Saved"));
 console.log(`${device.name} is listening on ${url}`);

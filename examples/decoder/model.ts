@@ -43,7 +43,7 @@ export const WEIGHT_BYTES = WIDTH * (2 * VOCABULARY + CONTEXT + LAYERS * (4 * WI
 export const BLOCKS_IN_STAGE = 128;
 export const STAGE_BYTES = BLOCKS_IN_STAGE * 2 * WIDTH * HIDDEN;
 
-/** Stands in for reading a checkpoint. */
+/** Stands in for training. */
 export function seededWeights(seed: number, stages = 0): Int8Array {
   let state = seed;
   return Int8Array.from({ length: WEIGHT_BYTES + stages * STAGE_BYTES }, () => {

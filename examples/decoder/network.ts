@@ -1,19 +1,9 @@
-// The model on the GPU: its weights, and the graphs of a decode step for each batch size.
+// The model on the GPU: the graphs of a decode step for each batch size.
 import type { Device, DeviceBuffer, Graph, MemoryPool, Stream } from "@gpupool/cuda";
 import { PTX } from "./decoder.ptx.ts";
 import { ADD, findKernels, type Kernels, RELU, ROW_BYTES, STORE } from "./kernels.ts";
-import {
-  cutStage,
-  cutTensors,
-  HIDDEN,
-  type Layer,
-  LOGITS_BYTES,
-  STAGE_BYTES,
-  type Tensors,
-  VOCABULARY,
-  WEIGHT_BYTES,
-  WIDTH,
-} from "./model.ts";
+import { cutStage, cutTensors, HIDDEN, type Layer, LOGITS_BYTES, type Tensors, VOCABULARY, WIDTH } from "./model.ts";
+import type { Weights } from "./weights.ts";
 
 export const MAX_BATCH = 8;
 
@@ -30,7 +20,7 @@ export interface NetworkParts {
   readonly device: Device;
   readonly pool: MemoryPool;
   readonly stream: Stream;
-  readonly weights: Int8Array;
+  readonly weights: Weights;
   /** The key-value cache. It may grow later, but must not move. */
   readonly cache: DeviceBuffer;
 }
@@ -57,19 +47,8 @@ export class Network implements Disposable {
     }
     this.#kernels = findKernels(owned.use(device.loadModule(PTX)));
 
-    // One allocation and one upload, however many tensors there are.
-    const weights = allocate("weights", WEIGHT_BYTES);
-    weights.write(parts.weights.subarray(0, WEIGHT_BYTES));
-    this.#tensors = cutTensors(weights);
-
-    // The stages that do not fit under the limit wait on the host. Nothing else here has to know.
-    const stages: Block[][] = [];
-    for (let at = WEIGHT_BYTES; at < parts.weights.length; at += STAGE_BYTES) {
-      const stage = owned.use(pool.allocateSpillable(STAGE_BYTES, stream));
-      stage.label = "weights";
-      stage.write(parts.weights.subarray(at, at + STAGE_BYTES));
-      stages.push(cutStage(stage));
-    }
+    this.#tensors = cutTensors(parts.weights.base);
+    const stages = parts.weights.stages.map(cutStage);
 
     this.#x = allocate("step", MAX_BATCH * WIDTH * 4);
     this.#rows = allocate("step", MAX_BATCH * ROW_BYTES);

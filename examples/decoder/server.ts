@@ -36,7 +36,7 @@ async function generate(service: Service, incoming: Incoming): Promise<string> {
 /** Listens on 127.0.0.1, by default on any free port. There is no authentication: a tenant is whoever it says it is. */
 export async function serveDecoder(device: Device, options: ServiceOptions, port = 0): Promise<DecoderServer> {
   using starting = new DisposableStack();
-  const service = starting.use(new Service(device, options));
+  const service = starting.use(await Service.open(device, options));
   const server = createServer((request, response) => handle(service, request, response));
   await once(server.listen(port, "127.0.0.1"), "listening");
   const owned = starting.move();

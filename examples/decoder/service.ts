@@ -3,12 +3,16 @@ import { type Budget, type Device, MemoryPool, OutOfMemoryError, type Stream } f
 import { Batcher, type Job } from "./batcher.ts";
 import { KvCache } from "./kv_cache.ts";
 import { LOGITS_BYTES, VOCABULARY } from "./model.ts";
-import { MAX_BATCH, Network } from "./network.ts";
+import { MAX_BATCH, Network, type NetworkParts } from "./network.ts";
 import { PrefixCache } from "./prefix_cache.ts";
 import { Refusal } from "./refusal.ts";
+import { loadWeights, uploadWeights, type Weights } from "./weights.ts";
 
 export interface ServiceOptions {
-  readonly weights: Int8Array;
+  /** The weights themselves, or the path of a safetensors file of them. */
+  readonly weights: Int8Array | string;
+  /** Hears how much of that file has been loaded. */
+  readonly onProgress?: (done: number, total: number) => void;
   /** The pool's limit. At least 6 MiB: a page each for small buffers, graphs and the key-value cache. Stages need one more. */
   readonly limit: number | string;
   /** What one tenant's requests may hold at once. Each holds 1 KiB of logits for every token that it asks for. */
@@ -25,6 +29,7 @@ export interface Completion {
 
 export class Service implements Disposable {
   readonly pool: MemoryPool;
+  readonly weights: Weights;
   readonly prefixes: PrefixCache;
   readonly batcher: Batcher;
   readonly budgets = new Map<string, Budget>();
@@ -40,19 +45,33 @@ export class Service implements Disposable {
   readonly #owned: DisposableStack;
   #lastTransition: Promise<unknown> = Promise.resolve();
 
-  constructor(device: Device, options: ServiceOptions) {
-    const { weights, limit } = this.#options = options;
+  static async open(device: Device, options: ServiceOptions): Promise<Service> {
+    const { weights: source, limit, onProgress } = options;
     using owned = new DisposableStack();
-    const stream = this.#stream = owned.use(device.createStream());
-    let prefixes: PrefixCache | undefined = undefined;
-    const pool = this.pool = owned.use(
+    let service: Service | undefined = undefined;
+    const stream = owned.use(device.createStream());
+    const pool = owned.use(
       // Only this backend can sleep.
-      new MemoryPool(device, { backend: "expandable", limit, onPressure: (bytes) => prefixes?.evict(bytes) }),
+      new MemoryPool(device, { backend: "expandable", limit, onPressure: (bytes) => service?.prefixes.evict(bytes) }),
     );
-    const kv = this.#kv = owned.use(new KvCache(pool, stream, MAX_BATCH));
-    this.#network = owned.use(new Network({ device, pool, stream, weights, cache: kv.buffer }));
-    this.prefixes = prefixes = owned.use(new PrefixCache(pool, kv));
-    this.batcher = new Batcher(this.#network, kv, prefixes);
+    const weights = owned.use(
+      typeof source === "string"
+        ? await loadWeights(pool, stream, source, onProgress)
+        : uploadWeights(pool, stream, source),
+    );
+    const kv = owned.use(new KvCache(pool, stream, MAX_BATCH));
+    return service = new Service({ device, pool, stream, weights, cache: kv.buffer }, kv, options, owned);
+  }
+
+  private constructor(parts: NetworkParts, kv: KvCache, options: ServiceOptions, owned: DisposableStack) {
+    this.pool = parts.pool;
+    this.weights = parts.weights;
+    this.#options = options;
+    this.#stream = parts.stream;
+    this.#kv = kv;
+    this.#network = owned.use(new Network(parts));
+    this.prefixes = owned.use(new PrefixCache(parts.pool, kv));
+    this.batcher = new Batcher(this.#network, kv, this.prefixes);
     this.#owned = owned.move();
   }
 

@@ -44,6 +44,11 @@ export class Context {
   closed = false;
   /** Wrapped memory that is freed, and whose owners have yet to be told. */
   deferredFrees: { fences(): readonly unknown[]; collect(): boolean } | undefined;
+  /** Buffers that other libraries have been given. `collect` takes back those that they have let go of. */
+  exports: { collect(): boolean } | undefined;
+  /** How many others are using memory that no close may take away, and the close that is waiting for them. */
+  keepers = 0;
+  deferredClose: (() => void) | undefined;
   /** Whether a launch has to look for arguments that may be away from the GPU. */
   hasEvictables = false;
   /** How much more the driver has been seen to give than it reports as free. */
@@ -179,6 +184,29 @@ export class Context {
       const { free, total } = driver.memoryInfo();
       return Math.min(total, Math.max(free + this.unreportedBytes, driver.sharedHostBytes(this.ordinal)));
     });
+  }
+
+  /** Puts off the end of a close until the result is called. That runs `letGo` first, for which the driver still works. */
+  keepOpen(letGo: () => void): () => void {
+    this.keepers++;
+    return () => {
+      this.keepers--;
+      this.whileOpen(() => {
+        letGo();
+        if (this.keepers === 0) this.deferredClose?.();
+      });
+    };
+  }
+
+  /** Runs a step of gpupool's own on a device whose close has been put off, as on one that is open. */
+  whileOpen(step: () => void): void {
+    const { closed } = this;
+    this.closed = false;
+    try {
+      step();
+    } finally {
+      this.closed ||= closed;
+    }
   }
 
   setCapture(graph: Resource | undefined): void {

@@ -61,6 +61,7 @@ export class GpuDevice {
   synchronize(): void {
     this.context.synchronize();
     for (const timeline of this.context.timelines) timeline.complete();
+    this.context.exports?.collect();
     this.streams.releases.poll({ closing: true });
   }
 
@@ -68,7 +69,13 @@ export class GpuDevice {
     const context = this.context;
     if (context.closed) return;
     context.checkNotCapturing("close the device");
+    context.exports?.collect();
     for (const resource of [...context.resources].reverse()) resource.close();
+    if (context.keepers > 0) {
+      context.deferredClose = () => this.close();
+      context.closed = true;
+      return;
+    }
     if (context.resources.size > 0) {
       throw new TypeError("Cannot close the device while another device's pool is asleep in its PinnedPool");
     }

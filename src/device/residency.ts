@@ -6,6 +6,8 @@ export interface Evictable {
   pins: number;
   /** Queues its way back, and notes a use. It may evict others, and throws if there is no room. */
   bringIn(): void;
+  /** Does `bringIn` and `lookAhead` for one that is pinned, in steps that let the event loop turn. */
+  bringInGradually(signal?: AbortSignal): Promise<void>;
   /** Starts bringing back what is likely to be used next. */
   lookAhead(): void;
 }

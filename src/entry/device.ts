@@ -9,23 +9,16 @@ import type { Device, WrapMemoryOptions, WrapOptions } from "../pool/api.ts";
 import type { DeviceBuffer } from "../storage/api.ts";
 
 export class PublicDevice extends GpuDevice implements Device {
-  #foreign: ForeignMemory | undefined;
-
-  get #foreignMemory(): ForeignMemory {
-    this.context.checkOpen();
-    return this.#foreign ??= new ForeignMemory(this);
-  }
-
   wrapMemory(
     pointer: Deno.PointerValue | number | bigint,
     byteLength: number,
     options: WrapMemoryOptions = {},
   ): DeviceBuffer {
-    return this.#foreignMemory.wrap(pointer, byteLength, options);
+    return ForeignMemory.of(this).wrap(pointer, byteLength, options);
   }
 
   async openShared(token: string, options: WrapOptions = {}): Promise<DeviceBuffer> {
-    return await this.#foreignMemory.open(token, options);
+    return await ForeignMemory.of(this).open(token, options);
   }
 
   createSharedEvent(...extra: unknown[]): SharedEvent {
@@ -43,6 +36,6 @@ export class PublicDevice extends GpuDevice implements Device {
 
   override synchronize(): void {
     super.synchronize();
-    this.#foreign?.collect();
+    this.context.deferredFrees?.collect();
   }
 }

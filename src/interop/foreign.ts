@@ -14,7 +14,7 @@ import { PoolCore } from "../pool/core.ts";
 import { pinnedSettings } from "../pool/options.ts";
 import type { DeviceBuffer } from "../storage/api.ts";
 import { PoolBuffer } from "../storage/buffer.ts";
-import type { Staging } from "../storage/copies.ts";
+import type { SlotPool, Staging } from "../storage/copies.ts";
 import { Dependents } from "../storage/dependents.ts";
 import type { PinnedStorage } from "../storage/pinned_storage.ts";
 import { sharedRecord } from "../storage/shared_records.ts";
@@ -54,7 +54,7 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   #pager: Pager | undefined;
   #staging: PoolCore | undefined;
 
-  constructor(device: GpuDevice) {
+  private constructor(device: GpuDevice) {
     this.#device = device;
     this.#dependents = new Dependents(device.context);
     this.#releases = new ReleaseQueue(device.context);
@@ -62,7 +62,12 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     device.context.deferredFrees = this;
   }
 
-  wrap(pointer: unknown, byteLength: number, options: WrapMemoryOptions): DeviceBuffer {
+  static of(device: GpuDevice): ForeignMemory {
+    device.context.checkOpen();
+    return device.context.deferredFrees as ForeignMemory | undefined ?? new ForeignMemory(device);
+  }
+
+  wrap(pointer: unknown, byteLength: number, options: WrapMemoryOptions, readOnly = false): DeviceBuffer {
     checkOptions("wrapMemory()", options, ["stream", "onFree"]);
     checkFunction("onFree", options.onFree);
     const given = addressIn(pointer);
@@ -74,7 +79,10 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     if (!wrappedUses.has(driver)) wrappedUses.set(driver, new Uses());
     const shared = { uses: wrappedUses.get(driver)!, origin: address };
     const { onFree } = options;
-    return this.#newBuffer({ owner: this, stream, address, bytes, shared }, onFree && (() => callBack(onFree)));
+    return this.#newBuffer(
+      { owner: this, stream, address, bytes, shared, readOnly },
+      onFree && (() => callBack(onFree)),
+    );
   }
 
   /** A kernel that is given a bad address ends the GPU's use for the whole process, so both ends are looked up. */
@@ -134,8 +142,20 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
     return PoolBuffer.over({ stream: options.stream, owner: this, fast: false }, new View(storage));
   }
 
+  get #stagingPool(): PoolCore {
+    return this.#staging ??= new PoolCore(this.#device, pinnedSettings({}));
+  }
+
+  get fileSlots(): SlotPool {
+    return this.#stagingPool.fileSlots;
+  }
+
   stage(bytes: number): PinnedStorage {
-    return (this.#staging ??= new PoolCore(this.#device, pinnedSettings({}))).allocatePinned(bytes);
+    return this.#stagingPool.allocatePinned(bytes);
+  }
+
+  borrow(): () => void {
+    return this.#device.context.keepOpen(() => {});
   }
 
   stagingExceeds(bytes: number): boolean {
@@ -200,6 +220,8 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   close(): void {
     this.closed = true;
     this.#dependents.finish();
+    // The device closes it again, once no other library has any of its memory.
+    if (this.#device.context.keepers > 0) return;
     const steps = [...this.#due.splice(0), ...this.#whenUnused.values()];
     this.#whenUnused.clear();
     cleanUpEach(steps, (step) => step());

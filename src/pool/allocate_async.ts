@@ -2,7 +2,7 @@ import type { Tenant } from "../allocator/waiters.ts";
 import type { Entry } from "../observe/stack.ts";
 import { sizeClassOf } from "../resources/free_lists.ts";
 import type { PoolBuffer } from "../storage/buffer.ts";
-import { checkOptions, show } from "../util/check.ts";
+import { checkOptions, checkSignal } from "../util/check.ts";
 import type { AllocateAsyncOptions } from "./api.ts";
 import type { PoolRequest } from "./buffers.ts";
 import type { PoolCore } from "./core.ts";
@@ -22,9 +22,7 @@ export async function allocateInTurn(
 ): Promise<PoolBuffer> {
   checkOptions("allocateAsync()", options, ["stream", "signal"]);
   const { stream, signal } = options;
-  if (signal !== undefined && !(signal instanceof AbortSignal)) {
-    throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
-  }
+  checkSignal(signal);
   signal?.throwIfAborted();
   const now = core.request(bytes, stream, "never", tenant.entry);
   if (!core.allocator.possible(now)) core.giveUp(now);

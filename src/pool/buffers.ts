@@ -16,6 +16,7 @@ import type { SnapshotFrame } from "../observe/snapshot_format.ts";
 import { poolRegionOf } from "../resources/free_lists.ts";
 import { BlockStorage } from "../storage/block_storage.ts";
 import { type BlockOwner, PoolBuffer } from "../storage/buffer.ts";
+import type { SlotPool } from "../storage/copies.ts";
 import type { Dependents } from "../storage/dependents.ts";
 import { PinnedPoolBuffer } from "../storage/pinned_buffer.ts";
 import { type HostViews, PinnedStorage } from "../storage/pinned_storage.ts";
@@ -63,6 +64,9 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
   abstract readonly handlers: { readonly running: boolean };
 
   abstract allocateStorage(bytes: number, stream: GpuStream): Storage;
+  abstract readonly fileSlots: SlotPool;
+
+  abstract borrow(): () => void;
   abstract stage(bytes: number): PinnedStorage;
   abstract stagingExceeds(bytes: number): boolean;
 

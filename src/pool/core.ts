@@ -5,7 +5,7 @@ import type { OutOfMemoryError } from "../allocator/out_of_memory.ts";
 import { deferredFrees, type Reclaimer, setAwake } from "../allocator/reclaimers.ts";
 import type { Request } from "../allocator/request.ts";
 import type { StreamCache } from "../allocator/stream_cache.ts";
-import { Waiters } from "../allocator/waiters.ts";
+import { type Tenant, Waiters } from "../allocator/waiters.ts";
 import type { DeviceListener, Resource } from "../device/context.ts";
 import type { GpuDevice } from "../device/device.ts";
 import { GpuStream } from "../device/stream.ts";
@@ -23,9 +23,14 @@ import { Dependents } from "../storage/dependents.ts";
 import type { PinnedStorage } from "../storage/pinned_storage.ts";
 import type { Storage } from "../storage/storage.ts";
 import { checkInteger } from "../util/check.ts";
+import { MiB } from "../util/size.ts";
 import { Buffers, type PoolRequest } from "./buffers.ts";
 import { type Callbacks, Handlers } from "./handlers.ts";
 import { notesOn, pinnedSettings, type Settings } from "./options.ts";
+
+/** Enough for four files at full speed. More transfers than that share it. */
+const MOST_FILE_SLOT_BYTES = 256 * MiB;
+const UNCAPPED: Tenant = { admits: () => true };
 
 /** What a pool needs of its spilling, once it has a spillable buffer. */
 export interface Spilling {
@@ -52,9 +57,10 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   /** What has to end with the pool, once no work is left. */
   readonly parts = new Set<Resource>();
   spilling: Spilling | undefined;
-  /** How many sleeping pools have their bytes in this one. Its memory outlasts its close until they are back. */
-  #sleepers = 0;
+  /** Sleeping pools that have their bytes in this one, and borrowers. Its memory outlasts its close until they are done. */
+  #keepers = 0;
   #staging: PoolCore | undefined;
+  #fileSlots: PoolCore | undefined;
 
   constructor(device: GpuDevice, settings: Settings, callbacks: Callbacks = {}) {
     super();
@@ -87,6 +93,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     memory.cache.setSlow("observed", this.observed);
     if (this.debug !== undefined) allocator.reclaimers.push(this.#quarantine(this.debug));
     if (!memory.cache.onHost) allocator.reclaimers.push(deferredFrees(memory));
+    allocator.reclaimers.unshift({ reclaim: () => this.collectBorrowed() });
     allocator.reclaimers.push(this.handlers);
     setAwake(memory, !memory.cache.onHost);
     this.captureChanged();
@@ -203,8 +210,16 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     return this.#staging ??= new PoolCore(this.device, pinnedSettings({}));
   }
 
+  get fileSlots(): PoolCore {
+    return this.#fileSlots ??= new PoolCore(this.device, pinnedSettings({ limit: MOST_FILE_SLOT_BYTES }));
+  }
+
+  get #stagingPools(): PoolCore[] {
+    return [this.#staging, this.#fileSlots].filter((pool) => pool !== undefined);
+  }
+
   get stagingBytes(): number {
-    return this.#staging?.memory.reserve.bytes ?? 0;
+    return this.#stagingPools.reduce((sum, { memory }) => sum + memory.reserve.bytes, 0);
   }
 
   stage(bytes: number): PinnedStorage {
@@ -217,7 +232,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
 
   /** Gives back the staging memory that no copy is using. */
   unpinStaging(): void {
-    this.#staging?.memory.trimFinished(0);
+    for (const pool of this.#stagingPools) pool.memory.trimFinished(0);
   }
 
   /** For gpupool's own use. */
@@ -227,6 +242,18 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
 
   allocatePinned(bytes: number): PinnedStorage {
     return this.allocateStorage(bytes) as PinnedStorage;
+  }
+
+  tryPinned(bytes: number): PinnedStorage | undefined {
+    const request = this.request(bytes, undefined, "never", this.tryPinned);
+    const buffer = this.waiters.count === 0 ? this.tryAllocate(request) : undefined;
+    return buffer && PoolBuffer.viewOf(buffer).storage as PinnedStorage;
+  }
+
+  async awaitPinned(bytes: number, signal: AbortSignal | undefined): Promise<PinnedStorage> {
+    const request = this.request(bytes, undefined, "promise", this.awaitPinned);
+    const deliver = (block: Block) => PoolBuffer.viewOf(this.deliver(request, block)).storage as PinnedStorage;
+    return await this.waiters.join({ request, tenant: UNCAPPED, signal, deliver, fail: () => this.giveUp(request) });
   }
 
   pendingExceeds(bytes: number): boolean {
@@ -247,18 +274,29 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   emptyCache(keep = 0): void {
     this.checkOpen();
     this.device.context.checkNotCapturing("empty the cache");
+    this.collectBorrowed();
     this.trim(keep);
-    if (keep === 0) this.#staging?.emptyCache();
+    for (const pool of keep === 0 ? this.#stagingPools : []) pool.emptyCache();
     if (keep === 0) this.spilling?.trim();
     this.debug?.findings.deliver();
   }
 
   /** Keeps its memory, even past a close, until the result is called. */
   keepOpen(): () => void {
-    this.#sleepers++;
+    this.#keepers++;
     return () => {
-      if (--this.#sleepers === 0 && this.closed) this.close();
+      if (--this.#keepers === 0 && this.closed) this.close();
     };
+  }
+
+  borrow(): () => void {
+    this.checkOpen();
+    return this.device.context.keepOpen(this.keepOpen());
+  }
+
+  /** Takes back what other libraries have let go of. They tell no one. Returns whether there was any. */
+  collectBorrowed(): boolean {
+    return this.#keepers > 0 && (this.device.context.exports?.collect() ?? false);
   }
 
   /** If a driver call fails part-way, calling this again finishes the job. */
@@ -266,6 +304,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     const { device: { context }, memory, recorder, views } = this;
     if (!context.resources.has(this)) return;
     context.checkNotCapturing("close a pool");
+    if (!this.closed) this.collectBorrowed();
     this.closed = true;
     memory.cache.setSlow("closed", true);
     setAwake(memory, false);
@@ -274,8 +313,8 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     this.dependents.finish();
     for (const part of this.parts) part.close();
     for (const storage of views.open) storage.dropView();
-    if (this.#sleepers > 0) return;
-    this.#staging?.close();
+    if (this.#keepers > 0) return;
+    for (const pool of this.#stagingPools) pool.close();
     this.debug?.close(recorder.buffers());
     recorder.close();
     memory.close(views.abandoned);

@@ -87,6 +87,10 @@ export interface SleepOptions {
 
 const cores = new WeakMap<Pool, PoolCore>();
 
+export function coreOf(pool: Pool): PoolCore {
+  return cores.get(pool)!;
+}
+
 /** What a `MemoryPool` and a `PinnedPool` have in common. */
 export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Disposable {
   readonly #core: PoolCore;
@@ -156,6 +160,7 @@ export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Dis
 
   /** The pool's figures. Also works once it is closed. */
   stats(): PoolStats {
+    this.#core.collectBorrowed();
     return readStats(this.#core);
   }
 
@@ -224,7 +229,7 @@ export class MemoryPool extends Pool {
   /** Makes an empty pool, or one that holds `initialSize`. */
   constructor(device: Device, options: MemoryPoolOptions = {}) {
     super(device, options, "device");
-    this.#core = cores.get(this)!;
+    this.#core = coreOf(this);
     this.#cache = this.#core.cacheOf(device.defaultStream);
   }
 
@@ -296,10 +301,10 @@ export class MemoryPool extends Pool {
     const discarded = checkSleep(core, discard);
     if (into !== undefined) {
       if (!(into instanceof PinnedPool)) throw new TypeError(`into must be a PinnedPool, not ${show(into)}`);
-      if (cores.get(into)!.closed) throw new TypeError("The PinnedPool to sleep into is closed");
+      if (coreOf(into).closed) throw new TypeError("The PinnedPool to sleep into is closed");
     }
     this.#sleep ??= new Sleep(core);
-    await this.#sleep.sleep(discarded, into === undefined ? core.staging : cores.get(into)!);
+    await this.#sleep.sleep(discarded, into === undefined ? core.staging : coreOf(into));
   }
 
   /**
@@ -329,6 +334,6 @@ export class PinnedPool extends Pool<PinnedBuffer> {
 
   /** Allocates a buffer that the host may use at once. */
   allocate(bytes: number, stream?: Stream): PinnedBuffer {
-    return cores.get(this)!.allocate(bytes, stream, PinnedPool.prototype.allocate) as DeviceBuffer as PinnedBuffer;
+    return coreOf(this).allocate(bytes, stream, PinnedPool.prototype.allocate) as DeviceBuffer as PinnedBuffer;
   }
 }

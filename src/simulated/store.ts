@@ -87,7 +87,8 @@ export class Store {
     return () => {
       const now = new Uint8Array(length);
       this.read(offset, now);
-      return this.#watched.delete(watch) && now.some((byte, at) => byte !== watch.bytes[at]);
+      return this.#watched.delete(watch) &&
+        process.getBuiltinModule("node:buffer").Buffer.compare(now, watch.bytes) !== 0;
     };
   }
 

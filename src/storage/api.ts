@@ -33,6 +33,23 @@ export interface CopyRange {
 /** Options for {@linkcode DeviceBuffer.copyRanges}. */
 export type CopyRangesOptions = Pick<TransferOptions, "stream">;
 
+/** Options for a transfer that takes a while. */
+export interface ProgressOptions {
+  /** Gives it up, rejecting with the signal's reason. */
+  signal?: AbortSignal;
+  /** Hears how many of its bytes have been moved. */
+  onProgress?(done: number, total: number): void;
+}
+
+/** Options for {@linkcode DeviceBuffer.readToFile}. */
+export interface ReadToFileOptions extends RangeOptions, ProgressOptions {}
+
+/** Options for {@linkcode DeviceBuffer.writeFromFile}. */
+export interface WriteFromFileOptions extends ReadToFileOptions {
+  /** Bytes into the file. Default 0. */
+  fileOffset?: number;
+}
+
 /**
  * GPU memory from a pool, aligned to 256 bytes and not initialised. The garbage collector never frees it. Each read,
  * write, fill, copy and launch runs after the earlier uses of the same bytes, on any stream, unless both only read.
@@ -80,6 +97,22 @@ export interface DeviceBuffer extends Disposable {
    * byte may be written twice, or both read and written.
    */
   copyRanges(source: DeviceBuffer, ranges: Iterable<CopyRange>, options?: CopyRangesOptions): void;
+  /**
+   * Fills the buffer, or a range of it, from a file. Until it has settled, any other use of those bytes throws. If it
+   * fails midway, they are partly written.
+   *
+   * @throws {RangeError} If the file is too short. Nothing has been written then.
+   */
+  writeFromFile(path: string | URL, options?: WriteFromFileOptions): Promise<void>;
+  /**
+   * Saves the buffer, or a range of it. The file is replaced whole or not at all, which takes write permission for its
+   * folder. Until it has settled, a write to those bytes throws. The buffer may be freed meanwhile.
+   */
+  readToFile(path: string | URL, options?: ReadToFileOptions): Promise<void>;
+  /** A sink whose chunks are written one after another. Too many bytes are an error, and with `byteLength` too few. */
+  writable(options?: RangeOptions): WritableStream<ArrayBufferView | ArrayBufferLike>;
+  /** A source that reads each chunk as it is asked for. It does not keep the buffer from being freed or changed. */
+  readable(options?: RangeOptions): ReadableStream<Uint8Array<ArrayBuffer>>;
   /**
    * A buffer over the bytes from `begin` up to `end`, by default this one's end. It owns nothing: `free()` ends only
    * the subarray, and it dies with this buffer. Parts that do not overlap can be used side by side.

@@ -4,11 +4,11 @@ import { checkInteger, checkOptions, explainIfPosted, show } from "../util/check
 import type { RangeOptions, TransferOptions } from "./api.ts";
 
 const TRANSFER_OPTIONS = ["offset", "stream"];
-const RANGE_OPTIONS = ["offset", "byteLength", "stream"];
+export const RANGE_OPTIONS = ["offset", "byteLength", "stream"];
 
 export type HostData = ArrayBufferView | ArrayBufferLike;
 
-function hostBytes(what: string, data: unknown): Uint8Array {
+export function hostBytes(what: string, data: unknown): Uint8Array {
   const isBuffer = data instanceof ArrayBuffer || data instanceof SharedArrayBuffer;
   if (!isBuffer && !ArrayBuffer.isView(data)) {
     throw new TypeError(

@@ -9,7 +9,16 @@ import * as blocks from "../heap/block.ts";
 import type { Block } from "../heap/block.ts";
 import * as regions from "../heap/region.ts";
 import { checkNoMore, explainIfPosted, show } from "../util/check.ts";
-import type { CopyOptions, CopyRange, CopyRangesOptions, DeviceBuffer, RangeOptions, TransferOptions } from "./api.ts";
+import type {
+  CopyOptions,
+  CopyRange,
+  CopyRangesOptions,
+  DeviceBuffer,
+  RangeOptions,
+  ReadToFileOptions,
+  TransferOptions,
+  WriteFromFileOptions,
+} from "./api.ts";
 import type { HostData } from "./bounds.ts";
 import {
   CHECK_BACKED,
@@ -19,14 +28,17 @@ import {
   PAGES_MAY_GO,
   read,
   readAsync,
+  type SlotPool,
   type Staging,
   USE_PART,
   write,
 } from "./copies.ts";
 import { copyRanges } from "./copy_ranges.ts";
+import { readToFile, writeFromFile } from "./files/buffer_files.ts";
 import * as storages from "./storage.ts";
 import type { Storage } from "./storage.ts";
 import { View } from "./view.ts";
+import { readable, writable } from "./web_streams.ts";
 
 const { NONE, restamp } = blocks;
 const { addressOf } = regions;
@@ -273,6 +285,29 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   copyRanges(source: DeviceBuffer, ranges: Iterable<CopyRange>, options: CopyRangesOptions = {}): void {
     this.#checkSource("copyRanges()", source);
     copyRanges(this, source, (this.onHost ? source : this).#home.owner, ranges, options);
+  }
+
+  /** The pinned slots for its transfers to and from files. */
+  static slotsOf(buffer: PoolBuffer): SlotPool {
+    return buffer.#home.owner.fileSlots;
+  }
+
+  async writeFromFile(path: string | URL, options: WriteFromFileOptions = {}): Promise<void> {
+    await writeFromFile(this.#liveView(), PoolBuffer.slotsOf(this), path, options);
+  }
+
+  async readToFile(path: string | URL, options: ReadToFileOptions = {}): Promise<void> {
+    await readToFile(this.#liveView(), PoolBuffer.slotsOf(this), path, options);
+  }
+
+  writable(options: RangeOptions = {}): WritableStream<HostData> {
+    this.#checkLive();
+    return writable(this, options);
+  }
+
+  readable(options: RangeOptions = {}): ReadableStream<Uint8Array<ArrayBuffer>> {
+    this.#checkLive();
+    return readable(this, options);
   }
 
   /** Only a `SharedBuffer` has this in its type, but a program without types should learn why. */

@@ -28,8 +28,17 @@ export interface Endpoint extends Operand {
   [CHECK_BACKED](offsets: ArrayLike<number>, lengths: ArrayLike<number>): void;
 }
 
+/** Pinned memory with a limit, which all of an owner's transfers to and from files share. */
+export interface SlotPool {
+  awaitPinned(bytes: number, signal: AbortSignal | undefined): Promise<PinnedStorage>;
+  tryPinned(bytes: number): PinnedStorage | undefined;
+  /** As `StorageOwner.borrow`. */
+  borrow(): () => void;
+}
+
 /** Pinned memory for the transfers of an owner's buffers: CUDA may block on JavaScript's own, or read it later. */
 export interface Staging {
+  readonly fileSlots: SlotPool;
   stage(bytes: number): PinnedStorage;
   /** Whether more than `bytes` of it is freed, but still waiting for its copies. */
   stagingExceeds(bytes: number): boolean;

@@ -40,6 +40,7 @@ class Footprint implements StandingUse {
 
   /** Has the graph's next run follow what is in the record, and stands there from then on. */
   refresh(): void {
+    this.record.checkTransfers(this);
     this.record.finishHostReads(this);
     for (const fence of this.record.recorded(this)) this.#graph.require(fence);
     this.record.stand(this.#kind, this);

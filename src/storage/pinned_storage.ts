@@ -59,6 +59,7 @@ export class PinnedStorage extends BlockStorage {
         `Cannot touch ${this.describe()} from the host: the capture has used those bytes, and its work has yet to run`,
       );
     }
+    this.uses.checkTransfers(use);
     this.uses.finishHostReads(use);
   }
 

@@ -20,6 +20,8 @@ export interface StorageOwner {
   noteGraph(graph: GpuGraph): void;
   noteStream(timeline: Timeline): void;
   noteLabel(storage: Storage): void;
+  /** Keeps all its memory, even past its own close and its device's, until the result is called. */
+  borrow(): () => void;
   /** The last handle is being freed. It calls `storage.end()`, unless it throws. */
   free(storage: Storage): void;
   /** The last graph that held a freed storage has been closed. */
@@ -61,10 +63,12 @@ export class Storage implements Held {
   exposed = false;
   /** Whether the program has really read it. Memory that the host unmaps is `exposed` from the start. */
   addressRead = false;
+  readonly readOnly: boolean;
+  /** The streams of the other libraries that have been given it, and have yet to let go. */
+  borrowers: GpuStream[] | undefined;
   birth: CaptureBirth | undefined;
   /** The latest graph to have captured a use of it. */
   protected lastCapture: GpuGraph | undefined;
-  readonly #readOnly: boolean;
   readonly #origin: number;
   /** Until there is a record, these stamps are all that is known, and all that is needed. */
   #writtenAt: number;
@@ -77,6 +81,7 @@ export class Storage implements Held {
   #lastVisitor: GpuStream | undefined;
   /** Once it is freed, the end of the work that may have its address. */
   #rawWork: Fence[] | undefined;
+  #transferring = false;
   #onFreed: (() => void)[] | undefined;
 
   constructor({ owner, stream, address, bytes, writtenAt, readAt, shared, readOnly }: StorageOptions) {
@@ -88,7 +93,7 @@ export class Storage implements Held {
     this.#readAt = readAt ?? NEVER;
     this.#uses = shared?.uses;
     this.#origin = shared?.origin ?? 0;
-    this.#readOnly = readOnly ?? false;
+    this.readOnly = readOnly ?? false;
   }
 
   get freed(): boolean {
@@ -143,15 +148,19 @@ export class Storage implements Held {
   use(stream: GpuStream, access: Access, start: number, end: number, partly?: "partly"): number {
     const { bytes } = this;
     const whole = end - start === bytes && partly === undefined;
-    const writes = access !== Access.read && !this.#readOnly;
+    const writes = access !== Access.read && !this.readOnly;
+    if (this.#uses?.inTransfer && !this.#transferring && stream.graph === undefined && start < end) {
+      this.#uses.checkTransfers(this.useOf(writes, start, end));
+    }
     // The GPU would refuse too, but with a fault that ends its use for the whole process.
-    if (this.#readOnly && access === Access.overwrite) {
+    if (this.readOnly && access === Access.overwrite) {
       throw new TypeError(`Cannot write to ${this.describe()}: it was shared with readOnly`);
     }
     const own = stream === this.stream;
     if (this.birth !== undefined) this.#admit(stream, access, whole);
     if (!own && stream !== this.#lastVisitor) this.#welcome(stream);
     if (start === end) return 0;
+    if (this.borrowers !== undefined) this.#followBorrowers(stream);
     // With one stream in use, the parts of a buffer need not be told apart.
     const inParts = !whole && (stream.table.concurrent || this.onHost);
     if (stream.graph !== undefined) this.#capture(stream, this.useOf(writes, start, end));
@@ -160,6 +169,21 @@ export class Storage implements Held {
     } else if (writes) this.#writtenAt = stream.timeline.stamp;
     else this.#readAt = stream.timeline.stamp;
     return this.address + start;
+  }
+
+  /** The same for a file's transfer, which has claimed those bytes. */
+  useForTransfer(stream: GpuStream, access: Access, start: number, end: number): number {
+    this.#transferring = true;
+    try {
+      return this.use(stream, access, start, end);
+    } finally {
+      this.#transferring = false;
+    }
+  }
+
+  /** Their work is in no record. */
+  #followBorrowers(stream: GpuStream): void {
+    for (const { timeline } of this.borrowers!) stream.follow(timeline.now());
   }
 
   #admit(stream: GpuStream, access: Access, whole: boolean): void {

@@ -13,14 +13,14 @@ export interface Use {
 
 /**
  * A use that is kept out of the record until another conflicts with it. A graph's are, so that a launch need not visit
- * each of its buffers; and so is a `readAsync` of pinned memory that the host has yet to make.
+ * each of its buffers; and so are a `readAsync` of pinned memory that the host has yet to make, and a file's transfer.
  */
 export interface StandingUse extends Use {
-  /** Enters itself in the record, or else finishes. It no longer stands by then. */
+  /** Enters itself in the record, or finishes; it no longer stands by then. A transfer throws, and stays. */
   displaced(): void;
 }
 
-export type StandingKind = "graphReads" | "graphWrites" | "hostReads";
+export type StandingKind = "graphReads" | "graphWrites" | "hostReads" | "transfers";
 
 interface Part {
   readonly start: number;
@@ -128,6 +128,16 @@ export class Uses {
   recordGraphs(use: Use): void {
     this.#displace("graphWrites", use);
     if (use.writes) this.#displace("graphReads", use);
+  }
+
+  /** Whether a file is being read into some of its bytes, or written from them. */
+  get inTransfer(): boolean {
+    return this.#standing?.transfers !== undefined && this.#standing.transfers.size > 0;
+  }
+
+  /** Throws if a use conflicts with such a transfer. */
+  checkTransfers(use: Use): void {
+    this.#standing?.transfers?.overlapping(use).find(({ writes }) => writes || use.writes)?.displaced();
   }
 
   /** Makes the host's outstanding reads now, if a use would spoil them. */

@@ -120,7 +120,8 @@ export class View {
   take(reason: string): void {
     const { storage } = this;
     if (storage.freed) return;
-    storage.owner.free(storage);
+    // Another library's work cannot be refused, so the last of those to let go frees it.
+    if (storage.borrowers === undefined) storage.owner.free(storage);
     storage.takenBecause = reason;
   }
 

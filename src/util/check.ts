@@ -53,6 +53,12 @@ export function checkFunction(what: string, value: unknown): void {
   }
 }
 
+export function checkSignal(signal: unknown): void {
+  if (signal !== undefined && !(signal instanceof AbortSignal)) {
+    throw new TypeError(`signal must be an AbortSignal, not ${show(signal)}`);
+  }
+}
+
 export function checkChoice<T extends string>(what: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T;
   const Kind = typeof value === "string" ? RangeError : TypeError;

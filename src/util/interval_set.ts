@@ -7,6 +7,7 @@ export interface Interval {
 
 /** Intervals that may overlap. A search looks at few but those that it finds. */
 export class IntervalSet<T extends Interval> {
+  size = 0;
   /** By the power of two that bounds their length, each in order of their starts. */
   readonly #groups = new Map<number, T[]>();
 
@@ -19,12 +20,13 @@ export class IntervalSet<T extends Interval> {
   add(interval: T): void {
     const group = this.#groupOf(interval);
     group.splice(partitionPoint(group, ({ start }) => start <= interval.start), 0, interval);
+    this.size++;
   }
 
   delete(interval: T): void {
     const group = this.#groupOf(interval);
     const at = group.indexOf(interval, partitionPoint(group, ({ start }) => start < interval.start));
-    if (at >= 0) group.splice(at, 1);
+    if (at >= 0) this.size -= group.splice(at, 1).length;
   }
 
   /** Those that overlap an interval. With `remove`, they leave the set. */
@@ -39,7 +41,7 @@ export class IntervalSet<T extends Interval> {
         if (overlaps) found.push(group[at]);
         if (!overlaps || !remove) group[kept++] = group[at];
       }
-      if (kept < at) group.splice(kept, at - kept);
+      if (kept < at) this.size -= group.splice(kept, at - kept).length;
     }
     return found;
   }

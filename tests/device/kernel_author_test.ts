@@ -1,6 +1,7 @@
 // compile(), struct parameters, timing and wrapMemory().
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
+import { dirname } from "node:path";
 import { loadNvrtc } from "../../ffi/nvrtc.ts";
 import { givenCandidates, NVRTC, runtimeCandidates } from "../../ffi/search.ts";
 import { MemoryPool, openDevice } from "../../mod.ts";
@@ -15,6 +16,7 @@ import {
   NO_REAL_GPU,
   runProgram,
   simulated,
+  tempDir,
   testUnless,
 } from "../support/contract.ts";
 import { loadProbes } from "../support/probes.ts";
@@ -115,6 +117,44 @@ contractOnce("compile() refuses bad arguments before it loads anything", async (
       [["", { flags: [] }], /Unknown option "flags"/],
     ]
   ) await assert.rejects(device.compile(...args), message);
+});
+
+const chain = (length) =>
+  `extern "C" __global__ void f(int* p, int x) {
+    ${Array.from({ length }, (_, i) => `if (x == ${i}) *p = ${7 * i};`).join(" else ")}
+  }`;
+
+compileTest("A kernel that nests thousands deep compiles", async (device) => {
+  const source = `extern "C" __global__ void affine(int* p) { *p = ${"(".repeat(20_000)}1${")".repeat(20_000)}; }`;
+  const module = await device.compile(source);
+  assert.throws(() => module.kernel("affine", []), /takes parameters of \[8\] bytes/);
+});
+
+testUnless(NO_NVRTC, "A program that ends during a compilation keeps its exit code", async () => {
+  const endings = [[7, "Deno.exit(7)"], [1, "throw new Error()"]];
+  await Promise.all(endings.flatMap(([expected, ending]) =>
+    [5, 50].map(async (delay) => {
+      const { code } = await runProgram(`import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
+        createSimulatedDevice().compile(${JSON.stringify(chain(300))});
+        setTimeout(() => { ${ending} }, ${delay});`);
+      assert.equal(code, expected);
+    })
+  ));
+});
+
+testUnless(compilers.length === 0 && "no NVRTC", "Headers are found in a wheel beside NVRTC's own", async () => {
+  using dir = tempDir();
+  const [nvrtc, runtime] = ["cuda_nvrtc/lib", "cuda_runtime/include"].map((wheel) => `${dir.path}/nvidia/${wheel}`);
+  for (const folder of [nvrtc, runtime]) Deno.mkdirSync(folder, { recursive: true });
+  const from = dirname(compilers[0]);
+  for (const { name } of Deno.readDirSync(from)) {
+    if (name.startsWith("libnvrtc")) Deno.symlinkSync(`${from}/${name}`, `${nvrtc}/${name}`);
+  }
+  Deno.writeTextFileSync(`${runtime}/cuda_fp16.h`, "#define FROM_THE_WHEEL 1");
+  const program = `import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
+    await createSimulatedDevice().compile("#include <cuda_fp16.h>\\n__global__ void f(int* p) { *p = FROM_THE_WHEEL; }");`;
+  const { code, stderr } = await runProgram(program, ["--allow-ffi"], { env: { GPUPOOL_NVRTC: nvrtc } });
+  assert.deepEqual([code, stderr], [0, ""]);
 });
 
 const COMPILE = `import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";

@@ -3,6 +3,7 @@ import { fileURLToPath } from "node:url";
 import { fingerprint, outputOf, SOURCES } from "../../kernels/build.ts";
 import { MemoryPool, openDevice } from "../../mod.ts";
 import { readImage } from "../../src/device/image.ts";
+import { toBfloat16 } from "../../src/util/bfloat16.ts";
 import { contractOnce, NO_GPU, simulated, tempDir, testUnless } from "../support/contract.ts";
 import { PTX } from "../support/probe.ptx.ts";
 import { ECHO, loadProbes } from "../support/probes.ts";
@@ -101,6 +102,59 @@ contractOnce("A launch with no stream runs on its GPU buffers' stream", ({ devic
   assert.equal(x.read(new Float64Array(1))[0], 7);
   stream.close();
   assert.throws(() => probes.stamp.launch(one, x, 1, 0, 0), /stream is closed; pass an open one/);
+});
+
+contractOnce("A grid of 0 runs nothing, and its arguments are still checked", ({ device, newPool }) => {
+  const { stamp } = loadProbes(device);
+  const x = newPool().allocate(4);
+  x.fill(0);
+  for (const grid of [0, [0], [1, 0], [2, 2, 0]]) stamp.launch({ grid, block: 1 }, x, 1, 42, 0);
+  assert.throws(() => stamp.launch({ grid: 0, block: 1 }, x, -1, 42, 0), /not -1/);
+  assert.deepEqual(x.read(new Uint32Array(1)), Uint32Array.of(0));
+});
+
+contractOnce("A device tells its properties", ({ device: { properties } }) => {
+  assert.deepEqual([properties.warpSize, properties.maxThreadsPerBlock], [32, 1024]);
+  assert.ok(properties.computeCapability >= 50 && properties.multiprocessors > 0);
+  assert.ok(properties.maxThreadsPerMultiprocessor >= 1024 && properties.maxSharedMemoryPerBlock >= 48 * 1024);
+  assert.ok(properties.maxSharedMemoryPerMultiprocessor >= properties.maxSharedMemoryPerBlock);
+});
+
+const HALVES = `.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry halves(.param .u64 out, .param .align 2 .b8 h[2], .param .align 2 .b8 b[2])
+{
+  .reg .u16 %h, %b;
+  .reg .u64 %out;
+  ld.param.u64 %out, [out];
+  ld.param.u16 %h, [h];
+  ld.param.u16 %b, [b];
+  st.global.v2.u16 [%out], {%h, %b};
+  ret;
+}`;
+
+Deno.test("f16 and bf16 arguments are rounded to the nearest", () => {
+  const halves = (gpu, out, half, brain) =>
+    gpu.write(out, Uint16Array.of(new Uint16Array(Float16Array.of(half).buffer)[0], toBfloat16(brain)));
+  using device = NO_GPU ? simulated({ kernels: { halves } }) : openDevice();
+  const kernel = device.loadModule(HALVES).kernel("halves", ["buffer", "f16", "bf16"]);
+  const out = new MemoryPool(device).allocate(4);
+  for (
+    const [value, ...bits] of [
+      [1, 0x3c00, 0x3f80],
+      [-0, 0x8000, 0x8000],
+      [-Math.PI, 0xc248, 0xc049],
+      [1 + 2 ** -8, 0x3c04, 0x3f80],
+      [1 + 2 ** -8 + 2 ** -40, 0x3c04, 0x3f81],
+      [1 + 3 * 2 ** -8, 0x3c0c, 0x3f82],
+      [1e39, 0x7c00, 0x7f80],
+      [NaN, 0x7e00, 0x7fc0],
+    ]
+  ) {
+    kernel.launch({ grid: 1, block: 1 }, out, value, value);
+    assert.deepEqual([...out.read(new Uint16Array(2))], bits, `${value}`);
+  }
 });
 
 Deno.test("Parameter sizes are read from PTX, and left open where it is unclear", () => {

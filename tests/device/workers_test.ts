@@ -11,6 +11,8 @@ import {
   tempDir,
   testUnless,
 } from "../support/contract.ts";
+import { PTX } from "../support/probe.ptx.ts";
+import { loadProbes } from "../support/probes.ts";
 import { NOT_LINUX, openSockets, startWorker } from "../support/processes.ts";
 
 const SIZE = 256 * MiB;
@@ -237,4 +239,73 @@ testUnless(NOT_LINUX, "Using a buffer that was posted to a Worker says what happ
       message: /posted to or from a Worker.*share\(\)/,
     }, use);
   }
+});
+
+/** Runs `action` while a Worker is in the middle of a capture, which has to succeed. */
+async function duringWorkersCapture(capture, action) {
+  await using worker = startWorker();
+  const gate = new Int32Array(new SharedArrayBuffer(8));
+  await worker.run("globalThis.device = openDevice(); globalThis.stream = device.createStream();");
+  const captured = worker.run(
+    `const pause = () => {
+      Atomics.store(posted, 0, 1);
+      Atomics.notify(posted, 0);
+      Atomics.wait(posted, 1, 0);
+    };
+    ${capture};
+    device.close();`,
+    gate,
+  );
+  await Atomics.waitAsync(gate, 0, 0, 10_000).value;
+  try {
+    await action();
+  } finally {
+    Atomics.store(gate, 1, 1);
+    Atomics.notify(gate, 1);
+    await captured;
+  }
+}
+
+testUnless(
+  cannot,
+  "A wrapped stream is closed during a Worker's capture, and stays ordered [cuda]",
+  async () => {
+    using device = openDevice();
+    const pool = new MemoryPool(device);
+    const stream = device.wrapStream(Deno.UnsafePointer.create(device.context.call((driver) => driver.createStream())));
+    const resizable = pool.allocateResizable(MiB, { maxByteLength: MiB, stream });
+    const module = device.loadModule(PTX);
+    const x = pool.allocate(MiB, stream);
+    const probes = NO_REAL_GPU ? undefined : loadProbes(device);
+    await duringWorkersCapture("stream.capture(pause)", () => {
+      resizable.free();
+      module.close();
+      probes?.busy(stream, 200);
+      x.fill(7);
+      stream.close();
+      pool.allocate(64 * MiB);
+      assert.equal(stream.timeline.ended, false);
+    });
+    assertFilled(x, 7, { stream: device.defaultStream });
+    assert.equal(stream.timeline.ended, true);
+  },
+);
+
+testUnless(NO_REAL_GPU, "Growing and polling leave another thread's global-mode capture whole [cuda]", async () => {
+  using device = openDevice();
+  const stream = device.createStream();
+  const probes = loadProbes(device);
+  const capture = `const { runtime } = device.context.driver.cuda;
+    runtime.cudaStreamBeginCapture(stream.handle, 0);
+    pause();
+    const status = runtime.cudaStreamEndCapture(stream.handle, new BigUint64Array(1));
+    if (status !== 0) throw new Error("The capture ended with " + status)`;
+  await duringWorkersCapture(capture, async () => {
+    for (const backend of DEVICE_BACKENDS) {
+      const x = new MemoryPool(device, { backend }).allocate(64 * MiB, stream);
+      probes.busy(stream, 5);
+      x.fill(Uint16Array.of(258));
+      assert.deepEqual([...await x.readAsync(new Uint16Array(1))], [258]);
+    }
+  });
 });

@@ -3,11 +3,13 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { NCCL, NCCL_SYMBOLS } from "../../examples/data_parallel/nccl.ts";
 import { C } from "../../ffi/constants.ts";
+import { DL, DL_LAYOUT } from "../../ffi/dlpack.ts";
 import { LIBC_SYMBOLS, LINUX, LINUX_LAYOUTS } from "../../ffi/libc.ts";
 import { CONTEXT_BYTES, CONTEXT_FIELDS } from "../../ffi/long_call.ts";
 import { NVRTC_SYMBOLS } from "../../ffi/nvrtc.ts";
 import { LAYOUTS } from "../../ffi/structs.ts";
 import { DRIVER_SYMBOLS, RUNTIME_SYMBOLS } from "../../ffi/symbols.ts";
+import { DTYPES } from "../../src/interop/tensor.ts";
 import { testUnless } from "../support/contract.ts";
 import { findProgram, headerFolders, TOOLKITS } from "../support/toolkits.ts";
 
@@ -104,7 +106,33 @@ testUnless(
   },
 );
 
+const DL_CODES = {
+  BOOL: "Bool",
+  U8: "UInt",
+  I8: "Int",
+  F32: "Float",
+  BF16: "Bfloat",
+  C64: "Complex",
+  F8_E4M3: "Float8_e4m3fn",
+  F8_E4M3FNUZ: "Float8_e4m3fnuz",
+  F8_E5M2: "Float8_e5m2",
+  F8_E5M2FNUZ: "Float8_e5m2fnuz",
+  F8_E8M0: "Float8_e8m0fnu",
+  F6_E2M3: "Float6_e2m3fn",
+  F6_E3M2: "Float6_e3m2fn",
+  F4: "Float4_e2m1fn",
+};
+
 const OTHERS = {
+  DLPack: {
+    headers: ["dlpack/dlpack.h"],
+    symbols: {},
+    constants: {
+      ...DL,
+      ...Object.fromEntries(Object.entries(DL_CODES).map(([dtype, name]) => [`kDL${name}`, DTYPES[dtype].code])),
+    },
+    layouts: { DLManagedTensorVersioned: DL_LAYOUT },
+  },
   NVRTC: { headers: ["nvrtc.h"], symbols: NVRTC_SYMBOLS },
   NCCL: {
     headers: ["nccl.h"],

@@ -4,8 +4,9 @@ import { cutStage, cutTensors, seededWeights, STAGE_BYTES, WEIGHT_BYTES } from "
 import { serveDecoder } from "../../examples/decoder/server.ts";
 import { Service } from "../../examples/decoder/service.ts";
 import { TWINS } from "../../examples/decoder/twins.ts";
+import { saveWeights } from "../../examples/decoder/weights.ts";
 import { openDevice } from "../../mod.ts";
-import { assertNoLeaks, KiB, MiB, NO_GPU, simulated, testUnless } from "../support/contract.ts";
+import { assertNoLeaks, KiB, MiB, NO_GPU, simulated, tempDir, testUnless } from "../support/contract.ts";
 import { checkPools } from "../support/invariants.ts";
 
 const WEIGHTS = seededWeights(1);
@@ -288,11 +289,19 @@ serving("The decoder says why it refuses a request, and reports its figures", as
   assert.equal(figures[String.raw`gpupool_budget_limit_bytes{tenant="x\"\\\n"}`], OPTIONS.tenantLimit);
 });
 
-Deno.test("The decoder runs under a limit that is smaller than its weights", async () => {
+Deno.test("The decoder saves and loads its weights, and runs under a limit that is smaller than they are", async () => {
   using device = NO_GPU ? simulated({ kernels: TWINS }) : openDevice();
   const weights = seededWeights(1, 5);
   const blocks = [0, 1, 2, 3, 4].flatMap((stage) => cutStage(weights.subarray(WEIGHT_BYTES + stage * STAGE_BYTES)));
-  using service = new Service(device, { ...OPTIONS, weights, limit: 10 * MiB });
+  using dir = tempDir();
+  const path = `${dir.path}/decoder.safetensors`;
+  {
+    using first = await Service.open(device, { ...OPTIONS, weights });
+    await saveWeights(first.weights, path);
+  }
+  let loaded = 0;
+  using service = await Service.open(device, { ...OPTIONS, weights: path, onProgress: (done) => loaded = done });
+  assert.equal(loaded, 5 * STAGE_BYTES);
   const prompt = new TextEncoder().encode("Hi");
   const answer = await service.complete({ tenant: "a", prompt, count: 3, signal: new AbortController().signal });
   assert.deepEqual(answer, reference([...prompt, ...answer.tokens.slice(0, -1)], 3, blocks));

@@ -15,6 +15,7 @@ const LAYERS = [
   "src/observe/",
   "src/pool/",
   "src/interop/",
+  "src/io/",
   "src/entry/",
   "kernels/",
   "src/tools/analysis/",

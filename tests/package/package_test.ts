@@ -5,6 +5,20 @@ import { deno, offlineBy, ROOT, tempDir, testUnless } from "../support/contract.
 import { examplesIn, onThisDevice } from "../support/docs.ts";
 import { findProgram } from "../support/toolkits.ts";
 
+const ENTRY_POINTS = `import { MemoryPool } from "@gpupool/cuda";
+import { fromDLPack, toDLPack } from "@gpupool/cuda/dlpack";
+import { loadSafetensors, saveSafetensors } from "@gpupool/cuda/safetensors";
+import { createSimulatedDevice } from "@gpupool/cuda/testing";
+using device = createSimulatedDevice();
+using pool = new MemoryPool(device);
+const buffer = pool.allocate(24);
+buffer.fill(Float32Array.of(1.5));
+await saveSafetensors("x.safetensors", { x: { buffer, dtype: "F32", shape: [2, 3] } });
+using model = await loadSafetensors(pool, "x.safetensors");
+const { buffer: loaded, ...layout } = model.get("x")!;
+const x = fromDLPack(device, toDLPack(loaded, layout));
+console.log(x.dtype, x.shape.join(), String(x.buffer.read(new Float32Array(1))[0]));`;
+
 function run(cwd, program, ...args) {
   const { success, stdout, stderr } = new Deno.Command(program, { args, cwd }).outputSync();
   assert.ok(success, new TextDecoder().decode(stderr));
@@ -16,6 +30,9 @@ async function assertWorks(t, cwd, name, ...flags) {
   Deno.writeTextFileSync(`${cwd}/example.ts`, onThisDevice(example));
   const { stdout, stderr } = await deno(["run", ...flags, "--allow-ffi", "example.ts"], { cwd });
   assert.match(stdout, /Float32Array[^]*Reserved/, stderr);
+  Deno.writeTextFileSync(`${cwd}/entries.ts`, ENTRY_POINTS);
+  const entries = await deno(["run", ...flags, "--allow-ffi", "-RW", "entries.ts"], { cwd });
+  assert.equal(entries.stdout, "F32 2,3 1.5\n", entries.stderr);
   const cli = (...args) => deno(["run", "--allow-ffi", "-RW", `${name}/cli`, ...args], { cwd });
   const churn = await cli("churn", "--steps", "2", "--width", "32");
   assert.match(churn.stdout, /identical/, churn.stderr);

@@ -143,3 +143,31 @@ contractOnce(
     await waiting;
   },
 );
+
+contractOnce("A budget has a scope and every kind of buffer, and counts each as it changes", ({ newPool }) => {
+  const pool = newPool();
+  const budget = pool.budget({ limit: "10MiB", name: "tenant" });
+  const counted = () => budget.stats().allocatedBytes / MiB;
+  const overCap = (action) => assert.match(failure(action).message, /the budget "tenant"/);
+  {
+    using scope = budget.scope();
+    scope.allocate(6 * MiB);
+    overCap(() => scope.allocate(6 * MiB));
+  }
+  const resizable = budget.allocateResizable(MiB, { maxByteLength: "1GiB" });
+  const sparse = budget.allocateSparse(2 ** 30);
+  const others = [budget.allocateSpillable(MiB), budget.allocateShared(MiB)];
+  assert.deepEqual([counted(), resizable.maxByteLength], [3, 2 ** 30]);
+  resizable.resize(3 * MiB);
+  sparse.commit(0, 3 * MiB);
+  assert.equal(counted(), 9);
+  overCap(() => resizable.resize(5 * MiB));
+  overCap(() => sparse.commit(0, 5 * MiB));
+  overCap(() => budget.allocateSpillable(2 * MiB));
+  sparse.decommit(0);
+  resizable.resize(8 * MiB);
+  assert.deepEqual([counted(), budget.stats().failedAllocations], [10, 4]);
+  budget.close();
+  assert.ok([resizable, sparse, ...others].every(({ freed }) => freed));
+  assert.deepEqual([counted(), pool.stats().liveBuffers], [0, 0]);
+});

@@ -128,3 +128,21 @@ contractOnce("A scope's stream is the default for its buffers", ({ device, newPo
   assert.equal(scope.allocate(8).stream, stream);
   assert.equal(scope.allocate(8, device.defaultStream).stream, device.defaultStream);
 });
+
+contractOnce("A fill repeats a value of two or four bytes, at any offset", ({ newPool, newPinnedPool }) => {
+  for (const pool of [newPool(), newPinnedPool()]) {
+    const x = pool.allocate(200_012);
+    for (
+      const [value, offset] of [[Float32Array.of(1.5), 0], [Uint32Array.of(0x01020304), 3], [Int16Array.of(-2), 16]]
+    ) {
+      x.fill(9);
+      x.fill(value, { offset, byteLength: 199_992 });
+      const read = x.read(new value.constructor(199_992 / value.byteLength), { offset });
+      assert.deepEqual(new Set(read), new Set(value));
+      assertFilled(x, 9, { offset: offset + 199_992 });
+    }
+    assert.throws(() => x.fill(Float32Array.of(1), { byteLength: 6 }), /6 bytes with a value of 4/);
+    assert.throws(() => x.fill(Float64Array.of(1)), /1, 2 or 4 bytes, not 8/);
+    assert.throws(() => x.fill(1.5), /as in Float32Array.of\(1.5\), not 1.5/);
+  }
+});

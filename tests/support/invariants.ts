@@ -48,6 +48,12 @@ export function checkPools(device) {
   for (const { memory, allocator: { captures }, recorder, debug, asleep } of poolsOf(device)) {
     const { cache, resource, slabs, reserve, pager, dedicated } = memory;
     const allLists = cache.allLists();
+    const labelled = Map.groupBy(
+      recorder.records.values().filter(({ label, freed }) => label && !freed),
+      (r) => r.label,
+    );
+    const totals = Array.from(labelled, ([label, all]) => [label, all.reduce((sum, { bytes }) => sum + bytes, 0)]);
+    assert.deepEqual(recorder.labelledBytes, new Map(totals.filter(([, bytes]) => bytes > 0)));
     const layout = resource.layout().flat();
     const regions = new Set([...layout.map(regionOf), ...slabs.all]);
     for (const { parents } of regions) for (const parent of parents) regions.add(regionOf(parent));

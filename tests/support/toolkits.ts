@@ -44,7 +44,13 @@ export function findNccl() {
   return ["libnccl.so.2", ...new Set(paths)].find(loads);
 }
 
+/** A Python that has some packages: the one on the path, or else a toolkit's. */
+export function pythonWith(...packages) {
+  const args = ["-c", `import importlib.util as u; assert all(map(u.find_spec, ${JSON.stringify(packages)}))`];
+  return [findProgram("python3"), ...TOOLKITS.map((root) => `${root}/bin/python3`)]
+    .find((path) => path && existsSync(path) && new Deno.Command(path, { args }).outputSync().success);
+}
+
 export function hasTorch() {
-  const args = ["-c", "import importlib.util as u; assert u.find_spec('torch')"];
-  return findProgram("python3") !== undefined && new Deno.Command("python3", { args }).outputSync().success;
+  return pythonWith("torch") !== undefined;
 }

@@ -24,6 +24,18 @@ export function allocateSpillable(
   stream: unknown,
   entry: Entry,
 ): SpillableBuffer {
+  const buffer = reserveSpillable(core, bytes, stream, entry);
+  const storage = PoolBuffer.viewOf(buffer).storage as SpillableStorage;
+  return core.finishing(buffer, () => (core.spilling as Spill).giveFrames(storage));
+}
+
+/** A spillable buffer that gets its pages only when it is first used. */
+export function reserveSpillable(
+  core: PoolCore,
+  bytes: number,
+  stream: unknown,
+  entry: Entry,
+): PoolBuffer & SpillableBuffer {
   const given = core.request(bytes, stream, "host", entry);
   const pager = core.memory.openPager();
   const pageBytes = roundUp(bytes, pager.granularity);
@@ -34,8 +46,8 @@ export function allocateSpillable(
   if (base === undefined) throw core.explain(request);
   const spill = core.spilling as Spill | undefined ?? new Spill(core);
   const storage = new SpillableStorage(core, request, new FrameMapping(pager, base, addressBytes), spill);
-  const buffer = SpillablePoolBuffer.over(request.cache as Home, new View(storage));
-  return core.finishing(buffer, () => spill.add(storage));
+  spill.add(storage);
+  return SpillablePoolBuffer.over(request.cache as Home, new View(storage));
 }
 
 class SpillablePoolBuffer extends PoolBuffer implements SpillableBuffer {
@@ -111,6 +123,10 @@ class Hold implements StorageOwner {
   }
 
   noteLabel(): void {}
+
+  borrow(): () => void {
+    return this.parent.owner.borrow();
+  }
 
   free(held: HeldStorage): void {
     const { parent } = this;

@@ -65,10 +65,13 @@ export class Spill implements Residency, Reclaimer, Spilling {
     reclaimers.splice(reclaimers.indexOf(core.handlers), 0, this);
   }
 
-  /** Gives a new buffer its frames. */
   add(storage: SpillableStorage): void {
     this.#all.add(storage);
     this.#missingBytes += storage.missingBytes;
+  }
+
+  /** For a new buffer, which has yet to be used. */
+  giveFrames(storage: SpillableStorage): void {
     storage.pins++;
     try {
       this.#demand(storage);
@@ -106,6 +109,29 @@ export class Spill implements Residency, Reclaimer, Spilling {
 
   /** Brings back a pinned buffer, or throws. */
   #demand(storage: SpillableStorage): void {
+    this.#checkFits(storage);
+    finish(this.#restore(storage, -Infinity));
+  }
+
+  async bringInGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<void> {
+    const inTurns = async (begin: () => Steps<unknown>): Promise<void> => {
+      for (let wait = firstWait(begin()); wait !== undefined; wait = firstWait(begin())) {
+        await whenOver(wait);
+        await nextTurn();
+        signal?.throwIfAborted();
+        this.#core.checkOpen();
+      }
+    };
+    this.#core.checkOpen();
+    if (storage.missingBytes > 0) this.#checkFits(storage);
+    await inTurns(() => this.#restore(storage, -Infinity));
+    if (!this.#all.has(storage)) return;
+    this.bringIn(storage);
+    this.#lookedAhead = true;
+    await inTurns(() => this.#fetchAhead());
+  }
+
+  #checkFits(storage: SpillableStorage): void {
     const { reserve } = this.#core.memory;
     // If all that is pinned cannot fit, nothing is evicted in vain.
     const needed = () => this.#sum((each) => each.pins > 0 ? each.missingBytes : 0);
@@ -117,7 +143,6 @@ export class Spill implements Residency, Reclaimer, Spilling {
     if (fits() === undefined) {
       this.#core.obtain(this.#request(storage, needed(), { wholeUnits, missingBytes: needed, take: fits }));
     }
-    finish(this.#restore(storage, -Infinity));
   }
 
   #request({ record: { frames } }: SpillableStorage, bytes: number, placement: Placement): PoolRequest {
@@ -128,12 +153,15 @@ export class Spill implements Residency, Reclaimer, Spilling {
   lookAhead(): void {
     if (this.#lookedAhead) return;
     this.#lookedAhead = true;
-    if (this.#missingBytes === 0) return;
+    if (this.#missingBytes > 0) finish(this.#fetchAhead());
+  }
+
+  *#fetchAhead(): Steps {
     const next = comingNext(this.#all, this.#now);
     for (const { storage } of next) {
       if (storage.missingBytes === 0) continue;
       try {
-        if (!finish(this.#restore(storage, next.at(-1)!.distance))) return;
+        if (!(yield* this.#restore(storage, next.at(-1)!.distance))) return;
       } catch (error) {
         // If the host is still full when the buffer is needed, that is the time to say so.
         if (error instanceof OutOfMemoryError) return;
@@ -174,9 +202,12 @@ export class Spill implements Residency, Reclaimer, Spilling {
         while (page.frame === undefined && this.#all.has(storage)) {
           if (victims === undefined && !this.#hasRoom(page.bytes)) {
             // Pages that are on their way back cost no more copies.
-            const { retiringBytes, releases } = storage.mapping.pager;
-            if (nearest < 0 && retiringBytes >= page.bytes) yield releases.fences();
-            releases.poll();
+            const { pager } = storage.mapping;
+            pager.releases.poll();
+            if (nearest < 0 && pager.retiringBytes >= page.bytes) {
+              yield pager.releases.fences();
+              pager.releases.poll();
+            }
             this.#idleCache.take(storage.missingBytes);
             if (!this.#hasRoom(page.bytes)) victims = this.#victims(nearest, 0, (other) => other !== storage);
           }

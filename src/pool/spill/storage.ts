@@ -34,6 +34,7 @@ export interface SpillPage {
 /** What a spillable buffer needs of its pool's spilling. */
 export interface Residency {
   bringIn(storage: SpillableStorage): void;
+  bringInGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<void>;
   lookAhead(): void;
   prefetch(storage: SpillableStorage): void;
   remove(storage: SpillableStorage): void;
@@ -80,6 +81,10 @@ export class SpillableStorage extends PiecewiseStorage implements Evictable {
 
   bringIn(): void {
     this.residency.bringIn(this);
+  }
+
+  bringInGradually(signal?: AbortSignal): Promise<void> {
+    return this.residency.bringInGradually(this, signal);
   }
 
   lookAhead(): void {

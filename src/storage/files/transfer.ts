@@ -1,0 +1,130 @@
+// What moving bytes from a file and to one have in common: the pinned slots, the copies and the progress.
+import { Access } from "../../device/arguments.ts";
+import type { Evictable } from "../../device/residency.ts";
+import { whenReached } from "../../device/timeline.ts";
+import { checkFunction, checkSignal } from "../../util/check.ts";
+import { nextTurn } from "../../util/turn.ts";
+import type { ProgressOptions } from "../api.ts";
+import type { SlotPool } from "../copies.ts";
+import type { PinnedStorage } from "../pinned_storage.ts";
+import { type Chunk, type Piece, SLOT_BYTES } from "./chunks.ts";
+
+/** The event loop gets a turn at least this often. */
+const TURN_MS = 2;
+
+export interface TransferSettings extends ProgressOptions {
+  /** As the program has named it. Default: each buffer's own. */
+  readonly stream?: unknown;
+}
+
+export function checkProgressOptions({ signal, onProgress }: ProgressOptions): void {
+  checkSignal(signal);
+  checkFunction("onProgress", onProgress);
+  signal?.throwIfAborted();
+}
+
+export class Transfer implements Disposable {
+  readonly #pool: SlotPool;
+  readonly #settings: TransferSettings;
+  readonly #totalBytes: number;
+  readonly #slots: PinnedStorage[] = [];
+  /** Another thread may be filling a slot, so their memory has to outlast a close. */
+  readonly #giveBack: () => void;
+  #doneBytes = 0;
+  #lastTurn = performance.now();
+  /** The spillable buffer that the copies have reached. Only that one has to be on the GPU. */
+  #resident: Evictable | undefined;
+
+  constructor(pool: SlotPool, totalBytes: number, settings: TransferSettings) {
+    this.#pool = pool;
+    this.#totalBytes = totalBytes;
+    this.#settings = settings;
+    this.#giveBack = pool.borrow();
+  }
+
+  /** Another slot, if it has fewer than `most`. All transfers share a limit, and only the first is waited for. */
+  async addSlot(most: number): Promise<PinnedStorage | undefined> {
+    if (this.#slots.length >= most) return undefined;
+    await this.#pace();
+    const slot = this.#slots.length === 0
+      ? await this.#pool.awaitPinned(SLOT_BYTES, this.#settings.signal)
+      : this.#pool.tryPinned(SLOT_BYTES);
+    if (slot !== undefined) this.#slots.push(slot);
+    return slot;
+  }
+
+  async #pace(): Promise<void> {
+    if (performance.now() - this.#lastTurn > TURN_MS) {
+      await nextTurn();
+      this.#lastTurn = performance.now();
+    }
+    this.#settings.signal?.throwIfAborted();
+  }
+
+  /** Queues a chunk's copies. The promise in the result resolves when they have finished. */
+  async queue(chunk: Chunk, slot: PinnedStorage, access: Access): Promise<{ copied: Promise<void> }> {
+    for (const piece of chunk.pieces) {
+      await this.#pace();
+      const { evictable } = piece.extent.view().storage;
+      if (evictable !== this.#resident) await this.#keepResident(evictable);
+      this.#copy(piece, slot, access);
+    }
+    const fences = slot.fences().map(({ timeline, value }) => ({ timeline, value: timeline.signal(value) }));
+    return { copied: handled(whenReached(fences)) };
+  }
+
+  async #keepResident(evictable: Evictable | undefined): Promise<void> {
+    if (this.#resident !== undefined) this.#resident.pins--;
+    this.#resident = evictable;
+    if (evictable === undefined) return;
+    evictable.pins++;
+    await evictable.bringInGradually(this.#settings.signal);
+  }
+
+  /** `access` is what it does to the GPU's side. */
+  #copy({ extent, extentOffset, slotOffset, bytes }: Piece, slot: PinnedStorage, access: Access): void {
+    const view = extent.view();
+    const { storage } = view;
+    const start = view.start + extentOffset;
+    view.checkLive();
+    slot.checkOwner();
+    storage.checkBacked?.(start, start + bytes);
+    const stream = storage.stream.resolve(this.#settings.stream);
+    const toGpu = access === Access.overwrite;
+    const [onGpu, onHost] = stream.noteUses(() => [
+      storage.useForTransfer(stream, access, start, start + bytes),
+      slot.use(stream, toGpu ? Access.read : Access.overwrite, slotOffset, slotOffset + bytes),
+    ]);
+    const [to, from] = toGpu ? [onGpu, onHost] : [onHost, onGpu];
+    stream.context.call((driver) => driver.copy(to, from, bytes, stream.handle));
+  }
+
+  /** Tells the program of a chunk that is done. */
+  advance({ bytes }: Chunk): void {
+    const { onProgress, signal } = this.#settings;
+    this.#doneBytes += bytes;
+    onProgress?.(this.#doneBytes, this.#totalBytes);
+    signal?.throwIfAborted();
+  }
+
+  /** No read or write of a file may still be using a slot. */
+  [Symbol.dispose](): void {
+    if (this.#resident !== undefined) this.#resident.pins--;
+    try {
+      for (const slot of this.#slots) slot.dropHandle();
+    } finally {
+      this.#giveBack();
+    }
+  }
+}
+
+/** For a promise that is awaited only later, or not at all if something else fails first. */
+export function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => {});
+  return promise;
+}
+
+export function bytesOf(slot: PinnedStorage, { bytes }: Chunk): Uint8Array {
+  slot.checkOwner();
+  return new Uint8Array(slot.memory(), 0, bytes);
+}

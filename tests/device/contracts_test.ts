@@ -1,0 +1,164 @@
+// Where CUDA's own contracts are easily broken: captures that are not ours, the free figure, and limits on kernels.
+import assert from "node:assert/strict";
+import { hostAvailableBytes } from "../../ffi/host_memory.ts";
+import { MemoryPool } from "../../mod.ts";
+import {
+  assertFilled,
+  contract,
+  contractOnce,
+  DEVICE_BACKENDS,
+  driverCalls,
+  failure,
+  GiB,
+  KiB,
+  MiB,
+  simulated,
+  testUnless,
+} from "../support/contract.ts";
+import { loadProbes } from "../support/probes.ts";
+import { NOT_LINUX } from "../support/processes.ts";
+
+function foreignStream({ context }) {
+  return context.call((driver) => driver.createStream());
+}
+
+/** All that marks a wrapped stream short of closing it. */
+function freeOnWrappedStream(device, stream, pools) {
+  const probes = loadProbes(device);
+  const buffers = pools.flatMap((pool) => [
+    pool.allocate(MiB, stream),
+    pool.allocateResizable(MiB, { maxByteLength: MiB, stream }),
+    pool.allocateShared(MiB, stream),
+  ]);
+  buffers.push(device.wrapMemory(pools[0].allocate(8).address, 8, { stream, onFree() {} }));
+  for (const buffer of buffers) buffer.fill(1);
+  probes.busy(stream, 5);
+  return () => {
+    for (const buffer of buffers) buffer.free();
+    probes.module.close();
+  };
+}
+
+contractOnce("Freeing on a wrapped stream leaves another library's capture whole", ({ device, newPool, raw }) => {
+  const [handle, capturing] = [0, 1].map(() => foreignStream(device));
+  const stream = device.wrapStream(Deno.UnsafePointer.create(handle));
+  const free = freeOnWrappedStream(device, stream, [newPool(), newPool({ debug: { onReport() {} } })]);
+  raw((driver) => driver.beginCapture(capturing));
+  free();
+  raw((driver) => driver.destroyGraph(driver.endCapture(capturing)));
+  stream.close();
+  raw((driver) => [handle, capturing].forEach((each) => driver.destroyStream(each)));
+});
+
+contractOnce("Freeing does not touch a wrapped stream that its owner has destroyed", ({ device, newPool, raw }) => {
+  const handle = foreignStream(device);
+  const stream = device.wrapStream(Deno.UnsafePointer.create(handle));
+  const free = freeOnWrappedStream(device, stream, [newPool()]);
+  raw((driver) => driver.destroyStream(handle));
+  const touches = driverCalls(device, free).filter((name) => /^(streamId|recordAll)$/.test(name));
+  assert.deepEqual(touches, []);
+  stream.close();
+});
+
+contractOnce("Asking about the whole context spoils a capture in it", ({ device, raw }) => {
+  const capturing = foreignStream(device);
+  raw((driver) => driver.beginCapture(capturing));
+  assert.throws(() => device.synchronize(), { code: 900 });
+  assert.throws(() => raw((driver) => driver.endCapture(capturing)), { code: 901 });
+  raw((driver) => driver.destroyStream(capturing));
+});
+
+for (const backend of DEVICE_BACKENDS) {
+  for (const integrated of [false, true]) {
+    Deno.test(`A free figure that leaves out the page cache is no ceiling [${backend}${integrated ? ", integrated" : ""}]`, () => {
+      using device = simulated({ memory: "128GiB" });
+      Object.assign(device.context.driver.machine.gpus[0], { reclaimable: 87 * GiB, integrated });
+      const pool = new MemoryPool(device, { backend, onPressure: () => pressed++ });
+      let pressed = 0;
+      assert.equal(device.memoryInfo().free, 41 * GiB);
+      pool.allocate(60 * GiB);
+      for (let i = 0; i < 20; i++) pool.allocate(2 * GiB);
+      pool.allocateResizable(10 * GiB, { maxByteLength: "10GiB" });
+      assert.equal(pressed, 0);
+      assert.equal(failure(() => pool.allocate(30 * GiB)).reason, "live-data");
+      pool.allocate(10 * GiB);
+    });
+  }
+}
+
+testUnless(NOT_LINUX, "The host's available memory is read with no permission but FFI's", () => {
+  assert.ok(Math.abs(hostAvailableBytes() - Deno.systemMemoryInfo().available) < GiB);
+});
+
+contractOnce(
+  "A shared event's done() is for the record that was the latest at its call",
+  async ({ device, probes }) => {
+    const event = device.createSharedEvent();
+    const [first, second] = [0, 1].map(() => device.createStream());
+    probes.busy(first, 20);
+    event.record(first);
+    const done = event.done();
+    probes.busy(second, 500);
+    const later = second.record();
+    event.record(second);
+    await done;
+    assert.equal(later.query(), false);
+    const pending = event.done();
+    event.close();
+    await assert.rejects(pending, /closed/);
+  },
+);
+
+const LIMITED = `.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry spin(.param .u32 n) .maxntid 64, 1, 1
+{
+  ret;
+}
+.visible .entry stamp(.param .u64 a) .reqntid 8, 4
+{
+  .reg .u32 %x;
+  .reg .u64 %a;
+  .shared .align 4 .b8 tile[49152];
+  ld.param.u64 %a, [a];
+  st.volatile.shared.u32 [tile+49148], 1;
+  ld.volatile.shared.u32 %x, [tile+49148];
+  st.global.u32 [%a], %x;
+  ret;
+}`;
+
+contractOnce(
+  "Launch bounds, shared memory and the PTX version are refused as CUDA refuses them",
+  ({ device, newPool }) => {
+    const module = device.loadModule(LIMITED);
+    const bounded = module.kernel("spin", ["u32"]);
+    const tiled = module.kernel("stamp", ["buffer"]);
+    const x = newPool().allocate(4);
+    const rest = device.properties.maxSharedMemoryPerBlock - 48 * KiB;
+    bounded.launch({ grid: 1, block: [32, 2] }, 0);
+    tiled.launch({ grid: 1, block: [8, 4], sharedMemory: rest }, x);
+    assert.throws(() => bounded.launch({ grid: 1, block: 65 }, 0), { code: 1 });
+    assert.throws(() => tiled.launch({ grid: 1, block: 16 }, x), { code: 1 });
+    assert.throws(() => tiled.launch({ grid: 1, block: [8, 4], sharedMemory: rest + 1 }, x), { code: 1 });
+    assert.throws(() => device.loadModule(LIMITED.replace("7.0", "99.0")), { code: 222 });
+    device.synchronize();
+  },
+);
+
+contract("A graph can copy and fill a spillable buffer that is away as it is captured", ({ device, newPool }) => {
+  const pool = newPool({ limit: "8MiB" });
+  const stream = device.createStream();
+  const bytes = 2 * MiB - 3;
+  const [a, b] = [0, 1].map(() => pool.allocateSpillable(bytes));
+  a.fill(5);
+  pool.allocate(8 * MiB).free();
+  assert.ok(!a.resident && !b.resident);
+  stream.capture(() => {
+    b.copyFrom(a);
+    a.fill(6, { offset: 1 });
+    a.write(Uint8Array.of(6));
+  }).launch();
+  assertFilled(b, 5);
+  assertFilled(a, 6);
+});
