@@ -29,7 +29,7 @@ function timed(queue: () => void): number {
   return performance.now() - start;
 }
 
-const rows = [["", "copyFrom", "copyRanges", "Times as fast"]];
+const rows = [["", "copyFrom", "copyRanges", "Times as fast", "One copy of as many bytes"]];
 const directions = [["On the GPU", onGpu, onGpu], ["From pinned", onGpu, pinned], [
   "To pinned",
   pinned,
@@ -43,8 +43,9 @@ for (const [name, to, from] of directions) {
   const times = Array.from({ length: ROUNDS }, () => [
     timed(() => ranges.forEach((range) => target.copyFrom(source, range))),
     timed(() => target.copyRanges(source, ranges)),
+    timed(() => target.copyFrom(source, { byteLength: ranges.length * BLOCK })),
   ]);
-  const [each, batched] = [0, 1].map((i) => median(times.map((round) => round[i])));
-  rows.push([name, formatTime(each), formatTime(batched), (each / batched).toFixed(1)]);
+  const [each, batched, whole] = [0, 1, 2].map((i) => median(times.map((round) => round[i])));
+  rows.push([name, formatTime(each), formatTime(batched), (each / batched).toFixed(1), formatTime(whole)]);
 }
 console.log(`${device.name}\n${formatTable(rows)}`);
