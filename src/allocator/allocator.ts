@@ -50,6 +50,8 @@ export class Allocator {
         fences: () => memory.fences(),
         reclaim: () => memory.gatherAll(),
       },
+      // CUDA's pool has wasted so much that it is at its cap. That is no reason to fail a request that fits the limit.
+      { reclaim: (shortage) => this.#passCap(shortage) },
       ...cache.onHost ? [] : [unreportedMemory(memory), ...otherPools(memory), endedWorkers(memory)],
     ];
   }
@@ -72,6 +74,7 @@ export class Allocator {
       if (!this.possible(request)) return undefined;
       cache.activate(request.cache);
       reserve.refusal = undefined;
+      reserve.pastCap = request.pastCap ?? false;
       const outcome = this.#find(request) ?? this.#reclaim(new Shortage(this.memory, request));
       if (outcome !== "again") return outcome;
     }
@@ -148,6 +151,13 @@ export class Allocator {
       if (result !== false) return result === true ? "again" : result;
     }
     return awaited;
+  }
+
+  #passCap({ request, bytes }: Shortage): boolean {
+    const { reserve, resource } = this.memory;
+    const capped = resource.capped && reserve.refusal !== undefined && bytes === 0 && request.placement === undefined;
+    if (!capped || request.pastCap || request.waits === "never") return false;
+    return request.pastCap = true;
   }
 
   #mayGiveBack({ waits }: Request): boolean {

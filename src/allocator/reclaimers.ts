@@ -48,15 +48,31 @@ export interface Reclaimer {
   reclaim(shortage: Shortage): boolean | Block | Fence[];
 }
 
+/** For requests that are tried again and again, a slow search that finds nothing may take this share of the time. */
+const SEARCH_SHARE = 0.01;
+
+/** Returns a way to run such a search. A request that is about to throw always gets one. */
+function nowAndThen(): (request: Request, search: () => boolean) => boolean {
+  let next = 0;
+  return ({ waits }, search) => {
+    const began = performance.now();
+    if (waits !== "host" && began < next) return false;
+    if (search()) return true;
+    next = began + (performance.now() - began) / SEARCH_SHARE;
+    return false;
+  };
+}
+
 /** CUDA's memory pools grow in steps of this. */
 const PROBE_STEP = 32 * MiB;
 
 /**
  * The driver's free figure is only an estimate. Before anything dearer is given up for its sake, one page as large as
- * the request shows whether there is more. Unlike a memory pool, the driver refuses that at once and keeps nothing.
+ * the request shows whether there is more. Unlike a memory pool, the driver refuses that in milliseconds.
  */
 export function unreportedMemory({ context, reserve, cache: { releases }, totalBytes }: PoolMemory): Reclaimer {
   const { driver, ordinal } = context;
+  const search = nowAndThen();
   function canCreate(bytes: number): boolean {
     try {
       const page = context.call(() => driver.createPage(ordinal, bytes));
@@ -68,13 +84,13 @@ export function unreportedMemory({ context, reserve, cache: { releases }, totalB
     return releases.settle();
   }
   return {
-    reclaim({ bytes }): boolean {
+    reclaim({ request, bytes }): boolean {
       if (reserve.refusal !== undefined) context.unreportedBytes = 0;
       if (reserve.refusal !== undefined || bytes === 0 || reserve.ceiling + bytes > reserve.limit) return false;
       if (!driver.refusesExcess(ordinal) || !context.supports("pages")) return false;
       const free = context.freeBytes();
       const wanted = roundUp(free + bytes, PROBE_STEP);
-      if (wanted + reserve.bytes > totalBytes || !canCreate(wanted)) return false;
+      if (wanted + reserve.bytes > totalBytes || !search(request, () => canCreate(wanted))) return false;
       context.unreportedBytes += wanted - free;
       return true;
     },
@@ -126,20 +142,13 @@ export function deferredFrees({ context }: PoolMemory): Reclaimer {
   };
 }
 
-/** Looking for ended Workers goes through all the process's descriptors, and may take this share of the time. */
-const SEARCH_SHARE = 0.05;
-
-/** What Workers that have ended have left on the GPU. A request that is tried again and again searches only now and then. */
+/** What Workers that have ended have left on the GPU. Looking for them goes through all the process's descriptors. */
 export function endedWorkers({ context, totalBytes }: PoolMemory): Reclaimer {
-  let nextSearch = 0;
+  const search = nowAndThen();
   return {
     reclaimable: (shortage) => shortage.withGpuBytes(() => totalBytes),
-    reclaim({ request: { waits } }): boolean {
-      const began = performance.now();
-      if (context.capture !== undefined || (waits !== "host" && began < nextSearch)) return false;
-      if (context.driver.reclaimFromWorkers({ wait: waits === "host" })) return true;
-      nextSearch = began + (performance.now() - began) / SEARCH_SHARE;
-      return false;
-    },
+    reclaim: ({ request }) =>
+      context.capture === undefined &&
+      search(request, () => context.driver.reclaimFromWorkers({ wait: request.waits === "host" })),
   };
 }

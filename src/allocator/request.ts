@@ -28,6 +28,8 @@ export interface Request {
   overdue?: boolean;
   /** Whether a slab of just its own size will do, since there is no room for a whole one. */
   exact?: boolean;
+  /** Set once it has to be served past the cap of CUDA's pool. */
+  pastCap?: boolean;
   /** Whether the block that it was given had been a temporary of the present capture. */
   recycled?: boolean;
 }

@@ -30,6 +30,8 @@ export function openDevice(ordinal: number = 0, options: { library?: string } = 
     const seen = cuda.deviceCount === 1 ? "only GPU 0" : `GPUs 0 to ${cuda.deviceCount - 1}`;
     throw new CudaUnavailableError("gpu", `Cannot open GPU ${ordinal}: CUDA sees ${seen}. Check CUDA_VISIBLE_DEVICES.`);
   }
+  // Deno loads this on first use, which would stall the event loop for 10 ms in the program's first wait.
+  void globalThis.setImmediate;
   const keepsJournal = IN_WORKER && Deno.build.os === "linux";
   if (!drivers.has(cuda)) drivers.set(cuda, keepsJournal ? new WorkerDriver(cuda) : new CudaDriver(cuda));
   try {

@@ -13,11 +13,16 @@ export class MempoolUpstream implements Upstream {
   readonly streamOrdered = true;
   readonly granularity = 32 * MiB;
   cachedBytes = 0;
+  capped = false;
   #acquiredBytes = 0;
   readonly #context: Context;
   readonly #rollbacks: ReleaseQueue;
   /** New segments come from the first. A `cudaMemPool`'s cap is fixed, so each change of the limit adds one. */
   #pools: Handle[] = [];
+  /** One of them that has no cap. */
+  #overflow: Handle | undefined;
+  /** The driver knows only each one's own peak. Their sum is noted before they are trimmed. */
+  #peakTogether = 0;
   readonly #poolOf = new Map<number, Handle>();
   /** Once these have passed, CUDA's pool has all the segments that were released in stream order. */
   #fences: Fence[] = [];
@@ -39,6 +44,7 @@ export class MempoolUpstream implements Upstream {
     const cap = roundUp(bytes + 1, this.granularity);
     if (this.#pools.length > 0) this.trim();
     this.#pools.unshift(this.#context.call((driver) => driver.createPool(this.#context.ordinal, cap)));
+    this.capped = bytes < Infinity;
   }
 
   availableBytes(): number {
@@ -49,25 +55,33 @@ export class MempoolUpstream implements Upstream {
     return roundDown(free, this.granularity) + held - this.#acquiredBytes;
   }
 
-  acquire(bytes: number, stream?: GpuStream): number {
+  #overflowPool(): Handle {
+    if (this.#overflow === undefined) {
+      this.#pools.push(this.#overflow = this.#context.call((driver) => driver.createPool(this.#context.ordinal)));
+    }
+    return this.#overflow;
+  }
+
+  acquire(bytes: number, stream?: GpuStream, pastCap = false): number {
+    const pool = pastCap ? this.#overflowPool() : this.#pools[0];
     let address: number;
     try {
-      address = this.#context.call((driver) => this.#allocate(driver, bytes, stream));
+      address = this.#context.call((driver) => this.#allocate(driver, pool, bytes, stream));
     } catch (error) {
       // CUDA's pool keeps all that it gathered for a request that then failed, which can be the whole GPU.
       if (hasCode(error, C.cudaErrorMemoryAllocation)) this.trim();
       throw error;
     }
-    this.#poolOf.set(address, this.#pools[0]);
+    this.#poolOf.set(address, pool);
     this.#acquiredBytes += bytes;
     this.cachedBytes = Math.max(0, this.cachedBytes - bytes);
     return address;
   }
 
-  #allocate(driver: Driver, bytes: number, stream: GpuStream | undefined): number {
-    if (stream !== undefined) return driver.mallocAsync(this.#pools[0], bytes, stream.handle);
+  #allocate(driver: Driver, pool: Handle, bytes: number, stream: GpuStream | undefined): number {
+    if (stream !== undefined) return driver.mallocAsync(pool, bytes, stream.handle);
     const own = this.#ownStream ??= driver.createStream();
-    const address = driver.mallocAsync(this.#pools[0], bytes, own);
+    const address = driver.mallocAsync(pool, bytes, own);
     this.#rollbacks.attempt(() => driver.syncStream(own), () => this.#free(address));
     return address;
   }
@@ -91,6 +105,7 @@ export class MempoolUpstream implements Upstream {
   /** A free that the host has not seen finish counts as live, and stays cached. */
   trim(): void {
     this.#rollbacks.settle();
+    if (this.#pools.length > 1) this.driverReserve();
     this.#context.call((driver) => {
       if (this.#ownStream !== undefined) driver.syncStream(this.#ownStream);
       for (const pool of this.#pools) driver.trimPool(pool);
@@ -104,14 +119,19 @@ export class MempoolUpstream implements Upstream {
     for (const pool of this.#pools.filter((each) => !kept.has(each))) {
       this.#context.release((driver) => driver.destroyPool(pool));
       this.#pools = this.#pools.filter((each) => each !== pool);
+      if (pool === this.#overflow) this.#overflow = undefined;
     }
   }
 
   driverReserve(): DriverReserve | undefined {
-    return this.#context.call((driver) => driver.poolReserve(this.#pools));
+    const held = this.#context.call((driver) => driver.poolReserve(this.#pools));
+    if (held === undefined) return undefined;
+    this.#peakTogether = Math.max(this.#peakTogether, held.peakReservedBytes);
+    return { ...held, peakReservedBytes: this.#peakTogether };
   }
 
   resetPeak(): void {
+    this.#peakTogether = 0;
     this.#context.call((driver) => this.#pools.forEach((pool) => driver.resetPoolPeak(pool)));
   }
 

@@ -23,6 +23,8 @@ export interface MemoryResource {
   readonly releaseBlocks: boolean;
   /** Bytes that were given back, but that the driver keeps for this resource until a `trim`. */
   readonly cachedBytes: number;
+  /** Whether the driver has been told the limit, and counts its own waste against that. */
+  readonly capped?: boolean;
   /** How often a page has been mapped at a second address, if it works in pages. */
   readonly pageMoves?: number;
   /** Puts `initialSize` into the idle lists, if there is room. */
@@ -63,8 +65,9 @@ export interface Upstream {
    */
   readonly streamOrdered: boolean;
   readonly cachedBytes: number;
+  readonly capped?: boolean;
   availableBytes(): number;
-  acquire(bytes: number, stream?: GpuStream): number;
+  acquire(bytes: number, stream?: GpuStream, pastCap?: boolean): number;
   release(address: number, bytes: number, stream?: GpuStream): void;
   /** Hands released memory on to the system. */
   trim?(): void;

@@ -69,6 +69,10 @@ export class Segments implements MemoryResource {
     return this.#upstream.cachedBytes;
   }
 
+  get capped(): boolean | undefined {
+    return this.#upstream.capped;
+  }
+
   preallocate(units: number): boolean {
     if (units > 0 && !this.#hasRoom(units * UNIT)) return false;
     for (let left = units; left > 0; left -= MAX_UNITS) {
@@ -211,7 +215,7 @@ export class Segments implements MemoryResource {
     reserve.backendCalls++;
     const base = reserve.attempt(
       { what: "memory", bytes },
-      () => this.#upstream.acquire(bytes, this.#inOrderOf(stream)),
+      () => this.#upstream.acquire(bytes, this.#inOrderOf(stream), reserve.pastCap),
     );
     if (base === undefined) return undefined;
     const segment = new Segment(base, units, this.#onEmptied);

@@ -25,6 +25,8 @@ export class Reserve {
   ceiling: number;
   /** The latest in the present request. */
   refusal: Refusal | undefined;
+  /** Whether the present request may take CUDA's pool past its cap. */
+  pastCap = false;
   /** Hears where memory comes and goes, if anyone keeps a history. */
   onChange: ((change: ReserveChange, address: number, bytes: number) => void) | undefined;
   /** The most that the driver could give now. Asking takes about 10 µs, where a refusal can take seconds. */

@@ -1,7 +1,7 @@
 // A request that fails: what it may cost, what it leaves behind, and what its error says.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MemoryPool } from "../../mod.ts";
+import { CudaError, MemoryPool } from "../../mod.ts";
 import { contract, DEVICE_BACKENDS, driverCalls, failure, GiB, KiB, MiB, simulated } from "../support/contract.ts";
 
 const WAITS_OR_GATHERS = /^(sync|malloc|free|createPage|releasePage|trim)/;
@@ -198,4 +198,23 @@ contract("A debug report's callback may empty the cache in the middle of a miss"
   pool.allocate(1000, stream).free();
   pool.emptyCache();
   assert.equal(pool.stats().reservedBytes, 0);
+});
+
+Deno.test("A request that fits the limit is served, although CUDA's own waste has filled its pool", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { limit: "1GiB", onPressure: () => assert.fail("There was room") });
+  pool.allocate(600 * MiB);
+  const { driver } = device.context;
+  const mallocAsync = driver.mallocAsync.bind(driver);
+  let capped;
+  driver.mallocAsync = (from, ...rest) => {
+    if (from === (capped ??= from)) throw new CudaError(2, "It is at its cap");
+    return mallocAsync(from, ...rest);
+  };
+  assert.equal(pool.tryAllocate(100 * MiB), null);
+  const buffers = [100, 200].map((size) => pool.allocate(size * MiB));
+  assert.equal(driver.census().pools, 2);
+  for (const buffer of buffers) buffer.free();
+  pool.emptyCache();
+  assert.equal(driver.census().pools, 1);
 });

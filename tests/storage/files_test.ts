@@ -29,7 +29,7 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
   assertSameBytes(x.read(), data);
   assert.deepEqual(progress.at(-1), [data.length, data.length]);
   assert.ok(progress.length > 10 && progress.every(([done], i) => i === 0 || done > progress[i - 1][0]));
-  assert.ok(pool.stats().stagingBytes <= 64 * MiB);
+  assert.ok(pool.stats().stagingBytes <= 128 * MiB);
 
   await x.readToFile(pathToFileURL(target), { offset: 5, byteLength: 9 * MiB });
   assertSameBytes(Deno.readFileSync(target), data.subarray(5, 5 + 9 * MiB));

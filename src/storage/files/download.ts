@@ -1,5 +1,6 @@
 // From the GPU to a file. A file takes one writer at a time, so two slots are enough: one is written as the other fills.
 import { Access } from "../../device/arguments.ts";
+import { type Fence, whenReached } from "../../device/timeline.ts";
 import type { SlotPool } from "../copies.ts";
 import type { PinnedStorage } from "../pinned_storage.ts";
 import { type Chunk, chunksOf, type Extent, totalBytesOf } from "./chunks.ts";
@@ -16,11 +17,11 @@ export interface FileDownload {
 }
 
 async function writeExtents(file: Deno.FsFile, transfer: Transfer, extents: readonly Extent[]): Promise<void> {
-  const queued: { chunk: Chunk; slot: PinnedStorage; copied: Promise<void> }[] = [];
+  const queued: { chunk: Chunk; slot: PinnedStorage; copied: Fence[] }[] = [];
 
   async function writeOldest(): Promise<PinnedStorage> {
     const { chunk, slot, copied } = queued.shift()!;
-    await copied;
+    await whenReached(copied);
     await writeAll(file, bytesOf(slot, chunk));
     // Closing its pool empties a slot, which would end a write early.
     slot.checkOwner();
@@ -30,7 +31,7 @@ async function writeExtents(file: Deno.FsFile, transfer: Transfer, extents: read
 
   for (const chunk of chunksOf(extents)) {
     const slot = await transfer.addSlot(SLOTS) ?? await writeOldest();
-    queued.push({ chunk, slot, ...await transfer.queue(chunk, slot, Access.read) });
+    queued.push({ chunk, slot, copied: await transfer.queue(chunk, slot, Access.read) });
   }
   while (queued.length > 0) await writeOldest();
 }

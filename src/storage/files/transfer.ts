@@ -1,7 +1,7 @@
 // What moving bytes from a file and to one have in common: the pinned slots, the copies and the progress.
 import { Access } from "../../device/arguments.ts";
 import type { Evictable } from "../../device/residency.ts";
-import { whenReached } from "../../device/timeline.ts";
+import type { Fence } from "../../device/timeline.ts";
 import { checkFunction, checkSignal } from "../../util/check.ts";
 import { nextTurn } from "../../util/turn.ts";
 import type { ProgressOptions } from "../api.ts";
@@ -31,7 +31,7 @@ export class Transfer implements Disposable {
   /** Another thread may be filling a slot, so their memory has to outlast a close. */
   readonly #giveBack: () => void;
   #doneBytes = 0;
-  #lastTurn = performance.now();
+  #lastTurn = -Infinity;
   /** The spillable buffer that the copies have reached. Only that one has to be on the GPU. */
   #resident: Evictable | undefined;
 
@@ -61,16 +61,15 @@ export class Transfer implements Disposable {
     this.#settings.signal?.throwIfAborted();
   }
 
-  /** Queues a chunk's copies. The promise in the result resolves when they have finished. */
-  async queue(chunk: Chunk, slot: PinnedStorage, access: Access): Promise<{ copied: Promise<void> }> {
+  /** Queues a chunk's copies, and returns their end. */
+  async queue(chunk: Chunk, slot: PinnedStorage, access: Access): Promise<Fence[]> {
     for (const piece of chunk.pieces) {
       await this.#pace();
       const { evictable } = piece.extent.view().storage;
       if (evictable !== this.#resident) await this.#keepResident(evictable);
       this.#copy(piece, slot, access);
     }
-    const fences = slot.fences().map(({ timeline, value }) => ({ timeline, value: timeline.signal(value) }));
-    return { copied: handled(whenReached(fences)) };
+    return slot.fences().map(({ timeline, value }) => ({ timeline, value: timeline.signal(value) }));
   }
 
   async #keepResident(evictable: Evictable | undefined): Promise<void> {
@@ -116,12 +115,6 @@ export class Transfer implements Disposable {
       this.#giveBack();
     }
   }
-}
-
-/** For a promise that is awaited only later, or not at all if something else fails first. */
-export function handled<T>(promise: Promise<T>): Promise<T> {
-  promise.catch(() => {});
-  return promise;
 }
 
 export function bytesOf(slot: PinnedStorage, { bytes }: Chunk): Uint8Array {
