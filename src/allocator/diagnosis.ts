@@ -1,4 +1,5 @@
 // Why a request failed, and what would help. The error that a pool throws and the report of a recording both ask here.
+import { roundDown, USUAL_PAGE_BYTES } from "../util/size.ts";
 
 /** The ways in which reserved memory can be of no use to a request. */
 export type Waste = "fragmentation" | "pending" | "rounding" | "graphs";
@@ -39,8 +40,17 @@ export function reasonFor(cause: Cause, capped: boolean): "limit" | "fragmentati
 export const USE_LESS = "Keep less live: smaller batches, gradient accumulation, a 16-bit type or checkpointing.";
 export const SPILL = "Buffers that take turns, as layers do, can wait on the host: use `allocateSpillable()`.";
 export const FIND_OTHER = "Find the other process with `nvidia-smi`, and stop it or move it to another GPU.";
-/** For holes in a reserve that is made of pages. */
+/** For holes that no backend can join, since they are smaller than a page. */
+export const SEPARATE_LIFETIMES =
+  "The holes are too small for an expandable reserve to join. Keep the buffers that stay " +
+  "apart from those that are freed: allocate them first, or from a pool of their own.";
+/** For larger holes in a reserve that is made of pages. */
 export const ALREADY_PAGED = "The reserve is already expandable, so only more room or less live data helps.";
+
+/** How much of a hole an expandable reserve could use elsewhere. */
+export function wholePagesIn(holeBytes: number): number {
+  return roundDown(holeBytes, USUAL_PAGE_BYTES);
+}
 
 /** What a program that uses gpupool can do about each cause. Code is set off by backquotes. */
 export const ADVICE: Readonly<Record<Cause, readonly string[]>> = {

@@ -4,7 +4,18 @@ import { largestBlocks } from "../heap/free_list.ts";
 import { MOST_COMPARED } from "../resources/free_lists.ts";
 import { formatSize, GiB, MiB, roundUp, USUAL_PAGE_BYTES } from "../util/size.ts";
 import type { Allocator } from "./allocator.ts";
-import { ADVICE, ALREADY_PAGED, type Cause, type Failure, findCause, reasonFor, SPILL } from "./diagnosis.ts";
+import {
+  ADVICE,
+  ALREADY_PAGED,
+  type Cause,
+  type Failure,
+  findCause,
+  reasonFor,
+  SEPARATE_LIFETIMES,
+  SPILL,
+  wholePagesIn,
+} from "./diagnosis.ts";
+import type { PoolMemory } from "./memory.ts";
 import { OutOfMemoryError } from "./out_of_memory.ts";
 import type { Request } from "./request.ts";
 
@@ -12,6 +23,8 @@ import type { Request } from "./request.ts";
 const DRIVER_SLACK = 64 * MiB;
 /** CUDA's context takes up to this much, which is no sign of another process. */
 const CONTEXT_BYTES = GiB;
+
+const MOST_HOLES = 1024;
 
 const HOLD_LESS = "Spillable buffers stay on the GPU while they are held, or used by one kernel or graph.";
 
@@ -129,6 +142,12 @@ function describeCause(cause: Cause, facts: Facts, { memory, captures }: Allocat
   }
 }
 
+/** The whole pages in a pool's holes. With very many of those it stops looking, and takes them to be enough. */
+function joinableBytes({ cache }: PoolMemory): number {
+  const holes = cache.allLists().flatMap(({ large }) => largestBlocks(large, MOST_HOLES, USUAL_PAGE_BYTES / UNIT));
+  return holes.length >= MOST_HOLES ? Infinity : holes.reduce((sum, hole) => sum + wholePagesIn(bytesOf(hole)), 0);
+}
+
 function advise(cause: Cause, facts: Facts, { memory, evictable }: Allocator): readonly string[] {
   if (memory.cache.onHost) {
     const holes = "Allocate long-lived buffers first, or give them a pool of their own.";
@@ -140,10 +159,12 @@ function advise(cause: Cause, facts: Facts, { memory, evictable }: Allocator): r
     return [...ADVICE[cause], evictable ? HOLD_LESS : SPILL];
   }
   if (cause !== "fragmentation") return ADVICE[cause];
-  if (memory.pageBytes !== undefined) return [ALREADY_PAGED];
   // `expandable` counts a limit in whole pages.
-  if (roundUp(facts.neededBytes, USUAL_PAGE_BYTES) <= facts.limit) return ADVICE[cause];
-  return ["So close to the limit, only a higher one or less live data helps."];
+  if (roundUp(facts.neededBytes, USUAL_PAGE_BYTES) > facts.limit) {
+    return ["So close to the limit, only a higher one or less live data helps."];
+  }
+  if (joinableBytes(memory) < facts.missingBytes) return [SEPARATE_LIFETIMES];
+  return memory.pageBytes === undefined ? ADVICE[cause] : [ALREADY_PAGED];
 }
 
 /** `notes` are further lines, about the pool's settings. */

@@ -12,6 +12,7 @@ export function clockCost(): number {
 }
 
 export function formatTime(milliseconds: number): string {
+  if (milliseconds >= 10_000) return `${(milliseconds / 1000).toFixed(2)} s`;
   if (milliseconds >= 1) return `${milliseconds.toFixed(2)} ms`;
   return milliseconds >= 1e-3 ? `${(milliseconds * 1e3).toFixed(1)} µs` : `${(milliseconds * 1e6).toFixed(1)} ns`;
 }

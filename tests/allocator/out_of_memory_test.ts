@@ -177,3 +177,18 @@ Deno.test("One buffer's size is capped where the device is not", () => {
   assert.throws(() => pool.allocate(2 ** 39), { name: "RangeError", message: /one buffer/ });
   assert.equal(pool.allocate(2 ** 39 - 256).byteLength, 2 ** 39 - 256);
 });
+
+contract("Holes smaller than a page get advice that works", ({ newPool }) => {
+  const failing = newPool({ limit: "1GiB" });
+  const buffers = Array.from({ length: 4000 }, () => failing.allocate(256 * KiB));
+  for (const buffer of buffers.filter((_, i) => i % 2 === 0)) buffer.free();
+  const { reason, message } = failure(() => failing.allocate(200 * MiB));
+  assert.equal(reason, "fragmentation");
+  assert.match(message, /too small for an expandable reserve to join.* allocate them first/);
+  assert.doesNotMatch(message, /Use `backend/);
+
+  const advised = newPool({ limit: "1GiB" });
+  const sorted = Array.from({ length: 4000 }, () => advised.allocate(256 * KiB));
+  for (const buffer of sorted.slice(2000)) buffer.free();
+  advised.allocate(200 * MiB);
+});

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
 import { cli } from "../support/cli.ts";
-import { deno, DEVICE_BACKENDS, NO_GPU, tempDir } from "../support/contract.ts";
+import { deno, DEVICE_BACKENDS, NO_GPU, ROOT, tempDir } from "../support/contract.ts";
 
 const task = (...args) => deno(["task", "--quiet", ...args]);
 const PEAK = 234_065_444;
@@ -203,4 +205,15 @@ Deno.test("doctor lists the GPU's backends, or says what is missing", async () =
     stdout,
     NO_GPU ? /CUDA: no (driver|library|gpu)[^]*Tried:/ : /runtime: .*CUDA \d[^]*GPU 0: [^]*expandable: works/,
   );
+});
+
+Deno.test("The replay command that a report prints runs as printed, from any folder", async () => {
+  using dir = tempDir();
+  Deno.copyFileSync(new URL("../data/mlp.csv", import.meta.url), `${dir.path}/it's a log.csv`);
+  const main = fileURLToPath(new URL("src/tools/cli/main.ts", ROOT));
+  const { stdout } = await deno(["run", "-A", main, "report", "it's a log.csv"], { cwd: dir.path });
+  const [command] = stdout.match(/deno run .*/);
+  const env = { PATH: `${dirname(Deno.execPath())}:${Deno.env.get("PATH")}` };
+  const ran = new Deno.Command("sh", { args: ["-c", command], cwd: "/", env }).outputSync();
+  assert.match(new TextDecoder().decode(ran.stdout), /backend expandable[^]*Least limit/);
 });

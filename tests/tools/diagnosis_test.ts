@@ -351,15 +351,14 @@ Deno.test("The least memory on expandable is a limit that works, and counts only
 Deno.test("A long recording gets the command in place of the least memory", async () => {
   const log = new TextEncoder().encode(`Action,Pointer,Size\n${"allocate,0x100,8\nfree,0x100,8\n".repeat(100_001)}`);
   const recording = await readRecording(log);
-  const { bytes, text } = fitOnExpandable(recording, analyze(recording));
-  assert.equal(bytes, undefined);
-  assert.match(text, /replay FILE --backend expandable --fit/);
+  const { bytes, command } = fitOnExpandable(recording, analyze(recording), ["replay", "it's.csv"]);
+  assert.deepEqual([bytes, command], [undefined, String.raw`replay 'it'\''s.csv' --backend expandable --fit`]);
 });
 
 Deno.test("So does one whose search takes too long", async () => {
   const recording = await readRecording(sample("mlp.csv"));
   using _slow = clockThatGains(1500);
-  assert.deepEqual(Object.keys(fitOnExpandable(recording, analyze(recording))), ["text"]);
+  assert.deepEqual(Object.keys(fitOnExpandable(recording, analyze(recording))), ["text", "command"]);
 });
 
 Deno.test("A size that would round up to 1024 of one unit is shown in the next", () => {

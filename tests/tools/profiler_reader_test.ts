@@ -31,7 +31,7 @@ Deno.test("A real trace gives PyTorch's own totals after each of its events", as
     assert.deepEqual([peakLiveBytes, peakReservedBytes, table.lastMoment], [197_100_544, 213_909_504, 95]);
     assert.deepEqual(levels(recording, "live"), [33_574_912, ...events.map(({ args }) => args["Total Allocated"])]);
     assert.deepEqual(levels(recording, "reserved").slice(1), events.map(({ args }) => args["Total Reserved"]));
-    assert.deepEqual(recording.notes, ["It starts mid-run. Counted as live from the start: 1 buffer (32.02 MiB)."]);
+    assert.deepEqual(recording.notes, ["It starts mid-run. Counted as live from the start: 32.02 MiB."]);
 
     const enclosing = ({ ts, tid }) =>
       traceEvents.filter((op) => op.cat === "cpu_op" && op.tid === tid && op.ts <= ts && ts <= op.ts + op.dur)

@@ -4,22 +4,30 @@ import { MemoryPool } from "../../mod.ts";
 import { PALETTE } from "../../src/tools/report/page/colours.ts";
 import { renderReport } from "../../src/tools/report/render.ts";
 import { createReport } from "../../src/tools/trace/report.ts";
-import { launchBrowser, NO_BROWSER } from "../support/browser.ts";
+import { BROWSERS, launchBrowser } from "../support/browser.ts";
 import { GiB, KiB, MiB, simulated, testUnless } from "../support/contract.ts";
 import { FakeTorch, sample, stack } from "../support/recordings.ts";
 
 const PHONE = { viewport: { width: 380, height: 800 }, hasTouch: true, isMobile: true };
 
-let browser;
-Deno.test.afterAll(async () => await (await browser)?.[Symbol.asyncDispose]());
+const browsers = {};
+Deno.test.afterAll(() => Promise.all(Object.values(browsers).map(async (each) => (await each)[Symbol.asyncDispose]())));
 
 /** `source` gives a page, or what `createReport` takes. */
 function pageTest(name, source, body, options) {
-  testUnless(NO_BROWSER, name, async () => {
-    const given = await source();
-    const html = typeof given === "string" ? given : await createReport(given);
-    await (await (browser ??= launchBrowser())).open(html, (page) => body(page, helpersFor(page)), options);
-  });
+  for (const [browser, program] of Object.entries(BROWSERS)) {
+    const unsupported = browser === "Firefox" && (options?.hasTouch || options?.colorScheme) &&
+      "Playwright cannot send Firefox touches or a theme";
+    testUnless(!program ? `no ${browser}` : unsupported, `${name} [${browser}]`, async () => {
+      const given = await source();
+      const html = typeof given === "string" ? given : await createReport(given);
+      await (await (browsers[browser] ??= launchBrowser(browser))).open(
+        html,
+        (page) => body(page, helpersFor(page)),
+        options,
+      );
+    });
+  }
 }
 
 function helpersFor(page) {
@@ -121,7 +129,7 @@ pageTest("The chart zooms and pans by drag, wheel and button", spikyLog, async (
   assert.deepEqual(await shown(), [0, 40]);
   await page.mouse.move(...await point(0.5));
   await page.keyboard.down("Control");
-  await page.mouse.wheel(0, -300 * Math.LN2);
+  await page.mouse.wheel(0, -Math.round(300 * Math.LN2));
   await page.keyboard.up("Control");
   await page.locator("#zoom-all[aria-disabled=false]").waitFor();
   assert.deepEqual(await shown(), [10, 30]);
@@ -334,6 +342,139 @@ pageTest("Of very many failures, the page says that it marks only the last", () 
   assert.match(await text("#notes"), /Of 10,001 failures, the last 10,000 are marked/);
   assert.match(await text("#verdict"), /10,000 requests had failed before/);
 });
+
+pageTest("The backward pass and earlier memory explain themselves", () => {
+  const torch = new FakeTorch();
+  torch.allocate(64 * MiB);
+  torch.events.length = 0;
+  const engine = [
+    "c10::malloc()",
+    "torch::autograd::AccumulateGrad::apply()",
+    "torch::autograd::Engine::thread_main()",
+  ];
+  torch.allocate(8 * MiB, { frames: stack(...engine) });
+  torch.allocate(MiB, { frames: stack("forward model.py:12") });
+  return torch.snapshot();
+}, async (page, { rows }) => {
+  const [earlier, backward] = await rows();
+  assert.match(earlier, /^Allocated before the recording began To see .*_record_memory_history\(\) before the model/);
+  assert.match(backward, /^Backward pass torch::autograd::AccumulateGrad::apply Gradients.* no Python line/);
+  await page.locator("#grouping").selectOption("size");
+  await page.locator("#search").fill("backward");
+  assert.deepEqual(await rows(".holder b"), ["8.00 MiB each"]);
+});
+
+pageTest(
+  "A trace's page has no streams, and no count of earlier buffers",
+  () => sample("mlp.pt.trace.json.gz"),
+  async (page, { rows, text }) => {
+    assert.deepEqual(await page.locator("#grouping option").allInnerTexts(), ["call site", "size"]);
+    assert.match((await rows()).find((row) => row.startsWith("Allocated before")), /32.02 MiB [\d.]+% unknown$/);
+    assert.match(await text("#moment"), /, at [\d.]+ ms: 187.97 MiB live$/);
+    assert.doesNotMatch(await text("main"), /1 buffer|NaN|Default stream/);
+  },
+);
+
+pageTest(
+  "A log's page marks its estimates, and says how to get call sites",
+  () => sample("mlp.csv"),
+  async (_, { text }) => {
+    assert.match(await text("#figures"), /Peak reserved \(estimate\) .* Reserved over live, at the peak \(estimate\)/);
+    assert.match(await text("#readout"), /Reserved \(estimate\)/);
+    assert.match(await text("#breakdown"), /Free \(estimate\) .* reserved \(estimate\)$/);
+    assert.match(await text("#notes"), /A log has no call sites, since .* history: \{ stacks: true \}/);
+  },
+);
+
+pageTest(
+  "Holes smaller than a page get advice that works, on a real GPU's snapshot",
+  () => sample("fragmented.json.gz"),
+  async (page, { text, rows }) => {
+    assert.match(await text("#verdict"), /^Out of memory: fragmentation .* from a pool of their own/);
+    assert.doesNotMatch(await text("#verdict"), /Use backend/);
+    assert.match(await text("#figures"), /Reserved over live, at the failure 2.0\d×/);
+    assert.match(await text("#notes"), /would not have been enough/);
+    assert.match((await rows())[0], /500.00 MiB 100.0% 2,000$/);
+    await page.locator("#map").click({ position: { x: 9, y: 9 } });
+    assert.match(await text("#block"), /^(Live|Free): 256.00 KiB/);
+  },
+);
+
+pageTest(
+  "A chosen row that holds nothing says so, and the map stays lit",
+  leakingJob,
+  async (page, { rows, text, colours }) => {
+    await page.getByRole("button", { name: "remember" }).click();
+    await page.locator("#slider").fill("4");
+    assert.deepEqual(await rows(".chosen"), ["remember cache.py:9 0 B 0.0% 0"]);
+    assert.equal(await text("#block"), "The chosen row, remember, holds nothing at this moment.");
+    assert.ok((await colours("#map"))[PALETTE[0]] > 1000);
+  },
+);
+
+pageTest("The largest rows differ in colour at every moment", () => {
+  const torch = new FakeTorch();
+  const early = Array.from(
+    { length: 40 },
+    (_, i) => torch.allocate((i % 8 ? 1 : 9) * MiB, { frames: stack(`f${i} a.py:1`) }),
+  );
+  for (const buffer of early) torch.free(buffer).complete();
+  torch.allocate(GiB, { frames: stack("late a.py:2") });
+  return torch.snapshot();
+}, async (page) => {
+  for (const moment of ["80", "50", "110"]) {
+    await page.locator("#slider").fill(moment);
+    const colours = await page.locator(".holder").evaluateAll((rows) =>
+      rows.map((row) => row.style.getPropertyValue("--colour"))
+    );
+    assert.equal(new Set(colours.slice(0, 8)).size, 8, moment);
+  }
+});
+
+pageTest(
+  "A comparison that is chosen backwards shows one moment throughout",
+  leakingJob,
+  async (page, { press, text }) => {
+    await press("Compare from here");
+    await page.locator("#slider").fill("4");
+    assert.match(await text("#moment"), /^At event 12.*: 82.00 MiB live/);
+    assert.match(await text("#table tfoot"), /^Total \+10.00 MiB 72.00 MiB 82.00 MiB/);
+    assert.match(await page.locator(".holder").first().getAttribute("style"), /--share: 7.3/);
+  },
+);
+
+pageTest("A reload comes back to the same moment, row and comparison", leakingJob, async (page, { press, text }) => {
+  await page.locator("#slider").fill("6");
+  await press("Compare from here");
+  await page.locator("#slider").fill("10");
+  await page.locator("#grouping").selectOption("label");
+  await page.getByRole("button", { name: "hidden" }).click();
+  await page.waitForFunction(() => location.hash.includes("group="));
+  const before = await text("main");
+  await page.reload();
+  await page.locator("#status").waitFor({ state: "hidden" });
+  assert.equal(await text("main"), before);
+});
+
+pageTest("On a narrow screen, what a key opens is in sight", () => {
+  const torch = new FakeTorch();
+  for (let i = 30; i > 0; i--) torch.allocate(i * MiB, { frames: stack(`site${i} many.py:1`) });
+  return torch.snapshot();
+}, async (page) => {
+  async function assertInSight(selector) {
+    const { y, height } = await page.locator(selector).first().boundingBox();
+    assert.ok(y > -1 && y + height < 601, `${selector} is at ${y}`);
+  }
+  await page.locator("#map").press("Home");
+  await assertInSight("#block");
+  await page.keyboard.press("Enter");
+  await assertInSight(".chosen");
+  await assertInSight(".stack");
+  const row = page.getByRole("button", { name: "site10 " });
+  await row.evaluate((button) => button.scrollIntoView({ block: "end" }));
+  await row.press("Enter");
+  await assertInSight(".stack");
+}, { viewport: { width: 380, height: 600 } });
 
 const HOSTILE = `</script><img src=x onerror="document.title='owned'"><!-- \u2028 $& \`x\` "`;
 

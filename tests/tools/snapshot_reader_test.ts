@@ -70,8 +70,16 @@ Deno.test("A failed job is told fragmentation from too much live data, on the GP
     analyze(await json(snapshot(400))).failure.text,
     /fragmentation: 500 B .* largest hole was 300 B\.$/,
   );
-  assert.match(analyze(await json(snapshot(400))).failure.advice[0], /expandable_segments:True/);
-  const paged = snapshot(400);
+  assert.match(analyze(await json(snapshot(400))).failure.advice[0], /too small for an expandable reserve/);
+  const M = 2 ** 20;
+  const paged = {
+    segments: [
+      segment(0, [], { device: 0 }),
+      segment(M, [live(100 * M), hole(300 * M), live(M), hole(200 * M)], { device: 1 }),
+    ],
+    device_traces: [[], [{ action: "oom", size: 400 * M, device_free: 50 }]],
+  };
+  assert.match(analyze(await json(paged)).failure.advice[0], /expandable_segments:True/);
   paged.segments[1].is_expandable = true;
   assert.match(analyze(await json(paged)).failure.advice[0], /already expandable/);
   assert.match(analyze(await json(snapshot(600))).failure.text, /too much live data.* 50 B short/);

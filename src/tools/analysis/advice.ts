@@ -1,5 +1,12 @@
 // What to try after a failure, in the terms of the program that made the recording. Code is set off by backquotes.
-import { ADVICE, ALREADY_PAGED, type Cause, FIND_OTHER, USE_LESS } from "../../allocator/diagnosis.ts";
+import {
+  ADVICE,
+  ALREADY_PAGED,
+  type Cause,
+  FIND_OTHER,
+  SEPARATE_LIFETIMES,
+  USE_LESS,
+} from "../../allocator/diagnosis.ts";
 import type { AllocationTable } from "./allocation_table.ts";
 
 /** A recording may not say enough. */
@@ -33,10 +40,15 @@ const LOG = [
 ];
 
 /** Whatever the cause, a request that was `capped` would also have been served under a higher limit. */
-export function adviceFor(cause: RecordedCause, capped: boolean, table: AllocationTable): readonly string[] {
+export function adviceFor(
+  cause: RecordedCause,
+  { capped, pagesHelp }: { capped: boolean; pagesHelp: boolean },
+  table: AllocationTable,
+): readonly string[] {
   const { origin, expandable } = table;
   if (origin === "log") return LOG;
   const advice = origin === "gpupool" ? GPUPOOL : PYTORCH;
-  const own = cause === "fragmentation" && expandable ? [ALREADY_PAGED] : advice[cause] ?? [];
+  const forHoles = !pagesHelp ? [SEPARATE_LIFETIMES] : expandable ? [ALREADY_PAGED] : advice.fragmentation!;
+  const own = cause === "fragmentation" ? forHoles : advice[cause] ?? [];
   return capped && cause !== "limit" && cause !== "budget" ? [...own, advice.limit![0]] : own;
 }

@@ -1,7 +1,7 @@
 // A recording as stretches of time, so that any moment can be looked up without playing the events before it. Moment 0
 // is the state in which the recording began, and each event makes the next.
 import { partitionPoint } from "../../util/search.ts";
-import type { Origin, RecordedFailure, Site } from "./recording.ts";
+import { type Origin, type RecordedFailure, REMAINDER_ADDRESS, type Site } from "./recording.ts";
 
 /** The `until` of what is still there at the end. */
 export const FOREVER = 2 ** 31 - 1;
@@ -67,6 +67,11 @@ export interface AllocationTable {
   readonly failures: readonly FailedRequest[];
   readonly sites: readonly Site[];
   readonly streams: readonly string[];
+}
+
+/** Whether a block stands for any number of buffers from before the recording. */
+export function isRemainder({ origin, blocks }: AllocationTable, row: number): boolean {
+  return blocks.address[row] === REMAINDER_ADDRESS && origin === "profiler";
 }
 
 export type Column = Float64Array | Float32Array | Int32Array | Uint16Array | Uint8Array;

@@ -6,6 +6,7 @@ const LIBRARY = /site-packages|dist-packages|node_modules|(^|\/)torch\/|\/lib\/p
 const EXPRESSION = /^<(lambda|listcomp|setcomp|dictcomp|genexpr)>$/;
 /** PyTorch's operators and autograd's nodes, as C++ stacks and as the profiler name them. */
 const OPERATOR = /^torch::autograd::[\w:]+::apply$|^at::_ops::\w+::call$|^aten::|^autograd::engine::evaluate_function/;
+const AUTOGRAD = /^torch::autograd::(Engine::|[\w:]+::apply$)|^autograd::engine::evaluate_function/;
 
 export function isNative(frame: Frame): boolean {
   return frame.file === "";
@@ -16,6 +17,12 @@ export function callSite(frames: readonly Frame[]): Frame | undefined {
   const own = frames.filter((frame) => !isNative(frame) && !LIBRARY.test(frame.file));
   return own.find(({ name }) => !EXPRESSION.test(name)) ?? own[0] ??
     frames.findLast(({ name }) => OPERATOR.test(name)) ?? frames.find((frame) => !isNative(frame)) ?? frames[0];
+}
+
+/** Whether autograd's engine made a stack that has no line of the program's. */
+export function isBackward(frames: readonly Frame[]): boolean {
+  const site = callSite(frames);
+  return site !== undefined && isNative(site) && frames.some(({ name }) => AUTOGRAD.test(name));
 }
 
 export function formatFrame(frame: Frame): string {

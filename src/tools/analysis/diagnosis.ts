@@ -1,5 +1,5 @@
 // Gathers from a recording the facts that the allocator's diagnosis asks for, and puts its answer into words.
-import { type Failure, findCause, reasonFor, totalWaste } from "../../allocator/diagnosis.ts";
+import { type Failure, findCause, reasonFor, totalWaste, wholePagesIn } from "../../allocator/diagnosis.ts";
 import { show } from "../../util/check.ts";
 import { formatSize, MiB } from "../../util/size.ts";
 import { adviceFor, type RecordedCause } from "./advice.ts";
@@ -137,8 +137,19 @@ function describe({ table, failure, layout, explained }: Facts): string {
     : `It ran out of memory asking for ${formatSize(bytes)}, with ${list}.`;
 }
 
-/** `layout` is that of the failure's moment. */
-export function diagnose(table: AllocationTable, failure: FailedRequest, layout: Layout): Diagnosis {
+function holesHavePages({ table, layout, missingBytes }: Facts): boolean {
+  let joinable = 0;
+  layout.visit((fill, _address, bytes) => joinable += fill === "hole" ? wholePagesIn(bytes) : 0);
+  return table.reserve !== "segments" || joinable >= missingBytes;
+}
+
+/** `layout` is that of the failure's moment. `pagesHelp` is whether `expandable` gets past it, if a replay has shown. */
+export function diagnose(
+  table: AllocationTable,
+  failure: FailedRequest,
+  layout: Layout,
+  pagesHelp?: boolean,
+): Diagnosis {
   const facts = gather(table, failure, layout);
   const cause = causeOf(facts);
   const alsoCapped = facts.capped && !facts.explained && cause !== "limit";
@@ -149,6 +160,6 @@ export function diagnose(table: AllocationTable, failure: FailedRequest, layout:
     requestedBytes: failure.bytes,
     recovered: wasSurvived(failure),
     text: `${describe(facts)} ${explain(cause, facts)}${cap}`,
-    advice: adviceFor(cause, facts.capped, table),
+    advice: adviceFor(cause, { capped: facts.capped, pagesHelp: pagesHelp ?? holesHavePages(facts) }, table),
   };
 }

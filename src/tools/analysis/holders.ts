@@ -1,20 +1,24 @@
 // Adds up who holds the memory at a moment.
 import { formatSize } from "../../util/size.ts";
-import { callSite, formatFrame } from "./call_site.ts";
-import { type AllocationTable, Use } from "./allocation_table.ts";
+import { callSite, formatFrame, isBackward } from "./call_site.ts";
+import { type AllocationTable, isRemainder, Use } from "./allocation_table.ts";
+import { BACKWARD_PASS, hasStacks, START_EARLIER } from "./gaps.ts";
+import { type Origin, UNKNOWN_STREAM } from "./recording.ts";
 import { formatCount } from "../../util/table.ts";
 
-export const GROUPINGS = ["call site", "label", "stream", "size"] as const;
-export type Grouping = typeof GROUPINGS[number];
+export type Grouping = "call site" | "label" | "stream" | "size";
 
 export interface Group {
   readonly name: string;
   /** The file and line of a call site, or a size to the byte. */
   readonly detail: string;
+  /** What a reader with no manual needs to be told of it. Code is set off by backquotes. */
+  readonly hint?: string;
 }
 
 export interface Holding {
   liveBytes: number;
+  /** NaN if the file does not say. */
   buffers: number;
   /** Freed, but pending or held by a graph. */
   heldBytes: number;
@@ -57,13 +61,20 @@ function named(name: string, detail = ""): Group {
   return { name, detail };
 }
 
+function beforehand(origin: Origin): Group {
+  return { ...named("Allocated before the recording began"), hint: START_EARLIER[origin] };
+}
+
 const RULES: Record<Grouping, (table: AllocationTable) => Rule> = {
-  "call site": ({ blocks: { site, since }, sites, lastMoment }) => ({
+  "call site": ({ blocks: { site, since }, sites, lastMoment, origin }) => ({
     keyOf: (row) => since[row] === 0 && lastMoment > 0 && sites[site[row]].frames.length === 0 ? BEFOREHAND : site[row],
     describe(key): Group {
-      if (key === BEFOREHAND) return named("Allocated before the recording began");
-      const frame = callSite(sites[key].frames);
-      return frame ? named(frame.name, frame.file && `${frame.file}:${frame.line}`) : named("No stack recorded");
+      if (key === BEFOREHAND) return beforehand(origin);
+      const { frames } = sites[key];
+      const frame = callSite(frames);
+      if (frame === undefined) return named("No stack recorded");
+      if (isBackward(frames)) return { name: "Backward pass", detail: frame.name, hint: BACKWARD_PASS };
+      return named(frame.name, frame.file && `${frame.file}:${frame.line}`);
     },
   }),
   "label": ({ blocks, sites }) => ({
@@ -75,24 +86,33 @@ const RULES: Record<Grouping, (table: AllocationTable) => Rule> = {
     describe: (stream) =>
       named(streams[stream] === "0x0" ? "Default stream" : `Stream ${streams[stream] ?? "unknown"}`),
   }),
-  "size": ({ blocks }) => ({
-    keyOf: (row) => blocks.bytes[row],
-    describe: (bytes) => named(`${formatSize(bytes)} each`, bytes < 1024 ? "" : `${formatCount(bytes)} bytes`),
+  "size": (table) => ({
+    keyOf: (row) => isRemainder(table, row) ? BEFOREHAND : table.blocks.bytes[row],
+    describe(bytes): Group {
+      if (bytes === BEFOREHAND) return beforehand(table.origin);
+      return named(`${formatSize(bytes)} each`, bytes < 1024 ? "" : `${formatCount(bytes)} bytes`);
+    },
   }),
 };
 
-/** The grouping that says most about a recording. */
-export function bestGrouping({ sites }: AllocationTable): Grouping {
-  if (sites.some(({ frames }) => frames.length > 0)) return "call site";
-  return sites.length > 1 ? "label" : "size";
+/** Those that a recording has the facts for, the most telling first. */
+export function groupingsOf(table: AllocationTable): Grouping[] {
+  const known: Record<Grouping, boolean> = {
+    "call site": hasStacks(table),
+    "label": table.sites.some(({ label }) => label !== ""),
+    "size": true,
+    "stream": !table.streams.includes(UNKNOWN_STREAM),
+  };
+  return (Object.keys(known) as Grouping[]).filter((grouping) => known[grouping]);
 }
 
 /** Adds up some blocks under the numbers in `keys`, which has one for each of the allocation table's blocks. */
 export function addUp(
-  { blocks: { use, bytes } }: AllocationTable,
+  table: AllocationTable,
   rows: Int32Array,
   keys: Int32Array,
 ): Map<number, Holding> {
+  const { use, bytes } = table.blocks;
   // With a million blocks, looking each up in the Map would be most of the time that a redraw takes.
   const holdings = new Map<number, Holding>();
   const byKey: Holding[] = [];
@@ -103,7 +123,7 @@ export function addUp(
     if (use[row] !== Use.live) byKey[key].heldBytes += bytes[row];
     else {
       byKey[key].liveBytes += bytes[row];
-      byKey[key].buffers++;
+      byKey[key].buffers += isRemainder(table, row) ? NaN : 1;
     }
   }
   return holdings;
@@ -111,5 +131,5 @@ export function addUp(
 
 /** All that a search can find of a site, in lower case. */
 export function searchableText({ label, frames }: AllocationTable["sites"][number]): string {
-  return [label, ...frames.map(formatFrame)].join("\n").toLowerCase();
+  return [label, isBackward(frames) ? "backward pass" : "", ...frames.map(formatFrame)].join("\n").toLowerCase();
 }

@@ -1,5 +1,5 @@
 // What lay where at one moment.
-import { type AllocationTable, levelAt, rowsDuring, Use } from "./allocation_table.ts";
+import { type AllocationTable, isRemainder, levelAt, rowsDuring, Use } from "./allocation_table.ts";
 
 /** What a byte of the reserve can be. Only a "hole" can serve a request. */
 export const FILLS = ["live", "rounding", "pending", "graphs", "hole"] as const;
@@ -17,6 +17,7 @@ export class Layout {
   readonly segments: Int32Array;
   readonly bytes: Readonly<Record<Fill, number>>;
   readonly reservedBytes: number;
+  /** NaN if the file does not say. */
   readonly liveBuffers: number;
   readonly #table: AllocationTable;
   /** Set by `visit`, which passes every hole anyway. */
@@ -36,7 +37,7 @@ export class Layout {
     for (let i = 0; i < this.blocks.length; i++) {
       const row = this.blocks[i];
       rounding += blocks.rounding[row];
-      if (blocks.use[row] === Use.live) liveBuffers++;
+      if (blocks.use[row] === Use.live) liveBuffers += isRemainder(table, row) ? NaN : 1;
     }
     const live = levels.live[level];
     const pending = levels.pending[level];

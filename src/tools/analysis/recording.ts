@@ -5,6 +5,11 @@ export class RecordingError extends Error {}
 
 export const MAX_EVENTS = 20_000_000;
 
+/** In a profiler trace, the address of all that was live beforehand and is never freed, however many buffers that is. */
+export const REMAINDER_ADDRESS = -1;
+/** The stream's name in a file that gives none. */
+export const UNKNOWN_STREAM = "unknown";
+
 export const Action = {
   allocate: 0,
   free: 1,

@@ -1,8 +1,9 @@
-import { basename } from "node:path";
+import { basename, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { formatSize } from "../../util/size.ts";
-import { type Analysis, analyze } from "../analysis/analysis.ts";
+import type { Analysis } from "../analysis/analysis.ts";
 import { renderReport } from "../report/render.ts";
-import { fitOnExpandable } from "../trace/fit.ts";
+import { assess } from "../trace/fit.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
 import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
 import { print } from "./output.ts";
@@ -30,24 +31,44 @@ function sameFile(a: string, b: string): boolean {
   }
 }
 
+/** It names this very program and the file in full, so that it runs from any folder. */
+function replayCommand(file: string, gpu: number | undefined): string[] {
+  const { mainModule } = Deno;
+  const program = mainModule.startsWith("file:") ? fileURLToPath(mainModule) : mainModule;
+  return [
+    "deno",
+    "run",
+    "-A",
+    program,
+    "replay",
+    resolve(userPath(file)),
+    ...gpu === undefined ? [] : ["--gpu", `${gpu}`],
+  ];
+}
+
 async function run(args: string[]): Promise<void> {
   const flags = new Flags(args, { values: ["out", "gpu"], switches: ["json"], positionals: ["FILE"] });
   const [file] = flags.positionals;
   const name = basename(file);
   const out = flags.get("out", (_, text) => text) ?? `${name.replace(/(\.[^.]+)?(\.gz)?$/, "")}.html`;
-  const recording = await openRecording(file, flags.integer("gpu", 0, 1023));
+  const gpu = flags.integer("gpu", 0, 1023);
+  const recording = await openRecording(file, gpu);
   if (sameFile(userPath(file), userPath(out))) {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
   const { notes } = recording;
-  const analysis = analyze(recording);
-  const fit = fitOnExpandable(recording, analysis);
+  const { analysis, fit } = assess(recording, replayCommand(file, gpu));
   const html = renderReport(analysis, { title: name, notes, fit });
   await Deno.writeTextFile(userPath(out), html).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
   if (flags.on("json")) print([toJson(analysis, notes, out)]);
-  else print([...toLines(analysis, notes), ...fit ? [fit.text] : [], `Wrote ${out}`]);
+  else {print([
+      ...toLines(analysis, notes),
+      ...fit ? [fit.text] : [],
+      ...fit?.command ? [`  ${fit.command}`] : [],
+      `Wrote ${out}`,
+    ]);}
 }
 
 function toLines({ table, peakLiveBytes, peakReservedBytes, failure }: Analysis, notes: readonly string[]): string[] {

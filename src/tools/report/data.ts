@@ -14,7 +14,13 @@ export interface PageData extends Analysis {
   readonly failureCount: number;
   readonly detailed: readonly [first: number, last: number];
   /** What a replay on `expandable` found, or how to run one. */
-  readonly fit?: { readonly bytes?: number; readonly text: string };
+  readonly fit?: {
+    readonly bytes?: number;
+    /** Whether the memory that a fatal request had would have been enough. */
+    readonly enough?: boolean;
+    readonly text: string;
+    readonly command?: string;
+  };
 }
 
 export const COLUMN_TYPES = { Float64Array, Float32Array, Int32Array, Uint16Array, Uint8Array };

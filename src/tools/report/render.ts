@@ -16,7 +16,7 @@ const MOST_FAILURES = 10_000;
 const RESERVE_NOTES: Record<AllocationTable["reserve"], string[]> = {
   segments: [],
   total: [
-    "A trace records no segments. The map shows the addresses that its events used, and not what was there before.",
+    "A trace records no streams and no segments. The map shows the addresses that its events used, and not what was there before.",
   ],
   estimate: ["This file records no segments. The reserve shown is an estimate: the addresses used so far."],
 };

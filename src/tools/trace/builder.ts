@@ -161,10 +161,14 @@ export class RecordingBuilder {
       all[field].set(events.columns[field].subarray(0, events.length), before.length);
     }
     const { buffers, bytes } = this.#existing;
+    // A profiler trace gives only the total.
+    const earlier = this.#origin === "profiler"
+      ? formatSize(bytes)
+      : `${counted(buffers, "buffer")} (${formatSize(bytes)})`;
     const notes = [
       ...this.notes,
       buffers && events.length &&
-      `It starts mid-run. Counted as live from the start: ${counted(buffers, "buffer")} (${formatSize(bytes)}).`,
+      `It starts mid-run. Counted as live from the start: ${earlier}.`,
       this.#missingFrees && `Allocations at an address that was still live, taken to free it: ${this.#missingFrees}.`,
       this.#repeatedFrees && `Frees of an address that was already free, left out: ${this.#repeatedFrees}.`,
     ].filter((note) => typeof note === "string");

@@ -1,5 +1,7 @@
 // Finds the least memory in which a recording would have completed on `expandable`, by replaying it on the simulator.
-import type { Analysis } from "../analysis/analysis.ts";
+import { type Analysis, analyze } from "../analysis/analysis.ts";
+import { diagnose } from "../analysis/diagnosis.ts";
+import { Layout } from "../analysis/layout.ts";
 import { Action, type Recording } from "../analysis/recording.ts";
 import { MemoryPool } from "../../pool/pool.ts";
 import type { PageData } from "../report/data.ts";
@@ -15,7 +17,6 @@ const CAPACITY = 1024 * GiB;
 
 /** Each option is set, so that GPUPOOL_CONF cannot change the result. */
 const OPTIONS = { backend: "expandable", initialSize: 0, history: false, debug: false } as const;
-const COMMAND = "`replay FILE --backend expandable --fit`";
 
 /** The least limit that one pass completes under, if that is found in time. */
 function search(recording: Recording, retried: ReadonlySet<number>): number | undefined {
@@ -45,7 +46,18 @@ function asReplayed(recording: Recording): Recording {
   return { ...recording, bytes };
 }
 
-export function fitOnExpandable(recording: Recording, { table, failure, peakLiveBytes }: Analysis): PageData["fit"] {
+/** One word of a POSIX shell's command. */
+function quoted(word: string): string {
+  return /^[\w@:/.=+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+/** `replay` is the command that replays the recording, less the flags for this search. */
+export function fitOnExpandable(
+  recording: Recording,
+  { table, failure, peakLiveBytes }: Analysis,
+  replay: readonly string[] = [],
+): PageData["fit"] {
+  const command = [...replay, "--backend", "expandable", "--fit"].map(quoted).join(" ");
   const last = table.failures.at(-1);
   const fatal = failure?.recovered === false && failure.cause !== "budget";
   if (table.lastMoment === 0 || (peakLiveBytes === 0 && !fatal)) return undefined;
@@ -55,7 +67,7 @@ export function fitOnExpandable(recording: Recording, { table, failure, peakLive
   const retried = new Set(fatal ? [recording.action.lastIndexOf(Action.outOfMemory)] : []);
   const bytes = recording.length <= MOST_EVENTS ? search(asReplayed(recording), retried) : undefined;
   if (bytes === undefined) {
-    return { text: `For the least memory in which gpupool's expandable backend would complete this, run ${COMMAND}.` };
+    return { text: "For the least memory in which gpupool's expandable backend would complete this, run:", command };
   }
   const had = last ? table.levels.reserved[last.moment] + (last.availableBytes ?? Infinity) : Infinity;
   const sentences = [
@@ -63,7 +75,22 @@ export function fitOnExpandable(recording: Recording, { table, failure, peakLive
     (fatal ? "get past the failed request." : failure ? "complete without the failed request." : "complete."),
     fatal && failure.cause === "fragmentation" && bytes > had &&
     `It had ${formatSize(had)}, so being expandable would not have been enough.`,
-    `For a limit that lasts through a loop, run ${COMMAND}.`,
+    "For a limit that lasts through a loop, run:",
   ];
-  return { bytes, text: sentences.filter(Boolean).join(" ") };
+  return {
+    bytes,
+    text: sentences.filter(Boolean).join(" "),
+    command,
+    ...fatal && had < Infinity && { enough: bytes <= had },
+  };
+}
+
+/** Analyses a recording. Its advice on fragmentation follows the replay, so that the two never disagree. */
+export function assess(recording: Recording, replay: readonly string[]): { analysis: Analysis; fit: PageData["fit"] } {
+  const analysis = analyze(recording);
+  const fit = fitOnExpandable(recording, analysis, replay);
+  const { table, failure } = analysis;
+  const last = table.failures.at(-1)!;
+  if (failure?.cause !== "fragmentation" || fit?.enough === undefined) return { analysis, fit };
+  return { analysis: { ...analysis, failure: diagnose(table, last, new Layout(table, last.moment), fit.enough) }, fit };
 }

@@ -1,6 +1,6 @@
 // Tells a log's rows from its other lines. A log that went to standard output is among all else that was printed.
 import { show } from "../../util/check.ts";
-import { type RecordedEvent, RecordingError } from "../analysis/recording.ts";
+import { type RecordedEvent, RecordingError, UNKNOWN_STREAM } from "../analysis/recording.ts";
 import { formatCount } from "../../util/table.ts";
 import { AlteredLogError, type Splitter } from "./csv.ts";
 import {
@@ -61,7 +61,7 @@ function readRow(line: string, layout: LogLayout): Row | undefined {
   if (tooFew || (fields.length > layout.width && fields.slice(layout.width).some((text) => text.trim() !== ""))) {
     throw new RecordingError(`it has ${fields.length} fields, but the log has ${layout.width} columns: ${show(line)}`);
   }
-  const stream = layout.stream < 0 ? "0" : fieldAt(fields, layout.stream);
+  const stream = layout.stream < 0 ? UNKNOWN_STREAM : fieldAt(fields, layout.stream);
   return { action, time, pointer, stream, size: fieldAt(fields, layout.size), thread: fieldAt(fields, layout.thread) };
 }
 

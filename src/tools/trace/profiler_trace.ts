@@ -1,6 +1,13 @@
 // Reads the Chrome trace that PyTorch's profiler writes.
 import { show } from "../../util/check.ts";
-import { Action, type RecordedEvent, type Recording, RecordingError } from "../analysis/recording.ts";
+import {
+  Action,
+  type RecordedEvent,
+  type Recording,
+  RecordingError,
+  REMAINDER_ADDRESS,
+  UNKNOWN_STREAM,
+} from "../analysis/recording.ts";
 import { formatSize } from "../../util/size.ts";
 import { RecordingBuilder } from "./builder.ts";
 import { chooseGpu } from "./choose_gpu.ts";
@@ -11,8 +18,6 @@ import { field, list, whole } from "./fields.ts";
 /** PyTorch's `DeviceType`. */
 const CPU = 0;
 const CUDA = 1;
-/** Stands for all that was live beforehand and is never freed. Other made-up addresses count down from it. */
-const REMAINDER_ADDRESS = -1;
 
 interface MemoryEvent {
   readonly raw: unknown;
@@ -123,7 +128,7 @@ function reconcileTotals(events: readonly MemoryEvent[], notes: string[]): numbe
 
 function addEvents(builder: RecordingBuilder, events: readonly MemoryEvent[], stacks: ProfilerStacks): void {
   // A trace does not say which stream a buffer was for.
-  const stream = builder.stream("0x0");
+  const stream = builder.stream(UNKNOWN_STREAM);
   const remainder = reconcileTotals(events, builder.notes);
   if (remainder > 0) {
     builder.addExisting({ action: Action.allocate, address: REMAINDER_ADDRESS, bytes: remainder, stream, site: 0 });

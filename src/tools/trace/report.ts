@@ -17,9 +17,8 @@
 
 import { checkInteger, checkOptions, checkString, show } from "../../util/check.ts";
 import type { Snapshot } from "../../observe/snapshot_format.ts";
-import { analyze } from "../analysis/analysis.ts";
 import { renderReport } from "../report/render.ts";
-import { fitOnExpandable } from "./fit.ts";
+import { assess } from "./fit.ts";
 import { readRecording } from "./read.ts";
 import { readSnapshot } from "./snapshot/read.ts";
 
@@ -43,6 +42,18 @@ export async function createReport(
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
   const recording = source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu);
-  const analysis = analyze(recording);
-  return renderReport(analysis, { title, notes: recording.notes, fit: fitOnExpandable(recording, analysis) });
+  const replay = [
+    "deno",
+    "run",
+    "-A",
+    "jsr:@gpupool/cuda/cli",
+    "replay",
+    "FILE",
+    ...gpu === undefined ? [] : ["--gpu", `${gpu}`],
+  ];
+  const { analysis, fit } = assess(recording, replay);
+  const named = fit?.command === undefined
+    ? fit
+    : { ...fit, text: fit.text.replace(/:$/, " this, with the recording's path for FILE:") };
+  return renderReport(analysis, { title, notes: recording.notes, fit: named });
 }

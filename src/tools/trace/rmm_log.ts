@@ -2,7 +2,7 @@
 import { show } from "../../util/check.ts";
 import { MiB } from "../../util/size.ts";
 import { counted } from "../../util/table.ts";
-import { Action, type Recording, RecordingError } from "../analysis/recording.ts";
+import { Action, type Recording, RecordingError, UNKNOWN_STREAM } from "../analysis/recording.ts";
 import { RecordingBuilder } from "./builder.ts";
 import { AlteredLogError, eachLine, exceededLineLimit, loadSplitters, wholeNumberColumn } from "./csv.ts";
 import { LogLines, type Row } from "./log_lines.ts";
@@ -56,6 +56,7 @@ class LogReader {
   }
 
   #stream(text: string, thread: string, ended: boolean): number {
+    if (text === UNKNOWN_STREAM) return this.#builder.stream(text);
     let id = this.#streams.get(text);
     if (id !== undefined) return id;
     if (!ended && [...this.#streams.keys()].some((known) => known.startsWith(text))) {

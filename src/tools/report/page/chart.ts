@@ -94,7 +94,9 @@ export class Chart implements Viewport {
     this.to = this.#end = table.lastMoment + 1;
     this.#held = (["pending", "graphs"] as const).filter((name) => table.levels[name].some((bytes) => bytes > 0));
     box.ariaLabel = `Memory over time. Live memory peaks at ${formatSize(peakLiveBytes)}, at ` +
-      `${nameMoment(table, peakMoment)}, and the reserve at ${formatSize(peakReservedBytes)}.`;
+      `${nameMoment(table, peakMoment)}, and the ${table.reserve === "estimate" ? "estimated " : ""}reserve at ${
+        formatSize(peakReservedBytes)
+      }.`;
     const options: uPlot.Options = {
       width: box.clientWidth,
       height: HEIGHT,
@@ -216,7 +218,11 @@ export class Chart implements Viewport {
     fill(
       byId("readout"),
       legendEntry("live", FILL_NAMES.live, view.size(levels.live[row])),
-      legendEntry("hole", "Reserved", view.size(levels.reserved[row])),
+      legendEntry(
+        "hole",
+        view.table.reserve === "estimate" ? "Reserved (estimate)" : "Reserved",
+        view.size(levels.reserved[row]),
+      ),
       ...this.#held.map((name) => legendEntry(name, FILL_NAMES[name], view.size(levels[name][row]))),
       element("span", { className: "dim" }, `at ${nameMoment(view.table, moment)}`),
     );

@@ -1,6 +1,7 @@
 // The report's page: unpacks the recording, and sets each part to follow what the reader chooses.
 import { Chart } from "./chart.ts";
 import { byId } from "./dom.ts";
+import { followLocation } from "./location.ts";
 import { MemoryMap } from "./map.ts";
 import { addMomentControls, showMoment } from "./moment.ts";
 import { showSummary } from "./summary.ts";
@@ -13,6 +14,7 @@ async function open(): Promise<void> {
   const hasHistory = view.table.lastMoment > 0;
   document.querySelector("main")!.hidden = false;
   byId("history").hidden = !hasHistory;
+  followLocation(view);
   showSummary(view);
   const canvases = [new MemoryMap(view), ...hasHistory ? [new Chart(view)] : []];
   showMoment(view);

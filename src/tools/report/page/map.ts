@@ -6,6 +6,7 @@ import { partitionPoint } from "../../../util/search.ts";
 import { FILL_NAMES, hatching, isHatched, themed } from "./colours.ts";
 import { byId } from "./dom.ts";
 import { nameMoment } from "./moment.ts";
+import { revealChosenRow } from "./table.ts";
 import { clamp, type View } from "./view.ts";
 
 const LINES = 14;
@@ -55,8 +56,8 @@ export class MemoryMap {
     };
     let lastMoment: number;
     view.follow(() => {
-      if (view.choices.moment !== lastMoment) this.#cursor = undefined;
-      lastMoment = view.choices.moment;
+      if (view.layout.moment !== lastMoment) this.#cursor = undefined;
+      lastMoment = view.layout.moment;
       this.#arrange();
       this.#paint();
     });
@@ -103,7 +104,7 @@ export class MemoryMap {
 
   #paint(): void {
     const canvas = this.#canvas;
-    const { groups, colours, choices: { group } } = this.#view;
+    const { groups, colours } = this.#view;
     const height = LINES * LINE_HEIGHT;
     canvas.style.height = `${height}px`;
     canvas.width = this.#width * devicePixelRatio;
@@ -121,7 +122,7 @@ export class MemoryMap {
       const right = left + (width > 4 && block >= 0 ? width - 1 : width);
       this.#eachLine(left, right, (x, y, part) => pen.fillRect(x, y, part, BLOCK_HEIGHT));
     };
-    pen.globalAlpha = group === undefined ? 1 : DIMMED;
+    pen.globalAlpha = this.#lit.length === 0 ? 1 : DIMMED;
     for (const piece of this.#pieces) paint(piece, 1);
     pen.globalAlpha = 1;
     for (const piece of this.#lit) paint(piece, LEAST_LIT);
@@ -156,8 +157,12 @@ export class MemoryMap {
     const before = top();
     view.choose(block < 0 ? { group: undefined } : { group: view.groups.of[block], search: "" });
     // A map below the table would shift as a row opens, so the page scrolls to keep it under the finger.
-    if (getComputedStyle(byId("places-in-memory")).position !== "sticky") scrollBy(0, top() - before);
-    else document.querySelector(".holder.chosen")?.scrollIntoView({ block: "nearest" });
+    if (this.#besideTable) revealChosenRow();
+    else scrollBy(0, top() - before);
+  }
+
+  get #besideTable(): boolean {
+    return getComputedStyle(byId("places-in-memory")).position === "sticky";
   }
 
   /** Returns whether the key means anything here. */
@@ -173,11 +178,18 @@ export class MemoryMap {
       Home: 0,
       End: pieces.length - 1,
     };
-    if (key === "Enter" || key === " ") this.#choose();
-    else if (key === "Escape") this.#view.choose({ group: undefined });
+    if (key === "Enter" || key === " ") {
+      this.#choose();
+      // On a narrow screen the row is far above the map, so the focus goes along.
+      if (!this.#besideTable) {
+        document.querySelector<HTMLElement>(".holder.chosen button")?.focus({ preventScroll: true });
+      }
+      revealChosenRow();
+    } else if (key === "Escape") this.#view.choose({ group: undefined });
     else if (key in moves && pieces.length > 0) {
       this.#cursor = Math.floor(pieces[clamp(moves[key], 0, pieces.length - 1)].start);
       this.#paint();
+      byId("block").scrollIntoView({ block: "nearest" });
     } else return false;
     return true;
   }
@@ -188,6 +200,13 @@ export class MemoryMap {
     const line = byId("block");
     const run = view.table.reserve === "segments" ? "a segment" : "a range of addresses";
     line.classList.toggle("dim", piece === undefined);
+    const { group } = view.choices;
+    if (piece === undefined && group !== undefined && this.#lit.length === 0) {
+      const held = view.layout.blocks.some((row) => view.groups.of[row] === group);
+      const why = held ? "is at addresses that the file does not give" : "holds nothing at this moment";
+      line.textContent = `The chosen row, ${view.groups.all[group].name}, ${why}.`;
+      return;
+    }
     if (piece === undefined) {
       line.textContent = `Each run is ${run}, and live buffers have the colours of their rows. Choose a block to ` +
         "find its row, or a row to light its blocks.";

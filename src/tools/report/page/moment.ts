@@ -4,14 +4,15 @@ import { diagnose } from "../../analysis/diagnosis.ts";
 import { FILLS } from "../../analysis/layout.ts";
 import { type AllocationTable, levelAt } from "../../analysis/allocation_table.ts";
 import { counted, formatCount } from "../../../util/table.ts";
+import { formatTime } from "../../../util/timing.ts";
 import { FILL_NAMES, legendEntry } from "./colours.ts";
 import { byId, element, fill, setEnabled } from "./dom.ts";
 import type { View } from "./view.ts";
 
-/** Such as "event 1,200, at 0.532 s". */
+/** Such as "event 1,200, at 532.00 ms". */
 export function nameMoment({ levels }: AllocationTable, moment: number): string {
   const seconds = levels.seconds[levelAt(levels, moment)];
-  const time = seconds > 0 ? `, at ${Number(seconds.toPrecision(4))} s` : "";
+  const time = seconds > 0 ? `, at ${formatTime(1000 * seconds)}` : "";
   return moment === 0 ? "the start" : `event ${formatCount(moment)}${time}`;
 }
 
@@ -79,7 +80,9 @@ export function showMoment(view: View): void {
     const { table, layout } = view;
     const { bytes, moment } = layout;
     const when = table.lastMoment === 0 ? "When it was taken" : `At ${nameMoment(table, moment)}`;
-    byId("moment").textContent = `${when}: ${view.size(bytes.live)} live in ${counted(layout.liveBuffers, "buffer")}`;
+    const buffers = Number.isNaN(layout.liveBuffers) ? "" : ` in ${counted(layout.liveBuffers, "buffer")}`;
+    const estimate = table.reserve === "estimate" ? " (estimate)" : "";
+    byId("moment").textContent = `${when}: ${view.size(bytes.live)} live${buffers}`;
     const segments = `, in ${counted(layout.segments.length, "segment")}; largest hole ${
       view.size(layout.largestHole)
     }`;
@@ -87,8 +90,8 @@ export function showMoment(view: View): void {
     fill(
       byId("breakdown"),
       ...FILLS.filter((fill) => fill !== "live" && (bytes[fill] > 0 || fill === "hole"))
-        .map((fill) => legendEntry(fill, FILL_NAMES[fill], view.size(bytes[fill]))),
-      element("span", { className: "dim" }, table.reserve === "estimate" ? `About ${reserved}` : reserved),
+        .map((fill) => legendEntry(fill, FILL_NAMES[fill] + (fill === "hole" ? estimate : ""), view.size(bytes[fill]))),
+      element("span", { className: "dim" }, reserved + estimate),
     );
     showFailure(view);
   });

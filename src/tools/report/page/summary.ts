@@ -1,8 +1,11 @@
 // The top of the page, which stays the same at every moment: the verdict, the peaks and the notes.
 import type { RecordedCause } from "../../analysis/advice.ts";
+import { levelAt } from "../../analysis/allocation_table.ts";
+import { hasStacks, RECORD_STACKS } from "../../analysis/gaps.ts";
 import type { Origin } from "../../analysis/recording.ts";
 import { counted, formatCount } from "../../../util/table.ts";
 import { MiB } from "../../../util/size.ts";
+import { formatTime } from "../../../util/timing.ts";
 import type { PageData } from "../data.ts";
 import { byId, element, fill, prose } from "./dom.ts";
 import type { View } from "./view.ts";
@@ -44,13 +47,18 @@ function showVerdict({ failure, failureCount }: PageData): void {
 function showFigures(view: View): void {
   const { peakLiveBytes, peakReservedBytes, fit, table } = view.data;
   const [live, reserved] = table.lastMoment > 0 ? ["Peak live", "Peak reserved"] : ["Live", "Reserved"];
+  const estimate = table.reserve === "estimate" ? " (estimate)" : "";
   const figure = (name: string, value: string) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
+  // The two peaks may be far apart, so this is for one moment: the one that the page opens at.
+  const level = levelAt(table.levels, view.data.openingMoment);
+  const ratio = table.levels.reserved[level] / table.levels.live[level];
+  const when = table.failures.length > 0 ? ", at the failure" : table.lastMoment > 0 ? ", at the peak" : "";
   document.body.classList.toggle("exact", view.choices.exact);
   fill(
     byId("figures"),
     figure(live, view.size(peakLiveBytes)),
-    figure(table.reserve === "estimate" ? `${reserved} (estimate)` : reserved, view.size(peakReservedBytes)),
-    peakLiveBytes > 0 && figure("Reserved over live", `${(peakReservedBytes / peakLiveBytes).toFixed(2)}×`),
+    figure(reserved + estimate, view.size(peakReservedBytes)),
+    ratio < Infinity && figure(`Reserved over live${when}${estimate}`, `${ratio.toFixed(2)}×`),
     fit?.bytes !== undefined && figure("Fits in (simulated)", `${formatCount(fit.bytes / MiB)} MiB`),
   );
 }
@@ -59,7 +67,7 @@ export function showSummary(view: View): void {
   const { title, notes, fit, table, detailed: [first, last] } = view.data;
   const { origin, lastMoment, levels } = table;
   const seconds = levels.seconds.at(-1)!;
-  const duration = seconds > 0 ? ` over ${Number(seconds.toPrecision(3))} s` : "";
+  const duration = seconds > 0 ? ` over ${formatTime(1000 * seconds)}` : "";
   const events = lastMoment > 0 ? `of ${counted(lastMoment, "event")}${duration}` : "with no history";
   const part = `The table and the map cover events ${formatCount(first)} to ${formatCount(last)}. ` +
     "The rest of the chart is hatched.";
@@ -67,7 +75,8 @@ export function showSummary(view: View): void {
   byId("source").textContent = `${ORIGINS[origin]} ${events}.`;
   fill(
     byId("notes"),
-    fit && element("p", {}, ...prose(fit.text)),
+    fit && element("p", {}, fit.text, " ", fit.command && element("code", { id: "command" }, fit.command)),
+    !hasStacks(table) && lastMoment > 0 && element("p", {}, ...prose(RECORD_STACKS[origin])),
     ...notes.map((note) => element("p", {}, note)),
     last - first < lastMoment && element("p", {}, part),
   );

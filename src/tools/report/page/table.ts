@@ -1,8 +1,8 @@
 // Who holds the memory at the chosen moment, or who has gained since another.
-import { addUp, type Grouping, GROUPINGS, type Holding, NOTHING } from "../../analysis/holders.ts";
+import { addUp, type Grouping, groupingsOf, type Holding, NOTHING } from "../../analysis/holders.ts";
 import { counted, formatCount } from "../../../util/table.ts";
 import { swatch } from "./colours.ts";
-import { byId, type Child, element, fill } from "./dom.ts";
+import { byId, type Child, element, fill, prose } from "./dom.ts";
 import { nameMoment } from "./moment.ts";
 import { showStack } from "./stack.ts";
 import type { View } from "./view.ts";
@@ -31,10 +31,17 @@ function merge(lines: readonly Line[]): Line {
   return { key: -1, now: total("now"), then: total("then") };
 }
 
+/** For the keyboard: scrolls to the chosen row, and to as much of its first stack as fits. */
+export function revealChosenRow(): void {
+  const row = document.querySelector(".holder.chosen");
+  for (const part of [row?.nextElementSibling, row]) part?.scrollIntoView({ block: "nearest" });
+}
+
 export class HoldersTable {
   readonly #view: View;
   readonly #shown = { rows: SHOWN.rows, stacks: SHOWN.stacks };
   readonly #unfolded = new Set<string>();
+  readonly #hintsShown = new Set<string>();
   #lastGroup: number | undefined;
 
   constructor(view: View) {
@@ -42,7 +49,7 @@ export class HoldersTable {
     const search = byId<HTMLInputElement>("search");
     const exact = byId<HTMLInputElement>("exact");
     this.#view = view;
-    fill(grouping, ...GROUPINGS.map((name) => element("option", {}, name)));
+    fill(grouping, ...groupingsOf(view.table).map((name) => element("option", {}, name)));
     grouping.onchange = () => view.choose({ grouping: grouping.value as Grouping, group: undefined });
     search.oninput = () => view.choose({ search: search.value });
     exact.onchange = () => view.choose({ exact: exact.checked });
@@ -67,11 +74,13 @@ export class HoldersTable {
     const { layout, baseline, groups, table, choices: { group, grouping, search } } = view;
     if (group !== this.#lastGroup) this.#shown.stacks = SHOWN.stacks;
     this.#lastGroup = group;
-    // A comparison runs forwards in time, whichever moment was chosen first.
-    const [earlier, later] = baseline && baseline.moment > layout.moment ? [layout, baseline] : [baseline, layout];
-    const now = view.found(later);
-    const then = earlier ? view.found(earlier) : new Int32Array();
+    this.#hintsShown.clear();
+    const now = view.found(layout);
+    const then = baseline ? view.found(baseline) : new Int32Array();
     const lines = this.#lines(now, then, groups.of);
+    // The chosen row stays, so that it can be seen to hold nothing, and be closed.
+    const chosenIsEmpty = group !== undefined && search.trim() === "" && lines.every(({ key }) => key !== group);
+    if (chosenIsEmpty) lines.push({ key: group, now: NOTHING, then: NOTHING });
     const rows: Child[] = [];
     const rest: Line[] = [];
     lines.forEach((line, rank) => {
@@ -108,13 +117,13 @@ export class HoldersTable {
     const [from, to] = [Math.min(baseline, moment), Math.max(baseline, moment)].map((at) => nameMoment(table, at));
     line.textContent = baseline === moment
       ? "Now choose another moment."
-      : `From ${from} to ${to}. What grew most comes first.`;
+      : `From ${from} to ${to}. What grew most comes first. The heading and the map show the later moment.`;
   }
 
   #holder(line: Line): HTMLElement {
     const view = this.#view;
     const { key } = line;
-    const { name, detail } = view.groups.all[key];
+    const { name, detail, hint } = view.groups.all[key];
     const chosen = key === view.choices.group;
     const colour = view.colours[key];
     const button = element(
@@ -125,10 +134,16 @@ export class HoldersTable {
       detail !== "" && " ",
       detail !== "" && element("code", {}, detail),
     );
-    const row = this.#row(chosen ? "holder chosen" : "holder", line, button);
+    // Several rows may be of the backward pass, and the first is enough to explain it.
+    const explained = hint !== undefined && !this.#hintsShown.has(hint) && this.#hintsShown.add(hint);
+    const note = explained && element("p", { className: "hint dim" }, ...prose(hint));
+    const row = this.#row(chosen ? "holder chosen" : "holder", line, button, note);
     row.style.setProperty("--colour", colour);
     row.style.setProperty("--share", `${this.#percentOfLive(line)}%`);
-    row.onclick = () => view.choose({ group: chosen ? undefined : key });
+    row.onclick = ({ detail: clicks }) => {
+      view.choose({ group: chosen ? undefined : key });
+      if (clicks === 0) revealChosenRow();
+    };
     return row;
   }
 
@@ -170,10 +185,18 @@ export class HoldersTable {
     const cell = (text: string, more = "") => element("td", { className: `number ${more}` }, text);
     const size = (bytes: number) => Object.assign(cell(view.size(bytes)), { title: `${formatCount(bytes)} bytes` });
     if (view.baseline === undefined) {
-      return [size(now.liveBytes), cell(`${this.#percentOfLive(line).toFixed(1)}%`), cell(formatCount(now.buffers))];
+      return [
+        size(now.liveBytes),
+        cell(`${this.#percentOfLive(line).toFixed(1)}%`),
+        cell(Number.isNaN(now.buffers) ? "unknown" : formatCount(now.buffers)),
+      ];
     }
     const change = (by: number, format: (amount: number) => string) =>
-      by === 0 ? cell("0") : cell(`${by > 0 ? "+" : "−"}${format(Math.abs(by))}`, by > 0 ? "grew" : "shrank");
+      Number.isNaN(by)
+        ? cell("unknown")
+        : by === 0
+        ? cell("0")
+        : cell(`${by > 0 ? "+" : "−"}${format(Math.abs(by))}`, by > 0 ? "grew" : "shrank");
     return [
       change(growth(line), (bytes) => view.size(bytes)),
       size(then.liveBytes),

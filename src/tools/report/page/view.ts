@@ -1,5 +1,5 @@
 // What the reader has chosen, and what follows from that. Each part of the page draws itself from here.
-import { addUp, bestGrouping, type Grouping, Groups, searchableText } from "../../analysis/holders.ts";
+import { addUp, type Grouping, groupingsOf, Groups, searchableText } from "../../analysis/holders.ts";
 import { Layout } from "../../analysis/layout.ts";
 import type { AllocationTable } from "../../analysis/allocation_table.ts";
 import { formatCount } from "../../../util/table.ts";
@@ -39,7 +39,8 @@ export class View {
   readonly #layoutAt = remembering((moment: number) => new Layout(this.table, moment));
   readonly #baselineAt = remembering((moment: number) => new Layout(this.table, moment));
   readonly #groupsBy = remembering((grouping: Grouping) => new Groups(this.table, grouping));
-  readonly #coloursOf = remembering((groups: Groups) => this.#dealColours(groups));
+  readonly #coloursOf = remembering(({ all }: Groups) => all.map((_, group) => PALETTE[group % PALETTE.length]));
+  #colouredFor: { groups: Groups; layout: Layout } | undefined;
   readonly #sitesWith = remembering((text: string) => {
     return this.table.sites.map((site) => searchableText(site).includes(text));
   });
@@ -48,7 +49,7 @@ export class View {
     this.data = data;
     this.table = data.table;
     const moment = data.openingMoment;
-    const grouping = bestGrouping(data.table);
+    const [grouping] = groupingsOf(data.table);
     this.#choices = { moment, grouping, baseline: undefined, group: undefined, search: "", exact: false };
   }
 
@@ -68,33 +69,36 @@ export class View {
     draw();
   }
 
+  /** What the heading, the table and the map show. A comparison runs forwards in time, whichever was chosen first. */
   get layout(): Layout {
-    return this.#layoutAt(this.#choices.moment);
+    const { moment, baseline = moment } = this.#choices;
+    return this.#layoutAt(Math.max(moment, baseline));
   }
 
+  /** The earlier moment of a comparison. */
   get baseline(): Layout | undefined {
-    return this.#choices.baseline === undefined ? undefined : this.#baselineAt(this.#choices.baseline);
+    const { moment, baseline } = this.#choices;
+    return baseline === undefined ? undefined : this.#baselineAt(Math.min(moment, baseline));
   }
 
   get groups(): Groups {
     return this.#groupsBy(this.#choices.grouping);
   }
 
-  /** By group. A group keeps its colour as the moment moves. */
+  /** By group. The largest differ at every moment, and each keeps its colour until a larger one has that too. */
   get colours(): readonly string[] {
-    return this.#coloursOf(this.groups);
-  }
-
-  /** The groups that are largest when the page opens get different colours. */
-  #dealColours(groups: Groups): string[] {
-    const opening = this.data.openingMoment;
-    const layout = opening === this.#choices.moment ? this.layout : new Layout(this.table, opening);
-    const holdings = addUp(this.table, layout.blocks, groups.of);
-    const ranked = [...holdings].sort(([, a], [, b]) => b.liveBytes - a.liveBytes).map(([group]) => group);
-    const colours = groups.all.map(() => "");
-    [...new Set([...ranked, ...groups.all.keys()])].forEach((group, rank) => {
-      colours[group] = PALETTE[rank % PALETTE.length];
-    });
+    const { groups, layout } = this;
+    const colours = this.#coloursOf(groups);
+    if (this.#colouredFor?.groups === groups && this.#colouredFor.layout === layout) return colours;
+    const largest = [...addUp(this.table, layout.blocks, groups.of)].sort(([, a], [, b]) => b.liveBytes - a.liveBytes)
+      .slice(0, PALETTE.length).map(([group]) => group);
+    const unused = new Set(PALETTE);
+    const regrouped = this.#colouredFor?.groups !== groups;
+    for (const group of largest.filter((group) => regrouped || !unused.delete(colours[group]))) {
+      [colours[group]] = unused;
+      unused.delete(colours[group]);
+    }
+    this.#colouredFor = { groups, layout };
     return colours;
   }
 
