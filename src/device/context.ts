@@ -191,15 +191,15 @@ export class Context {
     this.keepers++;
     return () => {
       this.keepers--;
-      this.whileOpen(() => {
+      this.#whileOpen(() => {
         letGo();
-        if (this.keepers === 0) this.deferredClose?.();
+        this.deferredClose?.();
       });
     };
   }
 
   /** Runs a step of gpupool's own on a device whose close has been put off, as on one that is open. */
-  whileOpen(step: () => void): void {
+  #whileOpen(step: () => void): void {
     const { closed } = this;
     this.closed = false;
     try {

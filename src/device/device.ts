@@ -69,9 +69,12 @@ export class GpuDevice {
     const context = this.context;
     if (context.closed) return;
     context.checkNotCapturing("close the device");
-    context.exports?.collect();
+    const { keepers } = context;
     for (const resource of [...context.resources].reverse()) resource.close();
     if (context.keepers > 0) {
+      // Closing may have called the deleter of a tensor that was gpupool's own, or that held one.
+      context.exports?.collect();
+      if (context.keepers < keepers) return this.close();
       context.deferredClose = () => this.close();
       context.closed = true;
       return;

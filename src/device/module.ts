@@ -82,7 +82,7 @@ export class GpuModule implements Module, KernelModule {
     const { context } = this.streams;
     const handle = this.#handle;
     this.#closed = true;
-    if (handle === undefined || this.#graphs.size > 0) return;
+    if (handle === undefined || context.closed || this.#graphs.size > 0) return;
     // Unloading waits for the whole GPU, which a capture forbids.
     if (context.capture !== undefined) return;
     context.ignoringFault(() => context.drainOwn());

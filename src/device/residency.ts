@@ -6,8 +6,11 @@ export interface Evictable {
   pins: number;
   /** Queues its way back, and notes a use. It may evict others, and throws if there is no room. */
   bringIn(): void;
-  /** Does `bringIn` and `lookAhead` for one that is pinned, in steps that let the event loop turn. */
-  bringInGradually(signal?: AbortSignal): Promise<void>;
+  /**
+   * Pins it, and does `bringIn` and `lookAhead` in steps that let the event loop turn. Calling the result unpins it.
+   * Callers take turns, since their buffers may not fit together.
+   */
+  pinGradually(signal?: AbortSignal): Promise<() => void>;
   /** Starts bringing back what is likely to be used next. */
   lookAhead(): void;
 }

@@ -245,7 +245,7 @@ export class GpuStream implements Stream, GraphStream {
   }
 
   close(): void {
-    if (this.closed || this.handle === NULL_STREAM) return;
+    if (this.closed || this.context.closed || this.handle === NULL_STREAM) return;
     this.checkWaitable("close");
     let marked = true;
     this.context.ignoringFault(() => marked = this.timeline.part());

@@ -220,11 +220,11 @@ export class ForeignMemory implements StorageOwner, Staging, Resource {
   close(): void {
     this.closed = true;
     this.#dependents.finish();
-    // The device closes it again, once no other library has any of its memory.
-    if (this.#device.context.keepers > 0) return;
-    const steps = [...this.#due.splice(0), ...this.#whenUnused.values()];
-    this.#whenUnused.clear();
-    cleanUpEach(steps, (step) => step());
+    const unused = [...this.#whenUnused].filter(([storage]) => storage.keepers === 0);
+    for (const [storage] of unused) this.#whenUnused.delete(storage);
+    cleanUpEach([...this.#due.splice(0), ...unused.map(([, step]) => step)], (step) => step());
+    // The device closes it again, once no other library has the rest.
+    if (this.#whenUnused.size > 0) return;
     this.#pager?.close();
     this.#device.context.resources.delete(this);
   }

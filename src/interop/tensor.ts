@@ -74,7 +74,10 @@ export function checkDType(dtype: unknown, of = ""): DType {
 /** Returns a copy of a shape or of strides. */
 export function checkCounts(what: string, counts: unknown): number[] {
   if (!Array.isArray(counts)) throw new TypeError(`${what} must be an array of numbers, not ${show(counts)}`);
-  return Array.from(counts, (count) => checkInteger(`Each entry in ${what[0].toLowerCase()}${what.slice(1)}`, count));
+  const copy: unknown[] = [...counts];
+  const bad = copy.findIndex((count) => !Number.isSafeInteger(count) || count as number < 0);
+  if (bad >= 0) checkInteger(`Each entry in ${what[0].toLowerCase()}${what.slice(1)}`, copy[bad]);
+  return copy as number[];
 }
 
 export function checkBuffer(what: string, buffer: unknown): PoolBuffer {

@@ -190,7 +190,7 @@ export class PoolBudget<B extends DeviceBuffer> implements Budget<B> {
     this.#closed = true;
     const error = new TypeError(`The budget${this.#quotedName} was closed while allocateAsync() was waiting`);
     this.core.waiters.rejectAll(error, this.#tenant);
-    cleanUpEach([...this.#live], (view) => view.take(`its budget${this.#quotedName} was closed`));
+    cleanUpEach([...this.#live], (view) => view.storage.take(`its budget${this.#quotedName} was closed`));
   }
 
   [Symbol.dispose](): void {

@@ -163,8 +163,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
 
   free(storage: BlockStorage): void {
     const { home, block, stream } = storage;
-    // Closing the pool took the memory already.
-    if (this.closed) return void storage.end();
+    if (this.closed) return this.#freeAfterClose(storage);
     if (home.fast && block !== NONE && storage.private && this.recordOf(storage) === undefined) {
       storage.end();
       return home.put(block);
@@ -185,6 +184,13 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     }
     this.waiters.wake();
     this.debug?.findings.deliver();
+  }
+
+  /** The close takes the memory. If that has been put off, it must not report this buffer as a leak. */
+  #freeAfterClose(storage: BlockStorage): void {
+    const record = storage instanceof PiecewiseStorage ? storage.record : this.recordOf(storage);
+    if (record !== undefined) record.freed = true;
+    storage.end();
   }
 
   #freePiecewise(storage: PiecewiseStorage): void {

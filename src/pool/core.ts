@@ -28,7 +28,7 @@ import { Buffers, type PoolRequest } from "./buffers.ts";
 import { type Callbacks, Handlers } from "./handlers.ts";
 import { notesOn, pinnedSettings, type Settings } from "./options.ts";
 
-/** Enough for three files at full speed. More transfers than that share it. */
+/** Enough for four files at full speed. More transfers than that share it. */
 const MOST_FILE_SLOT_BYTES = 256 * MiB;
 const UNCAPPED: Tenant = { admits: () => true };
 
@@ -294,6 +294,11 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     return this.device.context.keepOpen(this.keepOpen());
   }
 
+  get borrowed(): boolean {
+    this.collectBorrowed();
+    return this.#keepers > 0;
+  }
+
   /** Takes back what other libraries have let go of. They tell no one. Returns whether there was any. */
   collectBorrowed(): boolean {
     return this.#keepers > 0 && (this.device.context.exports?.collect() ?? false);
@@ -302,7 +307,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   /** If a driver call fails part-way, calling this again finishes the job. */
   close(): void {
     const { device: { context }, memory, recorder, views } = this;
-    if (!context.resources.has(this)) return;
+    if (!context.resources.has(this) || context.closed) return;
     context.checkNotCapturing("close a pool");
     if (!this.closed) this.collectBorrowed();
     this.closed = true;

@@ -73,9 +73,7 @@ class ResizablePoolBuffer extends PoolBuffer implements ResizableBuffer {
 
   #checkShrinkable(bytes: number): void {
     if (this.stream.graph !== undefined) throw this.#refusal(TypeError, bytes, "its stream is being captured");
-    if (this.#storage.borrowers !== undefined) {
-      throw this.#refusal(TypeError, bytes, "another library has a tensor over it");
-    }
+    this.#storage.checkDroppable(bytes, this.#storage.bytes);
     if (this.#storage.graphs > 0) {
       throw this.#refusal(TypeError, bytes, "an open graph uses it, and may reach its end. Close the graph first");
     }

@@ -18,6 +18,9 @@ export function checkSleep(core: PoolCore, discard: Iterable<DeviceBuffer>): Blo
   core.checkOpen();
   if (backend !== "expandable") throw new TypeError(`sleep() needs backend: "expandable", not ${show(backend)}`);
   core.device.context.checkNotCapturing("put a pool to sleep");
+  if (core.borrowed) {
+    throw new TypeError("Cannot sleep while another library has a tensor over one of the pool's buffers");
+  }
   const shared = core.parts.values().find((part) => part instanceof Tokens);
   if (shared !== undefined) {
     throw new TypeError(

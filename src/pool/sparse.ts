@@ -88,6 +88,7 @@ class SparseStorage extends PiecewiseStorage {
     // No one can use the rest of its last page.
     const last = this.address + (end === this.bytes ? roundUp(end, step) : roundDown(end, step));
     if (first >= last) return;
+    this.checkDroppable(first - this.address, last - this.address);
     const fences = this.fences().filter(({ timeline, value }) => !timeline.over(value));
     this.#removePieces(first, last);
     this.dedicated.range.decommit(first, last, fences);

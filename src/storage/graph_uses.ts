@@ -11,8 +11,16 @@ import { cleanUpEach } from "../util/each.ts";
 import { IntervalSet } from "../util/interval_set.ts";
 import { type StandingKind, type StandingUse, type Use, Uses } from "./uses.ts";
 
+/** Another library, whose work on some bytes is on a stream and in no record. */
+export interface Borrower {
+  readonly stream: GpuStream;
+  readonly start: number;
+  readonly end: number;
+}
+
 /** Memory that is given to no one else while a graph is open. */
 export interface Held {
+  readonly borrowers: readonly Borrower[] | undefined;
   graphClosed(): void;
 }
 
@@ -82,6 +90,9 @@ export class GraphUses implements GraphListener {
   /** Its place in the list of the stream that it last ran on. `number` counts all graphs' launches. */
   #run: { timeline: Timeline; number: number; earlier?: GraphUses; later?: GraphUses } | undefined;
   static #launches = 0;
+  /** Counts the changes of any memory's borrowers, so that a launch need not look at all that its graph holds. */
+  static borrowings = 0;
+  #borrowed = { at: 0, streams: new Set<GpuStream>() };
 
   private constructor(graph: GpuGraph) {
     const { driver } = graph.context;
@@ -137,9 +148,18 @@ export class GraphUses implements GraphListener {
 
   launching({ timeline }: GraphStream): void {
     for (const footprint of this.#stale) footprint.refresh();
+    if (GraphUses.borrowings > 0) this.#followBorrowers();
     for (const [other, latest] of this.#latestRuns) {
       if (other !== timeline) this.#followGraphs(latest, timeline);
     }
+  }
+
+  #followBorrowers(): void {
+    if (this.#borrowed.at !== GraphUses.borrowings) {
+      const streams = [...this.held].flatMap(({ borrowers = [] }) => borrowers.map(({ stream }) => stream));
+      this.#borrowed = { at: GraphUses.borrowings, streams: new Set(streams) };
+    }
+    for (const { timeline } of this.#borrowed.streams) this.#graph.require(timeline.now());
   }
 
   /** Finds the latest run in a stream's list that conflicts. Those before its own last run were followed then. */

@@ -6,7 +6,7 @@ import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
 import { show } from "../util/check.ts";
 import { SweptSet } from "../util/swept_set.ts";
 import { type Birthplace, CaptureBirth } from "./capture_birth.ts";
-import { GraphUses, type Held } from "./graph_uses.ts";
+import { type Borrower, GraphUses, type Held } from "./graph_uses.ts";
 import { type Use, Uses } from "./uses.ts";
 
 /** A buffer that has not been read since it was allocated. No stamp is negative. */
@@ -63,12 +63,14 @@ export class Storage implements Held {
   exposed = false;
   /** Whether the program has really read it. Memory that the host unmaps is `exposed` from the start. */
   addressRead = false;
-  readonly readOnly: boolean;
-  /** The streams of the other libraries that have been given it, and have yet to let go. */
-  borrowers: GpuStream[] | undefined;
+  /** The other libraries that have been given some of it, and have yet to let go. */
+  borrowers: Borrower[] | undefined;
+  /** How many of its handles stand for those, or for holds. Work through them cannot be refused, so they outlast `take`. */
+  keepers = 0;
   birth: CaptureBirth | undefined;
   /** The latest graph to have captured a use of it. */
   protected lastCapture: GpuGraph | undefined;
+  readonly #readOnly: boolean;
   readonly #origin: number;
   /** Until there is a record, these stamps are all that is known, and all that is needed. */
   #writtenAt: number;
@@ -93,11 +95,15 @@ export class Storage implements Held {
     this.#readAt = readAt ?? NEVER;
     this.#uses = shared?.uses;
     this.#origin = shared?.origin ?? 0;
-    this.readOnly = readOnly ?? false;
+    this.#readOnly = readOnly ?? false;
   }
 
   get freed(): boolean {
     return this.handles === 0;
+  }
+
+  get writable(): boolean {
+    return !this.#readOnly;
   }
 
   /** Whether the host uses it directly, and every GPU can reach it. */
@@ -148,12 +154,12 @@ export class Storage implements Held {
   use(stream: GpuStream, access: Access, start: number, end: number, partly?: "partly"): number {
     const { bytes } = this;
     const whole = end - start === bytes && partly === undefined;
-    const writes = access !== Access.read && !this.readOnly;
+    const writes = access !== Access.read && !this.#readOnly;
     if (this.#uses?.inTransfer && !this.#transferring && stream.graph === undefined && start < end) {
       this.#uses.checkTransfers(this.useOf(writes, start, end));
     }
     // The GPU would refuse too, but with a fault that ends its use for the whole process.
-    if (this.readOnly && access === Access.overwrite) {
+    if (this.#readOnly && access === Access.overwrite) {
       throw new TypeError(`Cannot write to ${this.describe()}: it was shared with readOnly`);
     }
     const own = stream === this.stream;
@@ -183,7 +189,7 @@ export class Storage implements Held {
 
   /** Their work is in no record. */
   #followBorrowers(stream: GpuStream): void {
-    for (const { timeline } of this.borrowers!) stream.follow(timeline.now());
+    for (const borrower of this.borrowers!) stream.follow(borrower.stream.timeline.now());
   }
 
   #admit(stream: GpuStream, access: Access, whole: boolean): void {
@@ -295,6 +301,29 @@ export class Storage implements Held {
   /** The end of all the work on some of its bytes, by default on all. */
   fences(start?: number, end?: number): Fence[] {
     return unpassed(this.#earlierWork(), this.uses.before(this.useOf(true, start, end)), this.rawWork());
+  }
+
+  /** Throws if a file's transfer or another library has bytes that are about to lose their pages. */
+  checkDroppable(start: number, end: number): void {
+    this.stream.context.exports?.collect();
+    this.#uses?.checkTransfers(this.useOf(true, start, end));
+    if (this.borrowers?.some((borrower) => borrower.start < end && start < borrower.end)) {
+      throw new TypeError(
+        `Cannot drop bytes ${start} to ${end} of ${this.describe()}: another library has a tensor over them`,
+      );
+    }
+  }
+
+  /** Frees it on the program's behalf, however many handles it has, as soon as it has no keepers. */
+  take(reason: string): void {
+    if (this.freed) return;
+    if (this.keepers === 0) this.owner.free(this);
+    this.takenBecause = reason;
+  }
+
+  /** The end of a keeper, whose handle has been dropped. */
+  dropKeeper(): void {
+    if (--this.keepers === 0 && this.takenBecause !== undefined) this.take(this.takenBecause);
   }
 
   resize(bytes: number): void {

@@ -116,15 +116,6 @@ export class View {
     this.storage.handles++;
   }
 
-  /** Frees its storage on the program's behalf, however many handles that has. */
-  take(reason: string): void {
-    const { storage } = this;
-    if (storage.freed) return;
-    // Another library's work cannot be refused, so the last of those to let go frees it.
-    if (storage.borrowers === undefined) storage.owner.free(storage);
-    storage.takenBecause = reason;
-  }
-
   free(): void {
     const { storage } = this;
     if (this.#ended) throw new TypeError(`Double free: ${this.describe()} was freed before`);

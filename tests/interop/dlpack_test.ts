@@ -154,7 +154,7 @@ contractOnce("A tensor keeps a spillable buffer on the GPU, and a resizable one 
   const x = budget.allocateSpillable(4 * MiB);
   const y = pool.allocateResizable(MiB, { maxByteLength: "1MiB" });
   const pointers = [x, y].map((buffer) => toDLPack(buffer, BYTES));
-  assert.throws(() => y.resize(0), /another library has a tensor over it/);
+  assert.throws(() => y.resize(0), /another library has a tensor over them/);
   budget.close();
   assert.throws(() => pool.allocate(4 * MiB), { name: "OutOfMemoryError" });
   pointers.forEach(callDeleter);
@@ -167,12 +167,15 @@ for (const closed of ["pool", "device"]) {
   Deno.test(`A tensor's memory outlasts the close of its ${closed}, and then goes`, async () => {
     const device = simulated();
     const { driver } = device.context;
-    const pool = new MemoryPool(device);
+    const pool = new MemoryPool(device, { debug: { onReport: assert.fail } });
+    const stream = device.createStream();
     const x = pool.allocate(MiB);
     const { address } = x;
     const pointer = toDLPack(x, BYTES);
+    x.free();
     ({ pool, device })[closed].close();
     assert.throws(() => pool.allocate(1), /closed/);
+    for (const each of [x, stream, pool]) each[Symbol.dispose]();
     assert.equal(driver.locate(address), 0);
     callDeleter(pointer);
     for (let turns = 0; driver.locate(address) === 0 && turns < 500; turns++) await sleep(10);
@@ -181,6 +184,58 @@ for (const closed of ["pool", "device"]) {
     assertNoLeaks(driver);
   });
 }
+
+contractOnce("A graph waits for the consumer of a buffer that it uses", ({ device, newPool, probes, raw }) => {
+  const [x, y] = [0, 1].map(() => newPool().allocate(MiB));
+  const theirs = device.createStream();
+  const graph = device.createStream().capture(() => y.copyFrom(x));
+  graph.launch();
+  const pointer = toDLPack(x, { ...BYTES, stream: theirs });
+  for (const byte of [1, 2]) {
+    probes.busy(theirs, 30);
+    raw((driver) => driver.fill(x.address, byte, MiB, theirs.handle));
+    graph.launch();
+    assertFilled(y, byte);
+  }
+  callDeleter(pointer);
+});
+
+contract("Neither a sleep nor a decommit takes a tensor's pages", async ({ newPool }) => {
+  const pool = newPool();
+  const sparse = pool.allocateSparse(4 * MiB);
+  assert.throws(() => toDLPack(sparse, BYTES), /not committed/);
+  sparse.commit(0);
+  const pointer = toDLPack(sparse, BYTES);
+  await assert.rejects(pool.sleep(), /another library has a tensor/);
+  assert.throws(() => sparse.decommit(0), /another library has a tensor/);
+  sparse.decommit(2 * MiB);
+  callDeleter(pointer);
+  await pool.sleep();
+  await pool.wake();
+}, ["expandable"]);
+
+contractOnce("A hold outlasts its budget, and a read-only one gives a read-only tensor", ({ device, newPool }) => {
+  const pool = newPool();
+  const budget = pool.budget({ limit: "1GiB" });
+  const x = budget.allocateSpillable(MiB);
+  x.fill(4);
+  const held = x.hold({ readOnly: true });
+  const { buffer } = fromDLPack(device, toDLPack(held, BYTES));
+  budget.close();
+  held.free();
+  pool.emptyCache();
+  assertFilled(buffer, 4);
+  assert.throws(() => buffer.fill(0), /readOnly/);
+  buffer.free();
+  device.synchronize();
+  assert.deepEqual([pool.stats().liveBuffers, x.freed], [0, true]);
+});
+
+contractOnce("A device closes with tensors that it has taken from itself", ({ device, newPool }) => {
+  let buffer = newPool().allocate(MiB);
+  for (let i = 0; i < 3; i++) ({ buffer } = fromDLPack(device, toDLPack(buffer, BYTES)));
+  buffer.fill(1);
+});
 
 contractOnce("A bad tensor is refused, and holds nothing", ({ device, newPool }) => {
   const pool = newPool();

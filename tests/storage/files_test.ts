@@ -29,7 +29,7 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
   assertSameBytes(x.read(), data);
   assert.deepEqual(progress.at(-1), [data.length, data.length]);
   assert.ok(progress.length > 10 && progress.every(([done], i) => i === 0 || done > progress[i - 1][0]));
-  assert.ok(pool.stats().stagingBytes <= 128 * MiB);
+  assert.ok(pool.stats().stagingBytes <= 64 * MiB);
 
   await x.readToFile(pathToFileURL(target), { offset: 5, byteLength: 9 * MiB });
   assertSameBytes(Deno.readFileSync(target), data.subarray(5, 5 + 9 * MiB));
@@ -108,7 +108,7 @@ contractOnce("Bad paths and ranges are named, and change nothing", async ({ newP
       [() => x.writeFromFile(new URL("https://example.com/x")), "TypeError", /writable\(\)/],
       [() => x.readToFile(7), "TypeError", /not 7/],
       [() => x.readToFile(`${path}y/z`), "NotFound", /Cannot write ".*xy\/z"/],
-      [() => x.readToFile(dir.path), "IsADirectory", /directory/],
+      [() => x.readToFile(dir.path), "TypeError", /is a folder/],
       [() => x.readToFile("/dev/null"), "TypeError", /a pipe or a device/],
     ]
   ) await assert.rejects(call, { name, message });
@@ -119,7 +119,8 @@ contractOnce("Bad paths and ranges are named, and change nothing", async ({ newP
 contractOnce("A save that stops midway leaves the old file, and a whole one keeps its mode", async (env) => {
   using dir = tempDir();
   const path = `${dir.path}/x`;
-  Deno.writeTextFileSync(path, "old", { mode: 0o600 });
+  Deno.writeTextFileSync(path, "old");
+  Deno.chmodSync(path, 0o660);
   const pool = env.newPool();
   const x = pool.allocate(20 * MiB);
   const stop = new AbortController();
@@ -132,7 +133,7 @@ contractOnce("A save that stops midway leaves the old file, and a whole one keep
   assert.deepEqual([Deno.readTextFileSync(path), listing(dir)], ["old", ["x"]]);
   await x.readToFile(path);
   const { size, mode } = Deno.statSync(path);
-  assert.deepEqual([size, mode & 0o777], [20 * MiB, 0o600]);
+  assert.deepEqual([size, mode & 0o777], [20 * MiB, 0o660]);
 });
 
 contractOnce("A file that is cut or replaced while it is read gives an error, not other bytes", async ({ newPool }) => {
@@ -141,6 +142,10 @@ contractOnce("A file that is cut or replaced while it is read gives an error, no
   Deno.writeFileSync(path, new Uint8Array(100 * MiB));
   const loading = newPool().allocate(100 * MiB).writeFromFile(path, { onProgress: () => Deno.truncateSync(path, 1) });
   await assert.rejects(loading, /was changed while it was being read/);
+  Deno.writeFileSync(path, new Uint8Array(8));
+  const onProgress = () => Deno.utimeSync(path, 1, 1);
+  Deno.truncateSync(path, 100 * MiB);
+  await assert.rejects(newPool().allocate(100 * MiB).writeFromFile(path, { onProgress }), /was changed/);
 });
 
 contractOnce("Many transfers at once share a bounded amount of pinned memory", async ({ newPool }) => {
@@ -207,4 +212,31 @@ contractOnce("A buffer is a web stream's sink and source", async ({ newPool }) =
   const late = x.readable();
   x.free();
   await assert.rejects(late.getReader().read(), /Use after free/);
+});
+
+contractOnce("Bytes that are being saved keep their pages", async ({ newPool }) => {
+  using dir = tempDir();
+  const pool = newPool();
+  const resizable = pool.allocateResizable(4 * MiB, { maxByteLength: "4MiB" });
+  const sparse = pool.allocateSparse(4 * MiB);
+  sparse.commit(0);
+  const saves = [resizable, sparse].map((x, i) => x.readToFile(`${dir.path}/${i}`, { byteLength: 2 * MiB }));
+  assert.throws(() => resizable.resize(MiB), /until readToFile/);
+  assert.throws(() => sparse.decommit(0), /until readToFile/);
+  resizable.resize(2 * MiB);
+  sparse.decommit(2 * MiB);
+  await Promise.all(saves);
+});
+
+contractOnce("Transfers of spillable buffers that do not fit together take turns", async ({ newPool }) => {
+  using dir = tempDir();
+  const pool = newPool({ limit: "16MiB" });
+  const buffers = [1, 2, 3].map((byte) => {
+    const x = pool.allocateSpillable(12 * MiB);
+    x.fill(byte);
+    return x;
+  });
+  await Promise.all(buffers.map((x, i) => x.readToFile(`${dir.path}/${i}`)));
+  await Promise.all(buffers.map((x, i) => x.writeFromFile(`${dir.path}/${2 - i}`)));
+  buffers.forEach((x, i) => assertFilled(x, 3 - i));
 });

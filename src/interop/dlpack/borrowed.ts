@@ -3,19 +3,19 @@ import type { ExportedTensor } from "../../../ffi/dlpack.ts";
 import { Access } from "../../device/arguments.ts";
 import type { Context } from "../../device/context.ts";
 import type { GpuStream } from "../../device/stream.ts";
+import { type Borrower, GraphUses } from "../../storage/graph_uses.ts";
 import type { Storage } from "../../storage/storage.ts";
-import { View } from "../../storage/view.ts";
+import type { View } from "../../storage/view.ts";
 import { cleanUpEach } from "../../util/each.ts";
 import { PATIENCE, visitInTurn } from "../../util/rotation.ts";
 
 const POLL_MS = 10;
 
-interface Export {
+interface Export extends Borrower {
   readonly tensor: ExportedTensor;
   /** An owning view, and the buffer's own storage. Those differ for the hold of a spillable one. */
   readonly view: View;
   readonly storage: Storage;
-  readonly stream: GpuStream;
   readonly giveBack: () => void;
 }
 
@@ -24,9 +24,14 @@ export function handOver({ storage, start, bytes }: View, consumer: GpuStream): 
   for (const stream of new Set([storage.stream, consumer])) {
     if (stream.closed) continue;
     stream.beginWork();
-    storage.use(stream, Access.update, start, start + bytes);
+    storage.use(stream, storage.writable ? Access.update : Access.read, start, start + bytes);
   }
   storage.expose();
+}
+
+function setBorrowers(storage: Storage, borrowers: Borrower[]): void {
+  storage.borrowers = borrowers.length > 0 ? borrowers : undefined;
+  GraphUses.borrowings++;
 }
 
 export class Exports {
@@ -43,9 +48,11 @@ export class Exports {
   }
 
   add(given: Omit<Export, "giveBack">): void {
-    const { storage, stream } = given;
-    this.#all.add({ ...given, giveBack: storage.owner.borrow() });
-    storage.borrowers = [...storage.borrowers ?? [], stream];
+    const { storage } = given;
+    const entry = { ...given, giveBack: storage.owner.borrow() };
+    this.#all.add(entry);
+    storage.keepers++;
+    setBorrowers(storage, [...storage.borrowers ?? [], entry]);
     if (this.#timer !== undefined) return;
     this.#timer = setInterval(() => this.#poll(), POLL_MS);
     Deno.unrefTimer(this.#timer);
@@ -77,16 +84,15 @@ export class Exports {
     this.collect(PATIENCE);
   }
 
-  #takeBack({ tensor, view, storage, stream, giveBack }: Export): void {
-    const { start, bytes } = view;
-    const others = storage.borrowers!.toSpliced(storage.borrowers!.indexOf(stream), 1);
-    storage.borrowers = others.length > 0 ? others : undefined;
+  #takeBack(entry: Export): void {
+    const { tensor, view, view: { start, bytes }, storage, stream, giveBack } = entry;
+    setBorrowers(storage, storage.borrowers!.filter((other) => other !== entry));
     tensor.free();
     try {
       // The consumer's work may still be queued.
       storage.uses.add(view.storage.useOf(true, start, start + bytes), [stream.timeline.now()]);
       view.free();
-      if (storage.takenBecause !== undefined) new View(storage).take(storage.takenBecause);
+      storage.dropKeeper();
     } finally {
       giveBack();
     }

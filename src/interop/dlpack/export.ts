@@ -49,6 +49,9 @@ export function toDLPack(buffer: DeviceBuffer, options: ToDLPackOptions): Deno.P
     );
   }
 
+  const own = PoolBuffer.viewOf(source);
+  own.storage.checkBacked?.(own.start, own.start + bytes);
+
   const exports = Exports.of(context);
   exports.collectSome();
   const view = PoolBuffer.viewOf(pin(source, stream));
@@ -56,7 +59,7 @@ export function toDLPack(buffer: DeviceBuffer, options: ToDLPackOptions): Deno.P
     const { storage, start } = view;
     const { bits, code } = DTYPES[dtype];
     if (bytes > 0 && (storage.address + start) % Math.ceil(bits / 8) !== 0) {
-      throw new RangeError(`A subarray from ${PoolBuffer.viewOf(source).start} is not aligned for ${dtype}`);
+      throw new RangeError(`A subarray from ${own.start} is not aligned for ${dtype}`);
     }
     handOver(view, stream);
     const tensor = new ExportedTensor({
@@ -68,9 +71,9 @@ export function toDLPack(buffer: DeviceBuffer, options: ToDLPackOptions): Deno.P
       lanes: 1,
       shape,
       strides,
-      readOnly: storage.readOnly,
+      readOnly: !storage.writable,
     });
-    exports.add({ tensor, view, storage: PoolBuffer.viewOf(source).storage, stream });
+    exports.add({ tensor, view, storage: own.storage, stream, start: own.start, end: own.start + bytes });
     return tensor.pointer;
   } catch (error) {
     view.free();

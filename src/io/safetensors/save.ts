@@ -1,3 +1,4 @@
+import type { Stream } from "../../device/api.ts";
 import { checkBuffer, checkCounts, checkDType, denseStrides, DTYPES, type Tensor } from "../../interop/tensor.ts";
 import type { ProgressOptions } from "../../storage/api.ts";
 import { PoolBuffer } from "../../storage/buffer.ts";
@@ -12,6 +13,8 @@ import { checkBytes, checkMetadata, formatHeader, isRecord, METADATA } from "./h
 export interface SaveOptions extends ProgressOptions {
   /** Text to keep with the tensors. Hugging Face's loaders look for `{ format: "pt" }`. */
   metadata?: Readonly<Record<string, string>>;
+  /** Where the copies run. Default: each buffer's own stream. */
+  stream?: Stream;
 }
 
 interface NamedTensor extends Tensor<PoolBuffer> {
@@ -74,8 +77,8 @@ export async function saveSafetensors(
   options: SaveOptions = {},
 ): Promise<void> {
   checkPath(path);
-  checkOptions("saveSafetensors()", options, ["metadata", "signal", "onProgress"]);
-  const { signal, onProgress } = options;
+  checkOptions("saveSafetensors()", options, ["metadata", "stream", "signal", "onProgress"]);
+  const { stream, signal, onProgress } = options;
   const metadata = checkMetadata(options.metadata ?? {});
   for (const text of Object.entries(metadata).flat()) checkText("The metadata", text);
   let at = 0;
@@ -93,5 +96,5 @@ export async function saveSafetensors(
     const { view } = claims.use(new Claim("saveSafetensors()", PoolBuffer.viewOf(buffer), 0, end - begin, false));
     return { fileOffset: begin, bytes: end - begin, view: () => view };
   });
-  await download(PoolBuffer.slotsOf(entries[0].buffer), { path, header, extents }, { signal, onProgress });
+  await download(PoolBuffer.slotsOf(entries[0].buffer), { path, header, extents }, { stream, signal, onProgress });
 }

@@ -103,6 +103,7 @@ class Hold implements StorageOwner {
     this.parent = parent;
     this.pinned = stream.graph === undefined;
     parent.handles++;
+    parent.keepers++;
     parent.pins += Number(this.pinned);
   }
 
@@ -134,6 +135,7 @@ class Hold implements StorageOwner {
     held.end();
     parent.pins -= Number(this.pinned);
     parent.dropHandle();
+    parent.dropKeeper();
     parent.owner.waiters.wake();
   }
 
@@ -153,6 +155,10 @@ class HeldStorage extends Storage {
     this.#start = start;
     this.#readOnly = readOnly;
     this.exposed = true;
+  }
+
+  override get writable(): boolean {
+    return !this.#readOnly;
   }
 
   override get pagesMayGo(): boolean {

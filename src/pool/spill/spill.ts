@@ -48,6 +48,7 @@ export class Spill implements Residency, Reclaimer, Spilling {
   #work = 0;
   #lookedAhead = true;
   #cycleEnd = 0;
+  #lastTurn = Promise.resolve();
   /** The bytes of all pages that have no frame. */
   #missingBytes = 0;
   /** Why the present plain request could not evict. */
@@ -113,7 +114,26 @@ export class Spill implements Residency, Reclaimer, Spilling {
     finish(this.#restore(storage, -Infinity));
   }
 
-  async bringInGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<void> {
+  async pinGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<() => void> {
+    const previous = this.#lastTurn;
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#lastTurn = promise;
+    await previous;
+    storage.pins++;
+    function unpin(): void {
+      storage.pins--;
+      resolve();
+    }
+    try {
+      await this.#bringInGradually(storage, signal);
+    } catch (error) {
+      unpin();
+      throw error;
+    }
+    return unpin;
+  }
+
+  async #bringInGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<void> {
     const inTurns = async (begin: () => Steps<unknown>): Promise<void> => {
       for (let wait = firstWait(begin()); wait !== undefined; wait = firstWait(begin())) {
         await whenOver(wait);

@@ -34,7 +34,7 @@ export interface SpillPage {
 /** What a spillable buffer needs of its pool's spilling. */
 export interface Residency {
   bringIn(storage: SpillableStorage): void;
-  bringInGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<void>;
+  pinGradually(storage: SpillableStorage, signal?: AbortSignal): Promise<() => void>;
   lookAhead(): void;
   prefetch(storage: SpillableStorage): void;
   remove(storage: SpillableStorage): void;
@@ -83,8 +83,8 @@ export class SpillableStorage extends PiecewiseStorage implements Evictable {
     this.residency.bringIn(this);
   }
 
-  bringInGradually(signal?: AbortSignal): Promise<void> {
-    return this.residency.bringInGradually(this, signal);
+  pinGradually(signal?: AbortSignal): Promise<() => void> {
+    return this.residency.pinGradually(this, signal);
   }
 
   lookAhead(): void {

@@ -45,12 +45,19 @@ export class Reader implements Disposable {
 
   static async open(source: SourceFile): Promise<Reader> {
     const reader = new Reader(source, await Deno.open(source.path));
-    const { ino, size, mtime } = reader.#file.statSync();
-    if (ino === source.info.ino && size === source.info.size && Number(mtime) === Number(source.info.mtime)) {
-      return reader;
+    try {
+      reader.checkUnchanged();
+    } catch (error) {
+      reader[Symbol.dispose]();
+      throw error;
     }
-    reader[Symbol.dispose]();
-    throw reader.#changed();
+    return reader;
+  }
+
+  checkUnchanged(): void {
+    const { ino, size, mtime } = this.#file.statSync();
+    const { info } = this.source;
+    if (ino !== info.ino || size !== info.size || Number(mtime) !== Number(info.mtime)) throw this.#changed();
   }
 
   #changed(): Error {
@@ -80,6 +87,7 @@ export async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<vo
 /** The mode of the file that is there, if one is. Opening it needs no read permission, and refuses a read-only file. */
 async function modeOf(path: string): Promise<number | undefined> {
   try {
+    if (Deno.permissions.querySync({ name: "read", path }).state === "granted") await findFile(path);
     using file = await Deno.open(path, { write: true });
     const info = await file.stat();
     checkIsFile(path, info);
@@ -91,7 +99,11 @@ async function modeOf(path: string): Promise<number | undefined> {
 
 /** Writes a new file beside the old one, and renames it once `write` has finished. A link is replaced itself. */
 export async function replaceFile(target: string | URL, write: (file: Deno.FsFile) => Promise<void>): Promise<void> {
-  const path = typeof target === "string" ? target : process.getBuiltinModule("node:url").fileURLToPath(target);
+  const { fileURLToPath } = process.getBuiltinModule("node:url");
+  // The program may change its folder meanwhile.
+  const path = process.getBuiltinModule("node:path").resolve(
+    typeof target === "string" ? target : fileURLToPath(target),
+  );
   const mode = await modeOf(path);
   const draft = path.replace(/[^\\/]*$/, `.${crypto.randomUUID()}.part`);
   const file = await Deno.open(draft, { write: true, createNew: true, mode }).catch((error) => {
@@ -103,6 +115,7 @@ export async function replaceFile(target: string | URL, write: (file: Deno.FsFil
       using _ = file;
       await write(file);
     }
+    if (mode !== undefined) await Deno.chmod(draft, mode);
     await Deno.rename(draft, path);
   } catch (error) {
     await Deno.remove(draft).catch(() => {});

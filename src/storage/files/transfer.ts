@@ -32,8 +32,10 @@ export class Transfer implements Disposable {
   readonly #giveBack: () => void;
   #doneBytes = 0;
   #lastTurn = -Infinity;
+  #nextTurn: Promise<void> | undefined;
   /** The spillable buffer that the copies have reached. Only that one has to be on the GPU. */
   #resident: Evictable | undefined;
+  #unpin: (() => void) | undefined;
 
   constructor(pool: SlotPool, totalBytes: number, settings: TransferSettings) {
     this.#pool = pool;
@@ -45,7 +47,7 @@ export class Transfer implements Disposable {
   /** Another slot, if it has fewer than `most`. All transfers share a limit, and only the first is waited for. */
   async addSlot(most: number): Promise<PinnedStorage | undefined> {
     if (this.#slots.length >= most) return undefined;
-    await this.#pace();
+    while (this.#overdue) await this.#turn();
     const slot = this.#slots.length === 0
       ? await this.#pool.awaitPinned(SLOT_BYTES, this.#settings.signal)
       : this.#pool.tryPinned(SLOT_BYTES);
@@ -53,18 +55,24 @@ export class Transfer implements Disposable {
     return slot;
   }
 
-  async #pace(): Promise<void> {
-    if (performance.now() - this.#lastTurn > TURN_MS) {
-      await nextTurn();
-      this.#lastTurn = performance.now();
-    }
+  /** Whether the event loop should turn before the next step. */
+  get #overdue(): boolean {
     this.#settings.signal?.throwIfAborted();
+    return performance.now() - this.#lastTurn > TURN_MS;
+  }
+
+  /** Pinning and copying wait for the same turn, and whichever goes second may then find that it is overdue again. */
+  #turn(): Promise<void> {
+    return this.#nextTurn ??= nextTurn().then(() => {
+      this.#nextTurn = undefined;
+      this.#lastTurn = performance.now();
+    });
   }
 
   /** Queues a chunk's copies, and returns their end. */
   async queue(chunk: Chunk, slot: PinnedStorage, access: Access): Promise<Fence[]> {
     for (const piece of chunk.pieces) {
-      await this.#pace();
+      while (this.#overdue) await this.#turn();
       const { evictable } = piece.extent.view().storage;
       if (evictable !== this.#resident) await this.#keepResident(evictable);
       this.#copy(piece, slot, access);
@@ -73,11 +81,10 @@ export class Transfer implements Disposable {
   }
 
   async #keepResident(evictable: Evictable | undefined): Promise<void> {
-    if (this.#resident !== undefined) this.#resident.pins--;
+    this.#unpin?.();
+    this.#unpin = undefined;
     this.#resident = evictable;
-    if (evictable === undefined) return;
-    evictable.pins++;
-    await evictable.bringInGradually(this.#settings.signal);
+    this.#unpin = await evictable?.pinGradually(this.#settings.signal);
   }
 
   /** `access` is what it does to the GPU's side. */
@@ -108,7 +115,7 @@ export class Transfer implements Disposable {
 
   /** No read or write of a file may still be using a slot. */
   [Symbol.dispose](): void {
-    if (this.#resident !== undefined) this.#resident.pins--;
+    this.#unpin?.();
     try {
       for (const slot of this.#slots) slot.dropHandle();
     } finally {

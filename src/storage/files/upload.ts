@@ -9,12 +9,12 @@ import { Reader, type SourceFile } from "./file.ts";
 import { bytesOf, Transfer, type TransferSettings } from "./transfer.ts";
 
 /** One thread copies about 4 GB/s out of the page cache, and the bus takes 50. */
-const MOST_READERS = 14;
+const MOST_READERS = 12;
 /** A disk needs several requests at once. Beyond that, cores are left for the event loop and the driver. */
 const LEAST_READERS = 4;
 const SPARE_CORES = 2;
 /** The spare ones let the readers go on while one of them is late, and while uploads finish. */
-const SPARE_SLOTS = 6;
+const SPARE_SLOTS = 4;
 
 export interface FileUpload {
   readonly source: SourceFile;
@@ -64,6 +64,7 @@ class Upload {
     let reader: Reader | undefined;
     async function read(source: SourceFile, chunk: Chunk, slot: PinnedStorage): Promise<void> {
       if (reader?.source !== source) {
+        reader?.checkUnchanged();
         reader?.[Symbol.dispose]();
         reader = undefined;
         reader = await Reader.open(source);
@@ -77,6 +78,7 @@ class Upload {
         this.#placed = placing;
         await (await placing).filled;
       }
+      reader?.checkUnchanged();
     } finally {
       reader?.[Symbol.dispose]();
     }
