@@ -157,7 +157,7 @@ Deno.test("Two pools cannot share a log, and the refusal leaves the first one's 
 
 Deno.test("A log is whole when the program ends without closing the pool", async () => {
   using dir = tempDir();
-  for (const ending of ["", "Deno.exit(3);", "throw new Error();", "setTimeout(() => Deno.kill(Deno.pid), 300);"]) {
+  for (const ending of ["", "Deno.exit(3);", "throw new Error();", 'Deno.kill(Deno.pid, "SIGKILL");']) {
     await runProgram(
       `import { MemoryPool } from "ROOT/mod.ts"; import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
       new MemoryPool(createSimulatedDevice(), { log: "${dir.path}/log.csv" }).allocate(123); ${ending}`,
