@@ -9,6 +9,8 @@ import type { Figures } from "./contender.ts";
 import { writeModel } from "./model.ts";
 
 const ROUNDS = 3;
+/** A way that has taken this long has averaged out its noise, and gets no further round. */
+const ENOUGH_MS = 3000;
 /** As for gpupool, CUDA's context is made before the clock starts. */
 const PEER = `import json, sys, time, torch, safetensors.torch
 torch.zeros(1, device="cuda").item()
@@ -42,12 +44,17 @@ const { size } = Deno.statSync(path);
 // This brings it into the page cache.
 measure("read", path);
 const runs = Object.fromEntries(Object.keys(WAYS).map((way) => [way, [] as Figures[]]));
-for (let round = 0; round < ROUNDS; round++) for (const way in WAYS) runs[way].push(...measure(way, path));
+for (let round = 0; round < ROUNDS; round++) {
+  for (const way in WAYS) {
+    if (runs[way].reduce((sum, run) => sum + run.ms, 0) < ENOUGH_MS) runs[way].push(...measure(way, path));
+  }
+}
 
 const ms = (way: string) => median(runs[way].map((run) => run.ms));
 const most = (way: string, figure: "stallMs" | "hostBytes") => Math.max(...runs[way].map((run) => run[figure]!));
 const rows = Object.entries(WAYS).filter(([way]) => runs[way].length > 0).map(([way, name]) => [
   name,
+  `${runs[way].length}`,
   ms(way).toFixed(0),
   (size / ms(way) / 1e6).toFixed(1),
   (ms("peer") / ms(way)).toFixed(1),
@@ -56,11 +63,12 @@ const rows = Object.entries(WAYS).filter(([way]) => runs[way].length > 0).map(([
 ]);
 const heads = [
   "",
-  "ms",
+  "Processes",
+  "Median ms",
   "GB/s",
   "Times the peer's rate",
   "Of the bare limit",
   "Longest stall, ms",
   "Host memory added",
 ];
-console.log(`${device.name}, ${formatSize(size)}, the median of ${ROUNDS} processes\n${formatTable([heads, ...rows])}`);
+console.log(`${device.name}, ${formatSize(size)}\n${formatTable([heads, ...rows])}`);
