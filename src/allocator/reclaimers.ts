@@ -66,33 +66,40 @@ function nowAndThen(): (request: Request, search: () => boolean) => boolean {
 /** CUDA's memory pools grow in steps of this. */
 const PROBE_STEP = 32 * MiB;
 
-/**
- * The driver's free figure is only an estimate. Before anything dearer is given up for its sake, one page as large as
- * the request shows whether there is more. Unlike a memory pool, the driver refuses that in milliseconds.
- */
-export function unreportedMemory({ context, reserve, cache: { releases }, totalBytes }: PoolMemory): Reclaimer {
-  const { driver, ordinal } = context;
-  const search = nowAndThen();
-  function canCreate(bytes: number): boolean {
-    try {
-      const page = context.call(() => driver.createPage(ordinal, bytes));
-      releases.add([], () => context.call(() => driver.releasePage(page)));
-    } catch (error) {
-      if (hasCode(error, C.cudaErrorMemoryAllocation)) return false;
-      throw error;
-    }
-    return releases.settle();
+function canCreatePage({ context, cache: { releases } }: PoolMemory, bytes: number): boolean {
+  try {
+    const page = context.call((driver) => driver.createPage(context.ordinal, bytes));
+    releases.add([], () => context.call((driver) => driver.releasePage(page)));
+  } catch (error) {
+    if (hasCode(error, C.cudaErrorMemoryAllocation)) return false;
+    throw error;
   }
+  return releases.settle();
+}
+
+/**
+ * The driver's free figure is only an estimate. One page that is `moreBytes` larger shows whether the GPU has that much.
+ * Unlike a memory pool, the driver refuses that in milliseconds.
+ */
+export function findUnreportedMemory(memory: PoolMemory, moreBytes: number): boolean {
+  const { context, reserve, totalBytes } = memory;
+  if (moreBytes <= 0 || reserve.ceiling + moreBytes > reserve.limit) return false;
+  if (!context.driver.refusesExcess(context.ordinal) || !context.supports("pages")) return false;
+  const free = context.freeBytes();
+  const wanted = roundUp(free + moreBytes, PROBE_STEP);
+  if (wanted + reserve.bytes > totalBytes || !canCreatePage(memory, wanted)) return false;
+  context.unreportedBytes += wanted - free;
+  return true;
+}
+
+/** It comes before anything dearer is given up for the sake of the free figure. */
+export function unreportedMemory(memory: PoolMemory): Reclaimer {
+  const search = nowAndThen();
   return {
     reclaim({ request, bytes }): boolean {
-      if (reserve.refusal !== undefined) context.unreportedBytes = 0;
-      if (reserve.refusal !== undefined || bytes === 0 || reserve.ceiling + bytes > reserve.limit) return false;
-      if (!driver.refusesExcess(ordinal) || !context.supports("pages")) return false;
-      const free = context.freeBytes();
-      const wanted = roundUp(free + bytes, PROBE_STEP);
-      if (wanted + reserve.bytes > totalBytes || !search(request, () => canCreate(wanted))) return false;
-      context.unreportedBytes += wanted - free;
-      return true;
+      if (memory.reserve.refusal === undefined) return search(request, () => findUnreportedMemory(memory, bytes));
+      memory.context.unreportedBytes = 0;
+      return false;
     },
   };
 }

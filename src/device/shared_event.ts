@@ -9,14 +9,22 @@ import { type Fence, Timeline } from "./timeline.ts";
 
 /** Enough of a UUID to tell a machine's GPUs apart, and the part that nvidia-smi -L shows first. */
 const GPU_DIGITS = 8;
+/** By default CUDA has only this many queues for streams to share. */
+const MOST_FOLLOWERS = 8;
+
+/** A stream that waits for a record on the host's behalf, since a later record replaces that. */
+interface Follower {
+  readonly stream: Handle;
+  readonly timeline: Timeline;
+}
 
 export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   readonly #streams: Streams;
   #handle: Handle | undefined;
   #token: string | undefined;
   #withdraw: (() => void) | undefined;
-  /** A stream that waits for the records that the host is waiting for, since a later record replaces each. */
-  #follower: { stream: Handle; timeline: Timeline } | undefined;
+  /** The one that was used longest ago comes first. */
+  readonly #followers: Follower[] = [];
 
   private constructor(streams: Streams, handle: Handle, token?: string) {
     this.#streams = streams;
@@ -72,18 +80,28 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     return this.#call((driver, handle) => driver.eventDone(handle));
   }
 
+  /** An idle one if possible, so that a stalled producer holds up no wait for another's record. */
+  #nextFollower(driver: Driver): Follower {
+    const { context } = this.#streams;
+    const followers = this.#followers;
+    const idle = followers.findIndex(({ timeline }) => timeline.reached(timeline.nextValue - 1));
+    if (idle >= 0 || followers.length === MOST_FOLLOWERS) followers.push(...followers.splice(Math.max(0, idle), 1));
+    else {
+      const stream = driver.createStream();
+      const timeline = new Timeline(context, stream);
+      // No memory depends on it, and closing must not wait for a process that may have died.
+      context.timelines.delete(timeline);
+      followers.push({ stream, timeline });
+    }
+    return followers.at(-1)!;
+  }
+
   /** The record that is the latest now. */
   #latest(): Fence {
-    const { context } = this.#streams;
     return this.#call((driver, handle) => {
-      if (this.#follower === undefined) {
-        const stream = driver.createStream();
-        this.#follower = { stream, timeline: new Timeline(context, stream) };
-        // No memory depends on it, and closing must not wait for a process that may have died.
-        context.timelines.delete(this.#follower.timeline);
-      }
-      driver.waitEvent(this.#follower.stream, handle);
-      return this.#follower.timeline.mark();
+      const { stream, timeline } = this.#nextFollower(driver);
+      driver.waitEvent(stream, handle);
+      return timeline.mark();
     });
   }
 
@@ -111,10 +129,10 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     if (handle === undefined) return;
     this.#withdraw?.();
     this.#withdraw = undefined;
-    const follower = this.#follower;
-    if (follower !== undefined) context.release((driver) => driver.destroyStream(follower.stream));
-    follower?.timeline.abandon();
-    this.#follower = undefined;
+    while (this.#followers.length > 0) {
+      context.release((driver) => driver.destroyStream(this.#followers[0].stream));
+      this.#followers.shift()!.timeline.abandon();
+    }
     context.release((driver) => driver.destroyEvent(handle));
     this.#handle = undefined;
     context.resources.delete(this);

@@ -2,7 +2,7 @@ import { Allocator, type AllocatorOwner } from "../allocator/allocator.ts";
 import { explain } from "../allocator/explain.ts";
 import { PoolMemory } from "../allocator/memory.ts";
 import type { OutOfMemoryError } from "../allocator/out_of_memory.ts";
-import { deferredFrees, type Reclaimer, setAwake } from "../allocator/reclaimers.ts";
+import { deferredFrees, findUnreportedMemory, type Reclaimer, setAwake } from "../allocator/reclaimers.ts";
 import type { Request } from "../allocator/request.ts";
 import type { StreamCache } from "../allocator/stream_cache.ts";
 import { type Tenant, Waiters } from "../allocator/waiters.ts";
@@ -98,6 +98,7 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
     setAwake(memory, !memory.cache.onHost);
     this.captureChanged();
     const units = Math.min(unitsFor(initialSize), Math.floor(memory.reserve.limit / UNIT));
+    if (units > 0 && !memory.cache.onHost) findUnreportedMemory(memory, units * UNIT - memory.reserve.measureRoom());
     if (units * UNIT > memory.capacity || !memory.resource.preallocate(units)) throw this.explain(initialSize);
   }
 

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { hostAvailableBytes } from "../../ffi/host_memory.ts";
 import { MemoryPool } from "../../mod.ts";
+import { readPtx } from "../../src/device/ptx.ts";
 import {
   assertFilled,
   contract,
@@ -83,6 +84,13 @@ for (const backend of DEVICE_BACKENDS) {
       assert.equal(failure(() => pool.allocate(30 * GiB)).reason, "live-data");
       pool.allocate(10 * GiB);
     });
+
+    Deno.test(`Nor is it one for initialSize [${backend}${integrated ? ", integrated" : ""}]`, () => {
+      using device = simulated({ memory: "128GiB" });
+      Object.assign(device.context.driver.machine.gpus[0], { reclaimable: 87 * GiB, integrated });
+      assert.equal(new MemoryPool(device, { backend, initialSize: "60GiB" }).stats().reservedBytes, 60 * GiB);
+      assert.throws(() => new MemoryPool(device, { backend, initialSize: "70GiB" }), { name: "OutOfMemoryError" });
+    });
   }
 }
 
@@ -108,6 +116,47 @@ contractOnce(
     await assert.rejects(pending, /closed/);
   },
 );
+
+// A real GPU may put any two streams in one queue.
+Deno.test("A slow producer does not hold up a wait for another's record of a shared event", async () => {
+  using device = simulated();
+  const probes = loadProbes(device);
+  const event = device.createSharedEvent();
+  const [slow, quick] = [0, 1].map(() => device.createStream());
+  probes.busy(slow, 2000);
+  const slowEnd = slow.record();
+  event.record(slow);
+  const first = event.done();
+  probes.busy(quick);
+  event.record(quick);
+  event.synchronize();
+  assert.equal(slowEnd.query(), false);
+  await first;
+});
+
+Deno.test("A kernel's static shared memory includes that of the functions that it reaches", () => {
+  const { kernels } = readPtx(`.version 7.0
+.shared .b8 outside[100];
+.func (.param .b32 result) inner(.param .b64 a)
+{
+  .shared .b8 tile[4096];
+  ld.shared.u8 %x, [tile];
+  ld.shared.u8 %x, [outside];
+}
+.func outer()
+{
+  call.uni (x), inner, (y);
+}
+.entry caller()
+{
+  call.uni outer;
+}
+.entry other()
+{
+  ret;
+}`);
+  assert.deepEqual([...kernels.values()].map((kernel) => kernel.staticSharedBytes), [4196, 0]);
+});
 
 const LIMITED = `.version 7.0
 .target sm_50
