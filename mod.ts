@@ -1,7 +1,7 @@
 /**
  * A caching GPU memory pool, for Deno programs that drive CUDA: their own kernels, cuBLAS or an inference engine. A warm
- * allocation makes no call into CUDA, memory is never reused while a stream or a graph may touch it, and running out of
- * memory comes with an explanation.
+ * allocation makes no call into CUDA, streams and graphs change a program's speed but never its bytes, and a model may
+ * be larger than the GPU.
  *
  * ```ts ignore
  * import { MemoryPool, openDevice } from "@gpupool/cuda";
@@ -30,12 +30,54 @@
  * | Allocate, set a limit, and read the figures | {@linkcode MemoryPool}, {@linkcode DeviceBuffer} |
  * | Hold little more than is live | `backend: "expandable"` in {@linkcode MemoryPoolOptions} |
  * | Run a model that is larger than the GPU | {@linkcode SpillableBuffer} |
+ * | Load and save models, and exchange tensors | `@gpupool/cuda/safetensors`, `@gpupool/cuda/dlpack` |
  * | Order work, await it, and capture graphs | {@linkcode Stream} |
  * | Compile and launch kernels | {@linkcode Device}, {@linkcode Kernel} |
  * | Copy without blocking | {@linkcode PinnedPool} |
  * | Serve a model | {@linkcode GraphMemory}, {@linkcode ResizableBuffer}, {@linkcode SparseBuffer}, {@linkcode Budget}, {@linkcode SleepOptions} |
  * | Share with other processes, Workers and Python | {@linkcode SharedBuffer}, {@linkcode SharedEvent} |
  * | Find out why memory ran out | {@linkcode OutOfMemoryError}, and `createReport` in `@gpupool/cuda/report` |
+ *
+ * ## Coming from PyTorch or RMM
+ *
+ * | PyTorch (`torch.cuda`) | RMM | gpupool |
+ * | --- | --- | --- |
+ * | Built in | `pool_memory_resource` | `new MemoryPool(device)` |
+ * | `caching_allocator_alloc(n, stream=s)` | `device_buffer(n, s)` | `pool.allocate(n, s)` |
+ * | `del tensor` | The destructor | `buffer.free()`, `using` or `pool.scope()` |
+ * | `tensor.detach()` | `shared_ptr` | `buffer.retain()` |
+ * | `tensor.data_ptr()` | `buffer.data()` | `buffer.address`, `buffer.pointer` |
+ * | `tensor.record_stream(s)` | `buffer.set_stream(s)`, with your own events | Nothing; for a raw pointer, `recordStream(s)` |
+ * | `ExternalStream(p)` | `cuda_stream_view(p)` | `device.wrapStream(p)` |
+ * | `with graph(g):` | | `stream.capture(fn)` |
+ * | `graph(g, pool=graph_pool_handle())` | | `stream.capture(fn, { memory })`, in any order |
+ * | `tensor[begin:end]` | | `buffer.subarray(begin, end)` |
+ * | `tensor.resize_(n)`, which copies | `buffer.resize(n, s)`, which copies | `allocateResizable`, `buffer.resize(n)` |
+ * | vLLM's `sleep()`, `wake_up()` | | `pool.sleep()`, `pool.wake()` |
+ * | A tensor through `torch.multiprocessing` | | `allocateShared`, `share()`, `openShared()` |
+ * | `Event(interprocess=True)` | | `device.createSharedEvent()` |
+ * | `Event(enable_timing=True)`, `elapsed_time` | | `record({ timing: true })`, `elapsedSince` |
+ * | `torch.as_tensor` of another library's array | | `device.wrapMemory(p, n)` |
+ * | `to_dlpack`, `from_dlpack` | | `toDLPack`, `fromDLPack` |
+ * | `safetensors.torch.load_file` | | `loadSafetensors(pool, path)` |
+ * | accelerate's `cpu_offload` | cuDF's spilling | `pool.allocateSpillable(n)` |
+ * | `pin_memory=True` | `pinned_host_memory_resource` | `new PinnedPool(device)` |
+ * | | `initial_pool_size` | `initialSize` |
+ * | `set_per_process_memory_fraction(0.8)` | `maximum_pool_size` | `limit: "80%"`, `pool.setLimit()` |
+ * | | `limiting_resource_adaptor` | `pool.budget({ limit })` |
+ * | `expandable_segments:True` | | `backend: "expandable"` |
+ * | `PYTORCH_CUDA_ALLOC_CONF` | | `GPUPOOL_CONF` |
+ * | `empty_cache()` | | `pool.emptyCache()` |
+ * | `memory_allocated()`, `max_memory_allocated()` | `statistics_resource_adaptor` | `stats().allocatedBytes`, `peakAllocatedBytes` |
+ * | `memory_reserved()` | `pool_size()` | `stats().reservedBytes` |
+ * | `reset_peak_memory_stats()` | | `pool.resetPeakStats()` |
+ * | `memory_stats()["num_ooms"]` | | `stats().failedAllocations` |
+ * | `memory_summary()` | | `pool.summary()` |
+ * | `mem_get_info()` | `available_device_memory()` | `device.memoryInfo()` |
+ * | `memory._record_memory_history()` | `logging_resource_adaptor` | `history`, `log` |
+ * | `memory._snapshot()` | | `pool.snapshot()` |
+ * | | `failure_callback_resource_adaptor` | `onPressure`, `onOutOfMemory` |
+ * | | `tracking_resource_adaptor` | `debug` |
  *
  * ## Limits
  *

@@ -3,7 +3,8 @@
     from shared_tensor import SharedMemory
     tensor = SharedMemory(token).tensor("<f4")
 
-Run as a program, it doubles the floats behind the token on its standard input. docs/sharing.md has the handshake.
+Run as a program, it doubles the floats behind the token on its standard input.
+src/device/sharing/README.md has the handshake.
 """
 
 import ctypes

@@ -53,7 +53,10 @@ export interface Event extends Disposable {
 
 /** An event that can be recorded again and again, by any process that has it. It stands for its latest record. */
 export interface SharedEvent extends Event {
-  /** For `openSharedEvent`, until the event that was created is closed. */
+  /**
+   * For `openSharedEvent`, until the event that was created is closed. Once this has been read, the CUDA event under it
+   * lasts as long as the process, since CUDA does not say what happens to the others otherwise.
+   */
   readonly token: string;
   /** Marks the work queued so far on a stream, by default the device's default stream. */
   record(stream?: Stream): void;
@@ -88,9 +91,13 @@ export interface GraphMemory extends Disposable {
 
 /** Loaded GPU code. */
 export interface Module extends Disposable {
-  /** Finds an `extern "C"` kernel. `parameters` lists its parameters' types, in order. */
+  /**
+   * Finds an `extern "C"` kernel. `parameters` lists its parameters' types, in order, and their sizes are checked. For a
+   * cubin or a fatbin that takes driver 550, and a `cuFuncGetParamInfo` call that is meant to fail, which
+   * compute-sanitizer lists.
+   */
   kernel<const P extends readonly KernelParameter[]>(name: string, parameters: P): Kernel<P>;
-  /** Waits for queued work and unloads the code, or does so once the graphs that use it are closed. */
+  /** Unloads the code, once its queued work has run and the graphs that use it are closed. This may wait for that work. */
   close(): void;
 }
 

@@ -20,7 +20,8 @@ export interface Device extends Disposable {
   /**
    * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
    * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
-   * the same `Stream` again.
+   * the same `Stream` again. Closing marks the whole GPU's work instead, which breaks another library's capture, and on
+   * drivers before 555 waits for the GPU. Before 525, wrapping a handle a second time waits too.
    */
   wrapStream(pointer: Deno.PointerValue): Stream;
   /** Loads PTX (as text or bytes), a cubin or a fatbin. */
@@ -42,7 +43,13 @@ export interface Device extends Disposable {
   ): DeviceBuffer;
   /**
    * The memory behind a token from `share()`, in any process or Worker of the same user. It stays valid until this
-   * buffer is freed, even if its owner exits.
+   * buffer is freed, even if its owner exits, and counts against no pool's limit.
+   *
+   * @throws {TypeError} If the token is malformed, or is for another version, kind or GPU; or one side is simulated.
+   * @throws {Deno.errors.NotFound} If it was withdrawn, or its owner has exited or is in another network namespace.
+   * @throws {Deno.errors.PermissionDenied} If its owner is another user.
+   * @throws {Deno.errors.TimedOut} If its owner's event loop did not turn for 10 seconds.
+   * @throws {Deno.errors.NotSupported} If the system is not Linux.
    */
   openShared(token: string, options?: WrapOptions): Promise<DeviceBuffer>;
   /** Makes an event that streams in other processes and Workers can wait for. */
@@ -73,7 +80,9 @@ export interface ResizableBuffer extends DeviceBuffer {
   readonly maxByteLength: number;
   /**
    * Changes `byteLength`, but not the address, and copies nothing. New bytes are not initialised. Pages are given back
-   * once the work that is queued has finished. It cannot shrink while an open graph uses it.
+   * at the first miss, resize or `emptyCache()` after the queued work has finished, and up to 1/64 more may stay mapped.
+   * It cannot shrink while an open graph uses it. A subarray throws `RangeError` while its end is past the buffer's.
+   * Histories and logs show a change of size as a free and an allocation.
    *
    * @throws {OutOfMemoryError} If there is no room. The buffer is then as it was.
    */
@@ -174,7 +183,10 @@ export interface Budget<B extends DeviceBuffer = DeviceBuffer> extends Disposabl
   allocate(bytes: number, stream?: Stream): B;
   /** A buffer, or `null` if the budget or the pool has no room now. */
   tryAllocate(bytes: number, stream?: Stream): B | null;
-  /** Waits for room in the budget and in the pool, behind only this budget's earlier requests. */
+  /**
+   * Waits for room in the budget and in the pool, behind only this budget's earlier requests. So other tenants can
+   * overtake it for as long as they keep the pool full, unless the caps add up to no more than the limit.
+   */
   allocateAsync(bytes: number, options?: AllocateAsyncOptions): Promise<B>;
   /** Opens a scope whose buffers come from this budget. */
   scope(stream?: Stream): Scope<B>;

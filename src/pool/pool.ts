@@ -54,7 +54,8 @@ export interface PoolOptions<P extends Pool = Pool> {
   log?: string | URL;
   /**
    * Called with the shortfall before a request fails or `allocateAsync` starts to wait, so that a cache can evict. It is
-   * called again for as long as it frees something.
+   * called again for as long as it frees something. If holes are in the way, it is given the request's whole size. It is
+   * not called for a request that is larger than the limit or the GPU.
    */
   onPressure?(bytes: number, pool: P): void;
   /**
@@ -71,6 +72,11 @@ export interface MemoryPoolOptions extends PoolOptions<MemoryPool> {
   /**
    * Guards buffers against overruns, poisons freed ones and reports leaks; slow. Without `onReport`, corruption throws
    * from the call that finds it, and leaks are printed. Default false.
+   *
+   * Guards of 256 bytes or more count as allocated, and are checked by `free()`, `emptyCache()` and `close()`. Freed
+   * memory is filled with 0xFF and held back, up to 64 MiB or 1,024 buffers, and checked when it is let go. Buffers that
+   * are allocated or freed during a capture, or freed while a graph holds them or the pool sleeps, are not checked. A
+   * shared buffer is not poisoned, since others may still use it. One that `sleep()` discards wakes filled with 0xFF.
    */
   debug?: boolean | { onReport?: (report: DebugReport) => void };
   /** The most host memory that spilling may pin. A percentage is of the host's memory. Default "50%". */
@@ -123,7 +129,8 @@ export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Dis
   /**
    * Allocates a buffer, waiting in turn until other tasks have freed enough. Rejects at once with `OutOfMemoryError` if
    * the request is larger than the limit or the GPU, and later if the pool is empty and it still does not fit. Only
-   * then is `onOutOfMemory` called.
+   * then is `onOutOfMemory` called. Plain `allocate` does not queue behind it. With `malloc` and in a `PinnedPool`, making
+   * room under a limit can block.
    */
   async allocateAsync(bytes: number, options: AllocateAsyncOptions = {}): Promise<B> {
     return await allocateInTurn(this.#core, this.#tenant, bytes, options) as DeviceBuffer as B;
@@ -283,7 +290,10 @@ export class MemoryPool extends Pool {
     return new MemoryPoolBudget(this.#core, options);
   }
 
-  /** Memory for the temporaries of several graphs. Give it to each as `stream.capture(fn, { memory })`. */
+  /**
+   * Memory for the temporaries of several graphs. Give it to each as `stream.capture(fn, { memory })`. It shrinks to the
+   * largest that is still open. A launch on another stream than the last costs an event.
+   */
   graphMemory(): GraphMemory;
   graphMemory(...extra: unknown[]): GraphMemory {
     checkNoMore("graphMemory() takes no size (it grows as captures need)", extra);
@@ -292,7 +302,9 @@ export class MemoryPool extends Pool {
 
   /**
    * Waits for queued work, copies the live buffers to the host, and gives the GPU all the pool's memory. From this call
-   * until `wake()` has resolved, buffers can be freed and `stats()` read, and other uses throw. Only for `expandable`.
+   * until `wake()` has resolved, buffers can be freed and `stats()` read, and other uses throw. An `allocateAsync` that was
+   * waiting goes on waiting. Only for `expandable`, and not while the pool has a shared buffer or an exported tensor,
+   * whose holders would keep the old pages. It happens wholly or not at all.
    */
   async sleep(options: SleepOptions = {}): Promise<void> {
     checkOptions("sleep()", options, ["discard", "into"]);

@@ -11,3 +11,16 @@ Deno.test("Every link in the docs leads somewhere", () => {
   });
   assert.deepEqual(broken, []);
 });
+
+Deno.test("Every link to a heading finds it", () => {
+  const anchorsOf = (url) =>
+    [...Deno.readTextFileSync(url).matchAll(/^#+ (.*)/gm)]
+      .map(([, heading]) => heading.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-"));
+  const broken = PAGES.flatMap((page) => {
+    const url = new URL(page, ROOT);
+    const links = [...Deno.readTextFileSync(url).matchAll(/\]\((?!https?:)([^)#]*)#([^)]+)\)/g)];
+    return links.filter(([, target, anchor]) => !anchorsOf(new URL(target, url)).includes(anchor))
+      .map(([, target, anchor]) => `${page}: ${target}#${anchor}`);
+  });
+  assert.deepEqual(broken, []);
+});

@@ -25,5 +25,7 @@ Deno.test("The code in the docs and the recorded typed calls type-check", async 
 });
 
 Deno.test(`The code in the docs runs [${NO_GPU ? "simulated" : "cuda"}]`, async () => {
-  assert.match(await runDeno(["run", "-A"], documented), /Float32Array[^]*Reserved/);
+  const printed = await runDeno(["run", "-A"], documented);
+  assert.match(printed, /Float32Array[^]*Reserved/);
+  assert.match(printed, /\[ 11, 11 \]\n136\n136\n/, "the guide");
 });

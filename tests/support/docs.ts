@@ -1,12 +1,15 @@
 import { NO_GPU, ROOT } from "./contract.ts";
 
+/** The guide's steps are one program. */
 export function examplesIn(page) {
-  return [...Deno.readTextFileSync(new URL(page, ROOT)).matchAll(/^```ts\r?\n([^]*?)^```/gm)].map(([, code]) => code);
+  const blocks = [...Deno.readTextFileSync(new URL(page, ROOT)).matchAll(/^```ts\r?\n([^]*?)^```/gm)];
+  const examples = blocks.map(([, code]) => code);
+  return page === "docs/guide.md" ? [examples.join("\n")] : examples;
 }
 
 /** An example as it runs here: on a simulated device if there is no GPU. */
 export function onThisDevice(code) {
-  if (!NO_GPU || !code.includes("openDevice()")) return code;
+  if (!NO_GPU || !code.includes("openDevice()") || code.includes("createSimulatedDevice")) return code;
   return `import { createSimulatedDevice } from "@gpupool/cuda/testing";\n` +
     code.replaceAll("openDevice()", "(void openDevice, createSimulatedDevice())");
 }

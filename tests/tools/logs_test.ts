@@ -30,18 +30,22 @@ async function replayOf(device, path) {
   return new Replay(device, await readRecording(Deno.readFileSync(path)));
 }
 
-testUnless(NO_REAL_GPU, "Under a limit, a log takes at most one step of CUDA's pool more, and fits again [cuda]", async () => {
-  using device = openDevice();
-  for (const path of LOGS) {
-    using replay = await replayOf(device, path);
-    const limit = Math.floor(1.3 * replay.peakRequestedBytes);
-    using pool = new MemoryPool(device, { limit });
-    assert.ok(completes(pool, replay, 1), logName(path));
-    assert.ok(pool.stats().driver.peakReservedBytes <= limit + 32 * MiB, logName(path));
-    // CUDA's pool may now be too fragmented for a request that fits the limit, which must still be served.
-    assert.ok(completes(pool, replay, 1), `${logName(path)}, again`);
-  }
-});
+testUnless(
+  NO_REAL_GPU,
+  "Under a limit, a log takes at most one step of CUDA's pool more, and fits again [cuda]",
+  async () => {
+    using device = openDevice();
+    for (const path of LOGS) {
+      using replay = await replayOf(device, path);
+      const limit = Math.floor(1.3 * replay.peakRequestedBytes);
+      using pool = new MemoryPool(device, { limit });
+      assert.ok(completes(pool, replay, 1), logName(path));
+      assert.ok(pool.stats().driver.peakReservedBytes <= limit + 32 * MiB, logName(path));
+      // CUDA's pool may now be too fragmented for a request that fits the limit, which must still be served.
+      assert.ok(completes(pool, replay, 1), `${logName(path)}, again`);
+    }
+  },
+);
 
 contract("With memory to spare, no allocation or free waits for the GPU", async ({ device, newPool, probes }) => {
   using replay = await replayOf(device, LOGS.find((path) => logName(path) === "bert-serve"));

@@ -1,7 +1,7 @@
 // The text that stands for shared memory or a shared event: gpupool1.KIND.OWNER.NAME.SECRET, and for an event, more.
 import { explainIfPosted, show } from "../../util/check.ts";
 
-/** Of the tokens and of the handshake, which docs/sharing.md describes. */
+/** Of the tokens and of the handshake, which the README beside this file describes. */
 export const VERSION = 1;
 
 export type TokenKind = "memory" | "event";
