@@ -7,7 +7,7 @@
 //   curl 127.0.0.1:8000/metrics
 //
 // Each stage adds 2 MiB of weights, so with --stages 16 --limit 16MiB the model is twice as large as its memory.
-// --save FILE writes the weights to a safetensors file, and --load FILE reads them from one. Add -W or -R for those.
+// --save FILE writes the weights to a safetensors file, and --load FILE reads them from one. Add -RW for those.
 //
 // Where the pool's features are used:
 //

@@ -112,7 +112,10 @@ export interface HoldOptions {
   readOnly?: boolean;
 }
 
-/** Addresses with memory only where it is committed. A copy, fill or read of any other bytes throws `RangeError`. */
+/**
+ * Addresses with memory only where it is committed. A copy, fill or read of any other bytes throws `RangeError`. A kernel
+ * that touches them faults the GPU, as at any other bad address.
+ */
 export interface SparseBuffer extends DeviceBuffer {
   /** The bytes of its pages, which are usually of 2 MiB. */
   readonly committedBytes: number;

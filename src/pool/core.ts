@@ -57,6 +57,8 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   /** What has to end with the pool, once no work is left. */
   readonly parts = new Set<Resource>();
   spilling: Spilling | undefined;
+  /** The transfers to and from files that are under way. */
+  transfers = 0;
   /** Sleeping pools that have their bytes in this one, and borrowers. Its memory outlasts its close until they are done. */
   #keepers = 0;
   #staging: PoolCore | undefined;
@@ -293,6 +295,11 @@ export class PoolCore extends Buffers implements AllocatorOwner, Inspected, Reso
   borrow(): () => void {
     this.checkOpen();
     return this.device.context.keepOpen(this.keepOpen());
+  }
+
+  beginTransfer(): Disposable {
+    this.transfers++;
+    return { [Symbol.dispose]: () => void this.transfers-- };
   }
 
   get borrowed(): boolean {

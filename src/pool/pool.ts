@@ -77,6 +77,7 @@ export interface MemoryPoolOptions extends PoolOptions<MemoryPool> {
    * memory is filled with 0xFF and held back, up to 64 MiB or 1,024 buffers, and checked when it is let go. Buffers that
    * are allocated or freed during a capture, or freed while a graph holds them or the pool sleeps, are not checked. A
    * shared buffer is not poisoned, since others may still use it. One that `sleep()` discards wakes filled with 0xFF.
+   * Spillable and sparse buffers are checked for leaks only.
    */
   debug?: boolean | { onReport?: (report: DebugReport) => void };
   /** The most host memory that spilling may pin. A percentage is of the host's memory. Default "50%". */
@@ -118,7 +119,10 @@ export abstract class Pool<B extends DeviceBuffer = DeviceBuffer> implements Dis
   /** Allocates a buffer. */
   abstract allocate(bytes: number, stream?: Stream): B;
 
-  /** A buffer, or `null` if there is no room now. It never blocks, and calls neither `onPressure` nor `onOutOfMemory`. */
+  /**
+   * A buffer, or `null` if there is no room now. It never blocks, so it evicts only spillable buffers that are idle and
+   * on the host already. It calls neither `onPressure` nor `onOutOfMemory`.
+   */
   tryAllocate(bytes: number, stream?: Stream): B | null {
     const core = this.#core;
     const buffer = core.tryAllocate(core.request(bytes, stream, "never", Pool.prototype.tryAllocate));
@@ -304,7 +308,7 @@ export class MemoryPool extends Pool {
    * Waits for queued work, copies the live buffers to the host, and gives the GPU all the pool's memory. From this call
    * until `wake()` has resolved, buffers can be freed and `stats()` read, and other uses throw. An `allocateAsync` that was
    * waiting goes on waiting. Only for `expandable`, and not while the pool has a shared buffer or an exported tensor,
-   * whose holders would keep the old pages. It happens wholly or not at all.
+   * whose holders would keep the old pages, nor during a file's transfer. It happens wholly or not at all.
    */
   async sleep(options: SleepOptions = {}): Promise<void> {
     checkOptions("sleep()", options, ["discard", "into"]);

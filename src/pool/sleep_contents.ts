@@ -21,6 +21,7 @@ export function checkSleep(core: PoolCore, discard: Iterable<DeviceBuffer>): Blo
   if (core.borrowed) {
     throw new TypeError("Cannot sleep while another library has a tensor over one of the pool's buffers");
   }
+  if (core.transfers > 0) throw new TypeError("Cannot sleep while a file is being loaded or saved; await that first");
   const shared = core.parts.values().find((part) => part instanceof Tokens);
   if (shared !== undefined) {
     throw new TypeError(

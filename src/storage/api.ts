@@ -105,8 +105,8 @@ export interface DeviceBuffer extends Disposable {
    */
   writeFromFile(path: string | URL, options?: WriteFromFileOptions): Promise<void>;
   /**
-   * Saves the buffer, or a range of it. The file is replaced whole or not at all, which takes write permission for its
-   * folder. Until it has settled, a write to those bytes throws. The buffer may be freed meanwhile.
+   * Saves the buffer, or a range of it. The file is replaced whole or not at all, which takes read and write permission
+   * for its folder. Until it has settled, a write to those bytes throws. The buffer may be freed meanwhile.
    */
   readToFile(path: string | URL, options?: ReadToFileOptions): Promise<void>;
   /** A sink whose chunks are written one after another. Too many bytes are an error, and with `byteLength` too few. */

@@ -22,6 +22,8 @@ export interface StorageOwner {
   noteLabel(storage: Storage): void;
   /** Keeps all its memory, even past its own close and its device's, until the result is called. */
   borrow(): () => void;
+  /** For an owner that can sleep: it must not until the result is disposed of. */
+  beginTransfer?(): Disposable;
   /** The last handle is being freed. It calls `storage.end()`, unless it throws. */
   free(storage: Storage): void;
   /** The last graph that held a freed storage has been closed. */

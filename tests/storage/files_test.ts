@@ -2,9 +2,11 @@
 import assert from "node:assert/strict";
 import { pathToFileURL } from "node:url";
 import { MemoryPool } from "../../mod.ts";
+import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
 import {
   assertFilled,
   assertNoLeaks,
+  contract,
   contractOnce,
   failing,
   KiB,
@@ -182,6 +184,7 @@ Deno.test("No file is opened that Deno's permissions refuse", async () => {
   Deno.mkdirSync(`${dir.path}/open`);
   Deno.writeTextFileSync(`${dir.path}/secret`, "abcd");
   const program = `import { MemoryPool } from "ROOT/mod.ts";
+import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
     import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
     const x = new MemoryPool(createSimulatedDevice()).allocate(4);
     for (const path of ["${dir.path}/secret", "${dir.path}/open/x"]) {
@@ -192,6 +195,48 @@ Deno.test("No file is opened that Deno's permissions refuse", async () => {
   assert.equal(stdout, "NotCapable\nNotCapable\nok\nok\n", stderr);
   assert.equal(Deno.readTextFileSync(`${dir.path}/secret`), "abcd");
 });
+
+Deno.test("A save that could not be renamed is refused before any of it is written", async () => {
+  using dir = tempDir();
+  const program = `import { MemoryPool } from "ROOT/mod.ts";
+import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
+    import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
+    const x = new MemoryPool(createSimulatedDevice()).allocate(4);
+    await x.readToFile("${dir.path}/x", { onProgress: console.log }).catch((error) => console.log(error.name));`;
+  for (const read of [[], [`--allow-read=${dir.path}/x`]]) {
+    const { stdout, stderr } = await runProgram(program, ["--no-prompt", "--allow-ffi", "--allow-write", ...read]);
+    assert.equal(stdout, "NotCapable\n", stderr);
+    assert.deepEqual(listing(dir), []);
+  }
+});
+
+contract("A pool does not sleep under a file's transfer", async ({ newPool }) => {
+  using dir = tempDir();
+  const path = `${dir.path}/x`;
+  const pool = newPool();
+  const x = pool.allocate(MiB);
+  const tensors = { x: { buffer: x, dtype: "U8", shape: [MiB] } };
+  x.fill(5);
+  const transfers = [
+    () => x.readToFile(path),
+    () => x.writeFromFile(path),
+    () => {
+      using held = pool.allocateSpillable(MiB).hold();
+      return held.writeFromFile(path);
+    },
+    () => saveSafetensors(path, tensors),
+    () => loadSafetensors(pool, path),
+  ];
+  for (const begin of transfers) {
+    const transfer = begin();
+    await assert.rejects(pool.sleep(), /while a file is being loaded or saved/);
+    await transfer;
+  }
+  await assert.rejects(loadSafetensors(pool, `${dir.path}/missing`), Deno.errors.NotFound);
+  await pool.sleep();
+  await pool.wake();
+  assert.deepEqual(x.read(), new Uint8Array(MiB).fill(5));
+}, ["expandable"]);
 
 contractOnce("A buffer is a web stream's sink and source", async ({ newPool }) => {
   const data = noise(3 * MiB + 5);

@@ -79,6 +79,7 @@ export async function loadSafetensors(
   checkBoolean("spillable", spillable);
   checkProgressOptions(options);
 
+  using _transfer = core.beginTransfer();
   const shards = await openModel(checkPath(path), filter);
   const entries = shards.flatMap((shard) => shard.entries);
   core.checkOpen();

@@ -68,8 +68,8 @@ function checkTensors(given: unknown): NamedTensor[] {
 }
 
 /**
- * Saves tensors to one file, which is replaced whole or not at all. Needs `--allow-write` for its folder. Until it has
- * settled, a write to one of the buffers throws; they may be freed meanwhile.
+ * Saves tensors to one file, which is replaced whole or not at all. Needs read and write permission for its folder.
+ * Until it has settled, a write to one of the buffers throws; they may be freed meanwhile.
  */
 export async function saveSafetensors(
   path: string | URL,

@@ -129,6 +129,10 @@ class Hold implements StorageOwner {
     return this.parent.owner.borrow();
   }
 
+  beginTransfer(): Disposable {
+    return this.parent.owner.beginTransfer();
+  }
+
   free(held: HeldStorage): void {
     const { parent } = this;
     held.noteRawWork();

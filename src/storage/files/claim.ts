@@ -6,6 +6,7 @@ import { View } from "../view.ts";
 export class Claim implements Disposable {
   readonly view: View;
   readonly #use: StandingUse;
+  readonly #transfer: Disposable | undefined;
 
   /** `call` is the method's name, for errors. */
   constructor(call: string, whole: View, offset: number, bytes: number, writes: boolean) {
@@ -29,9 +30,11 @@ export class Claim implements Disposable {
     uses.recordGraphs(this.#use);
     uses.stand("transfers", this.#use);
     storage.handles++;
+    this.#transfer = storage.owner.beginTransfer?.();
   }
 
   [Symbol.dispose](): void {
+    this.#transfer?.[Symbol.dispose]();
     this.view.storage.uses.withdraw("transfers", this.#use);
     this.view.free();
   }

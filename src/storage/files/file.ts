@@ -84,13 +84,12 @@ export async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<vo
   for (let done = 0; done < bytes.length;) done += await file.write(bytes.subarray(done));
 }
 
-/** The mode of the file that is there, if one is. Opening it needs no read permission, and refuses a read-only file. */
+/** The mode of the file that is there, if one is. Opening it refuses a read-only file. */
 async function modeOf(path: string): Promise<number | undefined> {
   try {
-    if (Deno.permissions.querySync({ name: "read", path }).state === "granted") await findFile(path);
+    await findFile(path);
     using file = await Deno.open(path, { write: true });
     const info = await file.stat();
-    checkIsFile(path, info);
     return info.mode === null ? undefined : info.mode & 0o777;
   } catch (error) {
     if (!(error instanceof Deno.errors.NotFound)) throw error;
@@ -106,7 +105,8 @@ export async function replaceFile(target: string | URL, write: (file: Deno.FsFil
   );
   const mode = await modeOf(path);
   const draft = path.replace(/[^\\/]*$/, `.${crypto.randomUUID()}.part`);
-  const file = await Deno.open(draft, { write: true, createNew: true, mode }).catch((error) => {
+  // Renaming it takes read permission too, and a refusal is better now than after the writing.
+  const file = await Deno.open(draft, { read: true, write: true, createNew: true, mode }).catch((error) => {
     error.message = `Cannot write ${quote(path)}, which takes a new file in its folder: ${error.message}`;
     throw error;
   });
