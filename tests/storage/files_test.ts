@@ -184,7 +184,6 @@ Deno.test("No file is opened that Deno's permissions refuse", async () => {
   Deno.mkdirSync(`${dir.path}/open`);
   Deno.writeTextFileSync(`${dir.path}/secret`, "abcd");
   const program = `import { MemoryPool } from "ROOT/mod.ts";
-import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
     import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
     const x = new MemoryPool(createSimulatedDevice()).allocate(4);
     for (const path of ["${dir.path}/secret", "${dir.path}/open/x"]) {
@@ -199,7 +198,6 @@ import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts
 Deno.test("A save that could not be renamed is refused before any of it is written", async () => {
   using dir = tempDir();
   const program = `import { MemoryPool } from "ROOT/mod.ts";
-import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
     import { createSimulatedDevice } from "ROOT/src/entry/testing.ts";
     const x = new MemoryPool(createSimulatedDevice()).allocate(4);
     await x.readToFile("${dir.path}/x", { onProgress: console.log }).catch((error) => console.log(error.name));`;

@@ -211,7 +211,9 @@ Deno.test("The replay command that a report prints runs as printed, from any fol
   using dir = tempDir();
   Deno.copyFileSync(new URL("../data/mlp.csv", import.meta.url), `${dir.path}/it's a log.csv`);
   const main = fileURLToPath(new URL("src/tools/cli/main.ts", ROOT));
-  const { stdout } = await deno(["run", "-A", main, "report", "it's a log.csv"], { cwd: dir.path });
+  // As under another project's task, which has changed its folder.
+  const options = { cwd: dir.path, env: { INIT_CWD: "/" } };
+  const { stdout } = await deno(["run", "-A", main, "report", "it's a log.csv"], options);
   const [command] = stdout.match(/deno run .*/);
   const env = { PATH: `${dirname(Deno.execPath())}:${Deno.env.get("PATH")}` };
   const ran = new Deno.Command("sh", { args: ["-c", command], cwd: "/", env }).outputSync();

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { grantedVariable } from "../../../ffi/environment.ts";
 import { formatSize } from "../../util/size.ts";
 import { readRecording } from "../trace/read.ts";
@@ -11,9 +12,14 @@ export const FILE_HELP = `FILE is one of these, plain or gzipped:
   - a trace from PyTorch's profiler, recorded with profile_memory=True
   - a CSV log in RMM's format, with or without its header, and even among a program's other output`;
 
-/** `deno task` runs in the project's root, but a path means what it does where the user typed it. */
+const CLONE = new URL("../../../", import.meta.url);
+
+/**
+ * A clone's tasks run in its root, but a path means what it does where the user typed it. Anywhere else, `INIT_CWD` is
+ * left over from some other task or npm script.
+ */
 export function userPath(path: string): string {
-  const typedIn = grantedVariable("INIT_CWD");
+  const typedIn = pathToFileURL("./").href === CLONE.href ? grantedVariable("INIT_CWD") : undefined;
   return typedIn === undefined ? path : resolve(typedIn, path);
 }
 
