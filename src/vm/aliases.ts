@@ -22,6 +22,12 @@ export function totalLength(stretches: readonly Stretch[]): number {
   return stretches.reduce((bytes, stretch) => bytes + lengthOf(stretch), 0);
 }
 
+function areDisjoint(stretches: readonly Stretch[]): boolean {
+  return stretches.toSorted((a, b) => a.start - b.start).every(({ start }, i, all) =>
+    i === 0 || all[i - 1].end <= start
+  );
+}
+
 /** A part of an alias mapping, and the free memory behind it, in order. */
 export interface Window<Hole extends Stretch> {
   readonly mapping: AliasMapping;
@@ -72,7 +78,8 @@ export class AliasMapping extends Mapping {
         const length = Math.min(Math.min(head.end, end) - start, missing);
         pieces.push({ ...head, start, end: start + length });
         missing -= length;
-        if (missing === 0) return { mapping: this, address, pieces };
+        // A mapping that began and ended inside one page has that page twice, and a window must not.
+        if (missing === 0) return areDisjoint(pieces) ? { mapping: this, address, pieces } : undefined;
         if (head.end >= end) continue;
       }
       const tail = holeAt(end - 1);

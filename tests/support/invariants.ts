@@ -39,6 +39,24 @@ export function checkHeap(regions, lists) {
   return all;
 }
 
+/** Asks the simulated driver, and not the pool, what memory is behind each of some buffers. */
+export function assertNoSharedBytes(device, buffers) {
+  const { space } = device.context.driver.machine;
+  const pieces = [];
+  for (const { address, byteLength } of buffers) {
+    for (let at = address; at < address + byteLength;) {
+      const { base, bytes, store } = space.find(at, 1);
+      const end = Math.min(base + bytes, address + byteLength);
+      pieces.push({ store, start: at - base, end: end - base });
+      at = end;
+    }
+  }
+  for (const inStore of Map.groupBy(pieces, ({ store }) => store).values()) {
+    inStore.sort((a, b) => a.start - b.start);
+    assert.ok(inStore.every(({ start }, i) => i === 0 || inStore[i - 1].end <= start), "two buffers share bytes");
+  }
+}
+
 export function poolsOf(device) {
   return [...device.context.resources].filter((resource) => resource instanceof PoolCore && !resource.closed);
 }

@@ -7,7 +7,7 @@ import { MOST_ALIASED, MOST_MAPPINGS } from "../../src/vm/aliases.ts";
 import { seededRandom } from "../../src/util/random.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
 import { assertFilled, contract, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
-import { checkPools } from "../support/invariants.ts";
+import { assertNoSharedBytes, checkPools } from "../support/invariants.ts";
 
 const backend = "expandable";
 const aliasing = (name, body) => contract(name, body, [backend]);
@@ -191,6 +191,38 @@ Deno.test("If the free pages add up to a request it is served, with a bounded nu
   }
   assert.ok(mostAddresses > MOST_ALIASED * limit, "the bound was reached");
   checkPools(device);
+});
+
+aliasing("A mapping that has a page twice never gives one buffer the same bytes twice", ({ device, newPool }) => {
+  const pool = newPool({ limit: "16MiB", initialSize: "14MiB" });
+  const [before, wedge, after] = [4.5, 1, 6.5, 2].map((size) => pool.allocate(size * MiB));
+  before.free();
+  after.free();
+  // It begins in the wedge's page, and ends in it too.
+  pool.allocate(11 * MiB).free();
+  assert.equal(pool.stats().pageMoves, 7);
+  wedge.free();
+  const words = Uint32Array.from({ length: 13 * MiB / 4 }, (_, i) => i);
+  const buffer = pool.allocate(words.byteLength);
+  buffer.write(words);
+  assert.equal(buffer.read(new Uint32Array(words.length)).findIndex((word, i) => word !== i), -1);
+  checkPools(device);
+});
+
+Deno.test("Whatever the sizes, no byte of a page is in live buffers twice", () => {
+  for (let seed = 0; seed < 12; seed++) {
+    using device = simulated();
+    const pool = new MemoryPool(device, { backend, limit: 24 * MiB });
+    const random = seededRandom(seed);
+    const live = [];
+    for (let i = 0; i < 1000; i++) {
+      const buffer = pool.tryAllocate(MiB + random(random(2) === 0 ? MiB : 14 * MiB));
+      if (buffer !== null) live.push(buffer);
+      assertNoSharedBytes(device, live);
+      for (let n = random(buffer === null ? 5 : 2); n > 0; n--) live.splice(random(live.length || 1), 1)[0]?.free();
+    }
+    checkPools(device);
+  }
 });
 
 Deno.test("However large the pool, it keeps no more than 512 views that are not in use", () => {
