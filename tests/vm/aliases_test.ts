@@ -210,16 +210,17 @@ aliasing("A mapping that has a page twice never gives one buffer the same bytes 
 });
 
 Deno.test("Whatever the sizes, no byte of a page is in live buffers twice", () => {
-  for (let seed = 0; seed < 12; seed++) {
+  for (let seed = 0; seed < 60; seed++) {
     using device = simulated();
     const pool = new MemoryPool(device, { backend, limit: 24 * MiB });
     const random = seededRandom(seed);
     const live = [];
-    for (let i = 0; i < 1000; i++) {
-      const buffer = pool.tryAllocate(MiB + random(random(2) === 0 ? MiB : 14 * MiB));
+    for (let i = 0; i < 300; i++) {
+      const buffer = pool.tryAllocate(random(2) ? 1 + random(MiB / 2) : MiB + random(Math.floor(14.4 * MiB)));
       if (buffer !== null) live.push(buffer);
       assertNoSharedBytes(device, live);
-      for (let n = random(buffer === null ? 5 : 2); n > 0; n--) live.splice(random(live.length || 1), 1)[0]?.free();
+      const frees = random(buffer === null ? 6 : live.length > 8 ? 3 : 2);
+      for (let n = 0; n < frees; n++) live.splice(random(live.length || 1), 1)[0]?.free();
     }
     checkPools(device);
   }
