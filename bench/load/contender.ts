@@ -2,6 +2,7 @@
 import { MemoryPool, openDevice, PinnedPool } from "../../mod.ts";
 import { loadSafetensors } from "../../src/entry/safetensors.ts";
 import { GiB, MiB } from "../../src/util/size.ts";
+import { timeWithStall } from "../stall.ts";
 
 export interface Figures {
   readonly ms: number;
@@ -14,15 +15,8 @@ const { size } = Deno.statSync(path);
 
 async function timed(action: () => unknown): Promise<Figures> {
   const { rss } = Deno.memoryUsage();
-  const start = performance.now();
-  let last = start;
-  let stallMs = 0;
-  const tick = () => stallMs = Math.max(stallMs, -last + (last = performance.now()));
-  const timer = setInterval(tick);
-  await action();
-  tick();
-  clearInterval(timer);
-  return { ms: last - start, stallMs, hostBytes: Deno.memoryUsage().rss - rss };
+  const { milliseconds, stall } = await timeWithStall(action);
+  return { ms: milliseconds, stallMs: stall, hostBytes: Deno.memoryUsage().rss - rss };
 }
 
 async function load(): Promise<Figures> {

@@ -3,6 +3,7 @@ import { type Device, MemoryPool, PinnedPool } from "../../mod.ts";
 import { formatTable } from "../../src/util/table.ts";
 import { formatSize, GiB, MiB } from "../../src/util/size.ts";
 import { formatTime, median } from "../../src/util/timing.ts";
+import { timeWithStall } from "../stall.ts";
 
 const ROUNDS = 5;
 const CASES = [
@@ -11,22 +12,6 @@ const CASES = [
   { bytes: 2 * GiB, each: 2 * GiB, limit: Infinity },
   { bytes: 2 * GiB, each: 64 * MiB, limit: 3 * GiB },
 ];
-
-/** How long an action takes, and the longest that the event loop stands still meanwhile. */
-async function timed(action: () => Promise<void>): Promise<{ milliseconds: number; stall: number }> {
-  const start = performance.now();
-  let last = start;
-  let stall = 0;
-  const tick = () => {
-    stall = Math.max(stall, performance.now() - last);
-    last = performance.now();
-  };
-  const timer = setInterval(tick, 1);
-  await action();
-  clearInterval(timer);
-  tick();
-  return { milliseconds: last - start, stall };
-}
 
 async function plainCopies(device: Device, pinned: PinnedPool, bytes: number): Promise<number[]> {
   using pool = new MemoryPool(device);
@@ -37,7 +22,7 @@ async function plainCopies(device: Device, pinned: PinnedPool, bytes: number): P
     const runs: number[] = [];
     while (runs.length < ROUNDS) {
       runs.push(
-        (await timed(() => {
+        (await timeWithStall(() => {
           to.copyFrom(from);
           return onGpu.stream.done();
         })).milliseconds,
@@ -58,8 +43,8 @@ export async function sleepTable(device: Device): Promise<string> {
     using pool = new MemoryPool(device, { backend: "expandable", limit });
     for (let done = 0; done < bytes; done += each) pool.allocate(each);
     while (wakes.length < ROUNDS) {
-      sleeps.push(await timed(() => pool.sleep({ into })));
-      wakes.push(await timed(() => pool.wake()));
+      sleeps.push(await timeWithStall(() => pool.sleep({ into })));
+      wakes.push(await timeWithStall(() => pool.wake()));
     }
     const rates = [sleeps, wakes].flatMap((runs, i) => {
       const milliseconds = median(runs.map((run) => run.milliseconds));

@@ -24,6 +24,7 @@ const DRIVER_SLACK = 64 * MiB;
 /** CUDA's context takes up to this much, which is no sign of another process. */
 const CONTEXT_BYTES = GiB;
 
+/** Bounds the search for whole pages, so that a failure stays quick. */
 const MOST_HOLES = 1024;
 
 const HOLD_LESS = "Spillable buffers stay on the GPU while they are held, or used by one kernel or graph.";
@@ -51,7 +52,7 @@ function largestUsableBytes({ memory: { cache } }: Allocator, { size, bytes, uni
 function gather(allocator: Allocator, request: Failed, asleep: boolean): Facts {
   const { memory, captures } = allocator;
   const { context, reserve, cache, resource, pager } = memory;
-  const { total } = context.call((driver) => driver.memoryInfo());
+  const total = memory.totalBytes;
   const free = context.freeBytes();
   const real = !context.driver.simulated;
   const roundedBytes = memory.addedBytes(request);
@@ -62,8 +63,8 @@ function gather(allocator: Allocator, request: Failed, asleep: boolean): Facts {
   const rounding = buffers.reduce((sum, { range, usedBytes }) => sum + range.committedBytes - usedBytes, 0);
   const footprint = Math.max(reserve.bytes, (resource.driverReserve?.()?.reservedBytes ?? 0) + (pager?.bytes ?? 0));
   const gpuRoom = cache.onHost ? (reserve.refusal ? 0 : Infinity) : Math.max(0, free - (real ? DRIVER_SLACK : 0));
-  const overLimit = neededBytes > reserve.limit && reserve.limit < memory.totalBytes;
-  const capped = roundedBytes <= memory.totalBytes && (overLimit || reserve.room <= gpuRoom);
+  const overLimit = neededBytes > reserve.limit && reserve.limit < total;
+  const capped = roundedBytes <= total && (overLimit || reserve.room <= gpuRoom);
   // Under a limit that has room, CUDA's pool refuses because its own waste has reached its cap.
   const held = capped && roundedBytes > reserve.room ? reserve.bytes : footprint;
   const room = capped ? reserve.limit - held : gpuRoom;

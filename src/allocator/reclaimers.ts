@@ -4,7 +4,7 @@ import { hasCode } from "../../ffi/errors.ts";
 import type { Driver } from "../device/driver.ts";
 import type { Fence } from "../device/timeline.ts";
 import type { Block } from "../heap/block.ts";
-import { MiB, roundUp } from "../util/size.ts";
+import { POOL_STEP_BYTES, roundUp } from "../util/size.ts";
 import type { PoolMemory } from "./memory.ts";
 import type { Request } from "./request.ts";
 
@@ -63,9 +63,6 @@ function nowAndThen(): (request: Request, search: () => boolean) => boolean {
   };
 }
 
-/** CUDA's memory pools grow in steps of this. */
-const PROBE_STEP = 32 * MiB;
-
 function canCreatePage({ context, cache: { releases } }: PoolMemory, bytes: number): boolean {
   try {
     const page = context.call((driver) => driver.createPage(context.ordinal, bytes));
@@ -86,7 +83,7 @@ export function findUnreportedMemory(memory: PoolMemory, moreBytes: number): boo
   if (moreBytes <= 0 || reserve.ceiling + moreBytes > reserve.limit) return false;
   if (!context.driver.refusesExcess(context.ordinal) || !context.supports("pages")) return false;
   const free = context.freeBytes();
-  const wanted = roundUp(free + moreBytes, PROBE_STEP);
+  const wanted = roundUp(free + moreBytes, POOL_STEP_BYTES);
   if (wanted + reserve.bytes > totalBytes || !canCreatePage(memory, wanted)) return false;
   context.unreportedBytes += wanted - free;
   return true;

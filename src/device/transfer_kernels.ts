@@ -1,8 +1,7 @@
 // Copies and fills as kernels, where CUDA's own calls will not do. They are PTX 7.0 for sm_50, which every supported
 // driver compiles for its GPU. Each block of threads takes one row: 16 bytes to a thread if it is aligned, or else one.
 import { KiB } from "../util/size.ts";
-import type { Driver, DriverKernel, Handle } from "./driver.ts";
-import { SLOT_BYTES } from "./driver.ts";
+import { type Driver, type DriverKernel, type Handle, SLOT_BYTES } from "./driver.ts";
 import { readImage } from "./image.ts";
 
 /** A row of the table for `copyRanges`: the target's address, the source's and the length, as 64-bit numbers. */

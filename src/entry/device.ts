@@ -33,9 +33,4 @@ export class PublicDevice extends GpuDevice implements Device {
   compile(source: string, options: CompileOptions = {}): Promise<Module> {
     return compile(this.streams, source, options);
   }
-
-  override synchronize(): void {
-    super.synchronize();
-    this.context.deferredFrees?.collect();
-  }
 }

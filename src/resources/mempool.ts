@@ -5,13 +5,13 @@ import type { Driver, DriverReserve, Handle } from "../device/driver.ts";
 import { ReleaseQueue } from "../device/release_queue.ts";
 import type { GpuStream } from "../device/stream.ts";
 import { type Fence, unpassed } from "../device/timeline.ts";
-import { MiB, roundDown, roundUp } from "../util/size.ts";
+import { POOL_STEP_BYTES, roundDown, roundUp } from "../util/size.ts";
 import type { Upstream } from "./resource.ts";
 
 /** A `cudaMemPool` of its own. The driver keeps released segments, and can piece them together for larger ones. */
 export class MempoolUpstream implements Upstream {
   readonly streamOrdered = true;
-  readonly granularity = 32 * MiB;
+  readonly granularity: number = POOL_STEP_BYTES;
   cachedBytes = 0;
   capped = false;
   #acquiredBytes = 0;

@@ -5,6 +5,8 @@ export const MiB = 2 ** 20;
 export const GiB = 2 ** 30;
 /** The least page of most GPUs. Code that has a driver to ask uses its granularity instead. */
 export const USUAL_PAGE_BYTES = 2 * MiB;
+/** CUDA's memory pools grow in steps of this. */
+export const POOL_STEP_BYTES = 32 * MiB;
 
 const SIZE = /^\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:(%)|([kmgt])(ib|b)?|b)?\s*$/i;
 

@@ -1,6 +1,7 @@
 // A safetensors file is 8 bytes of length, a JSON header of that length, and the tensors' bytes with no gaps.
 import { checkCounts, checkDType, denseBytes, type DType } from "../../interop/tensor.ts";
 import { show } from "../../util/check.ts";
+import { roundUp } from "../../util/size.ts";
 
 export const LENGTH_BYTES = 8;
 /** The format's own limit. */
@@ -100,7 +101,7 @@ export function formatHeader({ entries, metadata }: Header): Uint8Array {
   ) => [name, { dtype, shape, data_offsets: [begin, end] }]);
   const fields = Object.keys(metadata).length > 0 ? [[METADATA, metadata], ...tensors] : tensors;
   const json = new TextEncoder().encode(JSON.stringify(Object.fromEntries(fields)));
-  const length = 8 * Math.ceil(json.length / 8);
+  const length = roundUp(json.length, 8);
   if (length > MOST_HEADER_BYTES) {
     throw new RangeError(`The header would take ${length} bytes, and the format allows ${MOST_HEADER_BYTES}`);
   }

@@ -1,7 +1,7 @@
 // A buffer's `writeFromFile` and `readToFile`.
 import { checkInteger, checkOptions } from "../../util/check.ts";
 import type { ReadToFileOptions, WriteFromFileOptions } from "../api.ts";
-import { checkRange } from "../bounds.ts";
+import { checkRange, RANGE_OPTIONS } from "../bounds.ts";
 import type { SlotPool } from "../copies.ts";
 import type { View } from "../view.ts";
 import { Claim } from "./claim.ts";
@@ -10,7 +10,7 @@ import { checkPath, findFile, quote } from "./file.ts";
 import { checkProgressOptions } from "./transfer.ts";
 import { upload } from "./upload.ts";
 
-const OPTIONS = ["offset", "byteLength", "stream", "signal", "onProgress"];
+const OPTIONS = [...RANGE_OPTIONS, "signal", "onProgress"];
 
 function claimRange(call: string, view: View, options: ReadToFileOptions, writes: boolean): Claim {
   const { offset = 0, byteLength, stream } = options;

@@ -20,17 +20,11 @@ export function quote(path: string | URL): string {
   return JSON.stringify(String(path));
 }
 
-function checkIsFile(path: string | URL, info: Deno.FileInfo): void {
-  if (!info.isFile) {
-    throw new TypeError(`${quote(path)} is ${info.isDirectory ? "a folder" : "a pipe or a device"}, not a file`);
-  }
-}
-
 /** It looks before opening, since opening a pipe would wait for its other end. */
 export async function findFile(path: string | URL): Promise<SourceFile> {
   const info = await Deno.stat(path);
-  checkIsFile(path, info);
-  return { path, info };
+  if (info.isFile) return { path, info };
+  throw new TypeError(`${quote(path)} is ${info.isDirectory ? "a folder" : "a pipe or a device"}, not a file`);
 }
 
 /** A handle on a `SourceFile`. It has a position of its own, so each one can read on another thread. */
@@ -87,9 +81,8 @@ export async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<vo
 /** The mode of the file that is there, if one is. Opening it refuses a read-only file. */
 async function modeOf(path: string): Promise<number | undefined> {
   try {
-    await findFile(path);
-    using file = await Deno.open(path, { write: true });
-    const info = await file.stat();
+    const { info } = await findFile(path);
+    (await Deno.open(path, { write: true })).close();
     return info.mode === null ? undefined : info.mode & 0o777;
   } catch (error) {
     if (!(error instanceof Deno.errors.NotFound)) throw error;

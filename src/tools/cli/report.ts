@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { formatSize } from "../../util/size.ts";
 import type { Analysis } from "../analysis/analysis.ts";
 import { renderReport } from "../report/render.ts";
-import { assess } from "../trace/fit.ts";
+import { assess, replayCommand } from "../trace/fit.ts";
 import { type Command, Failure, Flags, UsageError } from "./flags.ts";
 import { FILE_HELP, openRecording, userPath } from "./open_recording.ts";
 import { print } from "./output.ts";
@@ -31,19 +31,9 @@ function sameFile(a: string, b: string): boolean {
   }
 }
 
-/** It names this very program and the file in full, so that it runs from any folder. */
-function replayCommand(file: string, gpu: number | undefined): string[] {
+function thisProgram(): string {
   const { mainModule } = Deno;
-  const program = mainModule.startsWith("file:") ? fileURLToPath(mainModule) : mainModule;
-  return [
-    "deno",
-    "run",
-    "-A",
-    program,
-    "replay",
-    resolve(userPath(file)),
-    ...gpu === undefined ? [] : ["--gpu", `${gpu}`],
-  ];
+  return mainModule.startsWith("file:") ? fileURLToPath(mainModule) : mainModule;
 }
 
 async function run(args: string[]): Promise<void> {
@@ -57,18 +47,15 @@ async function run(args: string[]): Promise<void> {
     throw new UsageError(`The page would overwrite ${file}; give another --out`);
   }
   const { notes } = recording;
-  const { analysis, fit } = assess(recording, replayCommand(file, gpu));
+  // Both are named in full, so that the command runs from any folder.
+  const { analysis, fit } = assess(recording, replayCommand(thisProgram(), resolve(userPath(file)), gpu));
   const html = renderReport(analysis, { title: name, notes, fit });
   await Deno.writeTextFile(userPath(out), html).catch((error: Error) => {
     throw new Failure(`Cannot write ${out}: ${error.message}`);
   });
-  if (flags.on("json")) print([toJson(analysis, notes, out)]);
-  else {print([
-      ...toLines(analysis, notes),
-      ...fit ? [fit.text] : [],
-      ...fit?.command ? [`  ${fit.command}`] : [],
-      `Wrote ${out}`,
-    ]);}
+  if (flags.on("json")) return print([toJson(analysis, notes, out)]);
+  const command = fit?.command ? [`  ${fit.command}`] : [];
+  print([...toLines(analysis, notes), ...fit ? [fit.text] : [], ...command, `Wrote ${out}`]);
 }
 
 function toLines({ table, peakLiveBytes, peakReservedBytes, failure }: Analysis, notes: readonly string[]): string[] {

@@ -51,6 +51,11 @@ function quoted(word: string): string {
   return /^[\w@:/.=+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
+/** The words of the command that replays a file with gpupool's command line, which is at `program`. */
+export function replayCommand(program: string, file: string, gpu: number | undefined): string[] {
+  return ["deno", "run", "-A", program, "replay", file, ...gpu === undefined ? [] : ["--gpu", `${gpu}`]];
+}
+
 /** `replay` is the command that replays the recording, less the flags for this search. */
 export function fitOnExpandable(
   recording: Recording,

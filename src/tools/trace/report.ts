@@ -81,7 +81,7 @@
 import { checkInteger, checkOptions, checkString, show } from "../../util/check.ts";
 import type { Snapshot } from "../../observe/snapshot_format.ts";
 import { renderReport } from "../report/render.ts";
-import { assess } from "./fit.ts";
+import { assess, replayCommand } from "./fit.ts";
 import { readRecording } from "./read.ts";
 import { readSnapshot } from "./snapshot/read.ts";
 
@@ -105,16 +105,7 @@ export async function createReport(
   }
   if (gpu !== undefined) checkInteger("gpu", gpu);
   const recording = source instanceof Uint8Array ? await readRecording(source, { gpu }) : readSnapshot(source, gpu);
-  const replay = [
-    "deno",
-    "run",
-    "-A",
-    "jsr:@gpupool/cuda/cli",
-    "replay",
-    "FILE",
-    ...gpu === undefined ? [] : ["--gpu", `${gpu}`],
-  ];
-  const { analysis, fit } = assess(recording, replay);
+  const { analysis, fit } = assess(recording, replayCommand("jsr:@gpupool/cuda/cli", "FILE", gpu));
   const named = fit?.command === undefined
     ? fit
     : { ...fit, text: fit.text.replace(/:$/, " this, with the recording's path for FILE:") };
