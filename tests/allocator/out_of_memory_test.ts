@@ -192,3 +192,11 @@ contract("Holes smaller than a page get advice that works", ({ newPool }) => {
   for (const buffer of sorted.slice(2000)) buffer.free();
   advised.allocate(200 * MiB);
 });
+
+Deno.test("Holes of whole pages get the advice to use expandable, however many there are", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { limit: 8000 * MiB, initialSize: 8000 * MiB });
+  const buffers = Array.from({ length: 4000 }, () => pool.allocate(2 * MiB));
+  for (const buffer of buffers.filter((_, i) => i % 2 === 0)) buffer.free();
+  assert.match(failure(() => pool.allocate(3000 * MiB)).message, /Use `backend/);
+});

@@ -134,6 +134,25 @@ Deno.test("A slow producer does not hold up a wait for another's record of a sha
   await first;
 });
 
+Deno.test("However many waits for a shared event are outstanding, they take at most eight streams", async () => {
+  using device = simulated();
+  const event = device.createSharedEvent();
+  const stream = device.createStream();
+  const probes = loadProbes(device);
+  const waits = [];
+  // The simulator would finish the work of an event that is polled often.
+  device.context.driver.eventDone = () => false;
+  const before = device.context.driver.census().streams;
+  for (let i = 0; i < 30; i++) {
+    probes.busy(stream);
+    event.record(stream);
+    waits.push(event.done());
+  }
+  delete device.context.driver.eventDone;
+  assert.equal(device.context.driver.census().streams - before, 8);
+  await Promise.all(waits);
+});
+
 Deno.test("A kernel's static shared memory includes that of the functions that it reaches", () => {
   const { kernels } = readPtx(`.version 7.0
 .shared .b8 outside[100];

@@ -53,9 +53,14 @@ contractOnce("All the ranges are checked before any is copied", ({ newPool }) =>
     [y, { offset: 8, srcOffset: 0, byteLength: 4 }, /Unknown option "srcOffset" for range 1/],
     [y, null, /range 1.*not null/],
     [y, { offset: 3, byteLength: 4 }, /offset 3 of the target is written twice/],
+    [y, { offset: 0, byteLength: 4 }, /offset 0 of the target is written twice/],
     [x, { offset: 12, sourceOffset: 2, byteLength: 2 }, /offset 2 of the target is both read and written/],
   ];
   for (const [source, bad, message] of cases) assert.throws(() => x.copyRanges(source, [good, bad]), message);
+  const longOverNext = [good, { offset: 4, byteLength: 8 }, { offset: 8, byteLength: 4 }];
+  assert.throws(() => x.copyRanges(y, longOverNext), /offset 8 of the target is written twice/);
+  const betweenBlocks = [good, { offset: 7, byteLength: 4 }, { offset: 8, byteLength: 4 }];
+  assert.throws(() => x.copyRanges(y, betweenBlocks), /offset 8 of the target is written twice/);
   assert.throws(() => x.copyRanges(y, good), /takes a list/);
   x.copyRanges(y, []);
   assertFilled(x, 1, { byteLength: 8 });
