@@ -3,7 +3,8 @@ import { type Block, bytesOf, UNIT } from "../heap/block.ts";
 import { largestBlocks } from "../heap/free_list.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
 import { partitionPoint } from "../util/search.ts";
-import { lengthOf, type Stretch, totalLength } from "../vm/aliases.ts";
+import type { FreeMemory } from "../vm/aliases.ts";
+import { lengthOf, pagesIn, type Stretch, totalLength, without } from "../vm/stretch.ts";
 import type { VirtualRange } from "../vm/virtual_range.ts";
 import { type FreeLists, PoolRegion } from "./free_lists.ts";
 
@@ -41,59 +42,98 @@ export function holesIn(among: readonly FreeLists[], leastBytes: number, most = 
   return holes;
 }
 
-/** The whole pages in a stretch, which may be none. */
-export function wholePages<T extends Stretch>(stretch: T): T {
-  const start = stretch.range.boundaryAfter(stretch.start);
-  return { ...stretch, start, end: Math.max(start, stretch.range.boundaryBefore(stretch.end)) };
-}
-
 /** Runs of wholly free pages, the longest first. */
 export function freePagesIn(among: readonly FreeLists[], granularity: number): Hole[] {
-  const runs = holesIn(among, granularity).map(wholePages).filter((run) => lengthOf(run) > 0);
+  const runs = holesIn(among, granularity).map((hole) => ({ ...hole, ...pagesIn(hole) })).filter((run) =>
+    lengthOf(run) > 0
+  );
   return runs.sort((a, b) => lengthOf(b) - lengthOf(a));
 }
 
-/**
- * Pieces of some holes that an alias mapping can join into `bytes`, or as nearly as they can. They meet at page
- * boundaries, so only the first may begin inside a page, and only the last may end inside one.
- */
-function joinable(holes: Hole[], bytes: number): Hole[] {
-  const pieces: Hole[] = [];
-  const left = holes.filter(({ range, start, end }) => range.boundaryAfter(start) < end);
-  let missing = bytes;
-  left.sort((a, b) => lengthOf(a) - lengthOf(b));
-  const fromBoundary = (hole: Hole) => ({ ...hole, start: hole.range.boundaryAfter(hole.start) });
-  let longestTail: Hole | undefined;
-  for (let hole = left.pop(); hole !== undefined; hole = left.pop()) {
-    const piece = pieces.length === 0 ? hole : fromBoundary(hole);
-    if (lengthOf(piece) >= missing) {
-      // The end of the request takes the best fit, which leaves the large holes for the next.
-      const last = left.values().map(fromBoundary).find((other) => lengthOf(other) >= missing) ?? piece;
-      return [...pieces, { ...last, end: last.start + missing }];
+/** The largest holes of some free lists, until those change. */
+export class Holes implements FreeMemory {
+  /** In address order. */
+  readonly #holes: Hole[];
+
+  private constructor(holes: Hole[]) {
+    this.#holes = holes.sort((a, b) => a.start - b.start);
+  }
+
+  /** As many as a request could need. If those are too little and it is `thorough`, it looks at ever more. */
+  static survey(among: readonly FreeLists[], granularity: number, bytes: number, thorough = false): Holes {
+    for (let most = FIRST_HOLES + Math.ceil(bytes / granularity);; most *= 8) {
+      const holes = new Holes(holesIn(among, granularity, most));
+      if (!thorough || holes.#holes.length < most || totalLength(holes.piecesFor(bytes)) >= bytes) return holes;
     }
-    const end = hole.range.boundaryBefore(hole.end);
-    if (end > piece.start) pieces.push({ ...piece, end });
-    else if (lengthOf(piece) > lengthOf(longestTail ?? { ...piece, end })) longestTail = piece;
-    missing -= end - piece.start;
   }
-  if (longestTail === undefined) return pieces;
-  return [...pieces, { ...longestTail, end: Math.min(longestTail.end, longestTail.start + missing) }];
-}
 
-/** The same among the largest holes, as many as a request could need. If those are too little and it is `thorough`, it looks at ever more. */
-export function piecesFor(among: readonly FreeLists[], granularity: number, bytes: number, thorough: boolean): Hole[] {
-  for (let most = FIRST_HOLES + Math.ceil(bytes / granularity);; most *= 8) {
-    const holes = holesIn(among, granularity, most);
-    const pieces = joinable(holes, bytes);
-    if (!thorough || holes.length < most || totalLength(pieces) >= bytes) return pieces;
-  }
-}
-
-/** Returns a search, among the largest holes, for the one that an address is in. */
-export function holeFinder(among: readonly FreeLists[], granularity: number): (address: number) => Hole | undefined {
-  const holes = holesIn(among, granularity, FIRST_HOLES).sort((a, b) => a.start - b.start);
-  return (address) => {
-    const hole = holes.at(partitionPoint(holes, ({ end }) => end <= address));
+  at(address: number): Hole | undefined {
+    const hole = this.#holes.at(partitionPoint(this.#holes, ({ end }) => end <= address));
     return hole !== undefined && hole.start <= address ? hole : undefined;
-  };
+  }
+
+  /**
+   * Pieces that an alias mapping can join after those that are `begun`, to make `bytes` in all or as nearly as they can.
+   * They meet at page boundaries, so only a window's first may begin inside a page, and only its last may end inside one.
+   */
+  piecesFor(bytes: number, begun: readonly Stretch[] = []): Stretch[] {
+    const missing = bytes - totalLength(begun);
+    const holes = begun.reduce<readonly Stretch[]>(without, this.#holes)
+      .filter(({ range, start, end }) => range.boundaryAfter(start) <= end)
+      .sort((a, b) => lengthOf(b) - lengthOf(a));
+    if (holes.length === 0) return [];
+    if (begun.length > 0) return joined(fill(holes, missing));
+    const beginningWith = (head: Stretch) =>
+      joined([firstOf(head, bytes), ...fill(holes, Math.max(0, bytes - lengthOf(head)))]);
+    // The largest hole's own head keeps the pieces few, but it may take the longest head to have enough.
+    const pieces = beginningWith(headOf(holes[0]));
+    return totalLength(pieces) === bytes ? pieces : beginningWith(longest(holes.map(headOf)));
+  }
+}
+
+/** Whole pages from the largest holes, and then the start of a page. `holes` are largest first. */
+function fill(holes: readonly Stretch[], bytes: number): Stretch[] {
+  const pieces: Stretch[] = [];
+  const rests = holes.map(fromBoundary);
+  let missing = bytes;
+  for (let i = 0; i < rests.length; i++) {
+    if (lengthOf(rests[i]) >= missing) {
+      // The end of the request takes the best fit, which leaves the large holes for the next.
+      return [...pieces, firstOf(rests.findLast((rest) => lengthOf(rest) >= missing)!, missing)];
+    }
+    const whole = pagesIn(rests[i]);
+    if (lengthOf(whole) > 0) pieces.push(whole);
+    missing -= lengthOf(whole);
+    rests[i] = { range: whole.range, start: whole.end, end: rests[i].end };
+  }
+  return [...pieces, firstOf(longest(rests), missing)];
+}
+
+/** Makes one of neighbours that adjoin, and drops those that are empty. */
+function joined(pieces: readonly Stretch[]): Stretch[] {
+  const all: Stretch[] = [];
+  for (const { range, start, end } of pieces) {
+    if (start === end) continue;
+    const adjoins = all.at(-1)?.end === start && all.at(-1)!.range === range;
+    all.push({ range, start: adjoins ? all.pop()!.start : start, end });
+  }
+  return all;
+}
+
+function longest(stretches: readonly Stretch[]): Stretch {
+  return stretches.reduce((a, b) => lengthOf(b) > lengthOf(a) ? b : a);
+}
+
+/** What lies before a hole's first page boundary. */
+function headOf({ range, start }: Stretch): Stretch {
+  return { range, start, end: range.boundaryAfter(start) };
+}
+
+function fromBoundary({ range, start, end }: Stretch): Stretch {
+  return { range, start: range.boundaryAfter(start), end };
+}
+
+/** Up to `bytes` from the start of a stretch. */
+function firstOf({ range, start, end }: Stretch, bytes: number): Stretch {
+  return { range, start, end: Math.min(end, start + bytes) };
 }

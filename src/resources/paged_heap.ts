@@ -3,14 +3,15 @@ import { claimList, find, largestBlocks, releaseList, remove } from "../heap/fre
 import { coalesce, splitOff, splitOffAt } from "../heap/heap.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
 import { roundUp } from "../util/size.ts";
-import { AliasCache, type AliasMapping, lengthOf, totalLength, type Window } from "../vm/aliases.ts";
+import { AliasCache, type AliasMapping, type Window } from "../vm/aliases.ts";
 import type { Pager } from "../vm/mapping.ts";
+import { lengthOf, totalLength } from "../vm/stretch.ts";
 import type { VirtualRange } from "../vm/virtual_range.ts";
 import { FreeLists, PoolRegion } from "./free_lists.ts";
-import { type Hole, holeFinder, PagedRegion, piecesFor } from "./holes.ts";
+import { Holes, PagedRegion } from "./holes.ts";
 
 /** A heap grows freely up to this many times the most bytes ever live. Past that, free pages are aliased first. */
-export const SLACK = 1.04;
+export const SLACK = 1.05;
 /** How many of the largest stretches without pages are considered for growth. */
 const MOST_GAPS = 64;
 
@@ -21,7 +22,7 @@ class AliasedRegion extends PoolRegion {
   readonly #onEmptied: (region: AliasedRegion, lists: FreeLists) => void;
 
   constructor(
-    { mapping, address, pieces }: Window<Hole>,
+    { mapping, address, pieces }: Window,
     parents: Block[],
     onEmptied: (region: AliasedRegion, lists: FreeLists) => void,
   ) {
@@ -72,16 +73,15 @@ export abstract class PagedHeap {
 
   /** A block of free pages, through a mapping that is cached, or through a new one if growing would pass the slack. */
   alias(lists: readonly FreeLists[], units: number): Block {
-    const reused = this.#reuseAlias(lists, units);
-    if (reused !== NONE || this.#bestGap(lists, units).bytes <= this.slackBytes(units)) return reused;
-    return this.#openAlias(lists, units, false);
+    const mayMap = this.#bestGap(lists, units).bytes > this.slackBytes(units);
+    return mayMap || !this.aliases.empty ? this.#join(this.#holes(lists, units), units, mayMap) : NONE;
   }
 
   /** Commits no more pages than the free ones fall short by, unless the slack covers a hole that fits. */
   extend(lists: readonly FreeLists[], units: number): Block {
     const { granularity } = this.pager;
     const lacking = (thorough: boolean) =>
-      roundUp(units * UNIT - totalLength(piecesFor(lists, granularity, units * UNIT, thorough)), granularity);
+      roundUp(units * UNIT - totalLength(this.#holes(lists, units, thorough).piecesFor(units * UNIT)), granularity);
     let shortfall = lacking(false);
     const thorough = !this.hasRoom(shortfall);
     if (thorough) shortfall = lacking(true);
@@ -90,7 +90,7 @@ export abstract class PagedHeap {
     if (extended !== NONE || !this.addPages(lists, shortfall, units)) return extended;
     const hole = find(lists[0].large, units);
     if (hole !== NONE) return splitOff(hole, units);
-    return this.#reuseAlias(lists, units) || this.#openAlias(lists, units, thorough) ||
+    return this.#join(this.#holes(lists, units, thorough), units, true) ||
       this.#growHole(lists, units, Infinity);
   }
 
@@ -139,31 +139,34 @@ export abstract class PagedHeap {
     return { block, added };
   }
 
-  #reuseAlias(lists: readonly FreeLists[], units: number): Block {
-    if (this.aliases.empty) return NONE;
-    const window = this.aliases.find(units * UNIT, holeFinder(lists, this.pager.granularity));
-    return window === undefined ? NONE : this.#occupy(window);
+  #holes(lists: readonly FreeLists[], units: number, thorough = false): Holes {
+    return Holes.survey(lists, this.pager.granularity, units * UNIT, thorough);
   }
 
-  #openAlias(lists: readonly FreeLists[], units: number, thorough: boolean): Block {
-    const pieces = piecesFor(lists, this.pager.granularity, units * UNIT, thorough);
-    if (totalLength(pieces) < units * UNIT) return NONE;
-    const pages = pieces.map(({ range, start, end }) => ({
-      range,
-      start: range.boundaryBefore(start),
-      end: range.boundaryAfter(end),
-    }));
-    const mapping = this.aliases.open(pages);
-    return mapping === undefined
-      ? NONE
-      : this.#occupy({ mapping, address: mapping.base + pieces[0].start - pages[0].start, pieces });
+  /** Each page that is mapped costs a driver call, so it uses a cached mapping as it is, or else adds to one. */
+  #join(holes: Holes, units: number, mayMap: boolean): Block {
+    const bytes = units * UNIT;
+    const begun = this.aliases.find(bytes, holes);
+    if (begun !== undefined && totalLength(begun.pieces) === bytes) return this.#occupy(begun, holes);
+    if (!mayMap) return NONE;
+    const extended = begun && this.#extendWindow(begun, holes, bytes);
+    if (extended !== undefined) return this.#occupy(extended, holes);
+    const pieces = holes.piecesFor(bytes);
+    const opened = totalLength(pieces) === bytes ? this.aliases.open(pieces) : undefined;
+    return opened === undefined ? NONE : this.#occupy(opened, holes);
   }
 
-  #occupy(window: Window<Hole>): Block {
+  #extendWindow(begun: Window, holes: Holes, bytes: number): Window | undefined {
+    const more = holes.piecesFor(bytes, begun.pieces);
+    return totalLength(begun.pieces) + totalLength(more) === bytes ? this.aliases.extend(begun, more) : undefined;
+  }
+
+  #occupy(window: Window, holes: Holes): Block {
     // Two pieces may be in one block. Splitting leaves the lower part its row, so the higher piece goes first.
-    const parents = window.pieces.toSorted((a, b) => b.start - a.start).map((piece) =>
-      splitOffAt(piece.block, (piece.start - addressOf(piece.block)) / UNIT, lengthOf(piece) / UNIT)
-    );
+    const parents = window.pieces.toSorted((a, b) => b.start - a.start).map((piece) => {
+      const { block, start } = holes.at(piece.start)!;
+      return splitOffAt(block, (piece.start - start) / UNIT, lengthOf(piece) / UNIT);
+    });
     const region = new AliasedRegion(window, parents, this.#onAliasEmptied);
     this.aliased.add(region);
     this.aliases.acquire(window.mapping);

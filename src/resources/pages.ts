@@ -4,20 +4,23 @@ import { coalesce, splitOffAt } from "../heap/heap.ts";
 import { addressOf } from "../heap/region.ts";
 import type { Usage } from "../heap/usage.ts";
 import { MiB, roundDown, roundUp } from "../util/size.ts";
-import { type AliasMapping, lengthOf } from "../vm/aliases.ts";
+import type { AliasMapping } from "../vm/aliases.ts";
 import type { Pager } from "../vm/mapping.ts";
+import { lengthOf, pagesIn } from "../vm/stretch.ts";
 import { VirtualRange } from "../vm/virtual_range.ts";
 import type { FreeLists } from "./free_lists.ts";
-import { freePagesIn, holesIn, PagedRegion, wholePages } from "./holes.ts";
+import { freePagesIn, holesIn, PagedRegion } from "./holes.ts";
 import { PagedHeap, SLACK } from "./paged_heap.ts";
 import type { Customer, FreeRun, MemoryResource } from "./resource.ts";
 
 /** Mapping costs the same for any size, but only a whole free page can be aliased or released. */
-const PAGES_IN_PEAK = 48;
+const PAGES_IN_PEAK = 32;
 const PAGES_IN_CEILING = 1024;
 /** A young heap is likely to grow a lot, so up to this size its pages are a larger share of it. */
-const SMALL_PAGE = 16 * MiB;
-const SMALL_PAGES_IN_PEAK = 16;
+const SMALL_PAGE = 32 * MiB;
+const SMALL_PAGES_IN_PEAK = 8;
+/** Small requests share a page of up to this size. Any one of them that lives on keeps all of it. */
+const SHARED_PAGE = 16 * MiB;
 
 /** The `expandable` backend: a heap of pages, in ranges as large as the pool could ever be. */
 export class Pages extends PagedHeap implements MemoryResource {
@@ -65,22 +68,23 @@ export class Pages extends PagedHeap implements MemoryResource {
     return range !== undefined;
   }
 
+  /** It takes equal pages that end with the request, which then leaves whole pages free. A small one rounds up within the slack. */
   protected commit(range: VirtualRange, start: number, bytes: number, most: number, units: number): number {
     const { reserve, granularity } = this.pager;
+    const mostPageBytes = this.#mostPageBytes(units);
+    const ahead = Math.min(SHARED_PAGE, mostPageBytes, this.slackBytes(units));
     const room = Math.min(most, roundDown(reserve.ceiling - reserve.bytes, granularity));
-    const pageBytes = granularity * 2 ** Math.max(0, Math.floor(Math.log2(this.#mostPageBytes(units) / granularity)));
-    const offset = start - range.base;
-    const added = Math.min(roundUp(offset + bytes, pageBytes) - offset, room);
-    return added >= bytes && range.commit(start, start + added, pageBytes) ? added : 0;
+    const added = Math.min(roundUp(Math.max(bytes, ahead), granularity), room);
+    if (added < bytes) return 0;
+    const pageBytes = roundUp(added / Math.ceil(added / mostPageBytes), granularity);
+    return range.commit(start, start + added, pageBytes) ? added : 0;
   }
 
-  /** A page that is not small is at most half of its request, so that the request's own hole has a whole one. */
   #mostPageBytes(units: number): number {
-    const { reserve } = this.pager;
+    const { reserve, granularity } = this.pager;
     const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
-    const small = Math.min(SMALL_PAGE, peak / SMALL_PAGES_IN_PEAK);
-    const large = Math.min(peak / PAGES_IN_PEAK, units * UNIT / 2);
-    return Math.min(Math.max(small, large), reserve.ceiling / PAGES_IN_CEILING);
+    const wanted = Math.max(Math.min(SMALL_PAGE, peak / SMALL_PAGES_IN_PEAK), peak / PAGES_IN_PEAK);
+    return Math.max(granularity, roundDown(Math.min(wanted, reserve.ceiling / PAGES_IN_CEILING), granularity));
   }
 
   /** A capture's temporary stays aliased, since the graph uses those addresses on every run. */
@@ -124,7 +128,7 @@ export class Pages extends PagedHeap implements MemoryResource {
   spareBytes({ region, offset, units }: FreeRun): number {
     if (!(region instanceof PagedRegion)) return 0;
     const start = region.base + offset * UNIT;
-    return lengthOf(wholePages({ range: region.range, start, end: start + units * UNIT }));
+    return lengthOf(pagesIn({ range: region.range, start, end: start + units * UNIT }));
   }
 
   close(): void {

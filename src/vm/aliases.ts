@@ -1,38 +1,25 @@
 // An alias mapping puts pages from several places side by side, at second addresses. It owns none of them.
 import { type Fence, unpassed } from "../device/timeline.ts";
-import { Mapping, type Pager } from "./mapping.ts";
-import type { VirtualRange } from "./virtual_range.ts";
+import { Mapping, type Pager, type Slot } from "./mapping.ts";
+import { lengthOf, overlap, pagesAround, type Stretch, totalLength } from "./stretch.ts";
 
 /** The cached mappings cover at most this many times the reserve, and are at most this many. */
 export const MOST_ALIASED = 128;
 export const MOST_MAPPINGS = 512;
+/** A mapping has addresses for this many times its first pages, so that later requests can add to it. */
+const ROOM_TO_GROW = 4;
 
-/** Addresses in a virtual range. */
-export interface Stretch {
-  readonly range: VirtualRange;
-  readonly start: number;
-  readonly end: number;
-}
-
-export function lengthOf({ start, end }: Stretch): number {
-  return end - start;
-}
-
-export function totalLength(stretches: readonly Stretch[]): number {
-  return stretches.reduce((bytes, stretch) => bytes + lengthOf(stretch), 0);
-}
-
-function areDisjoint(stretches: readonly Stretch[]): boolean {
-  return stretches.toSorted((a, b) => a.start - b.start).every(({ start }, i, all) =>
-    i === 0 || all[i - 1].end <= start
-  );
+/** Where memory is free. */
+export interface FreeMemory {
+  /** The free block around an address, if there is one. */
+  at(address: number): Stretch | undefined;
 }
 
 /** A part of an alias mapping, and the free memory behind it, in order. */
-export interface Window<Hole extends Stretch> {
+export interface Window {
   readonly mapping: AliasMapping;
   readonly address: number;
-  readonly pieces: readonly Hole[];
+  readonly pieces: readonly Stretch[];
 }
 
 export class AliasMapping extends Mapping {
@@ -40,56 +27,54 @@ export class AliasMapping extends Mapping {
   allocations = 0;
   /** The work that may still touch its addresses, from allocations that have been freed. */
   fences: readonly Fence[] = [];
-  #stretches: readonly Stretch[] = [];
+  /** Its pages fill this much of its addresses, from the start. */
+  mappedBytes = 0;
+  readonly #stretches: Stretch[] = [];
 
-  /** Maps runs of whole pages. Undefined if the driver has no addresses or memory for that. */
-  static open(pager: Pager, stretches: readonly Stretch[]): AliasMapping | undefined {
-    const base = pager.reserveAddresses(totalLength(stretches));
-    if (base === undefined) return undefined;
-    const mapping = new AliasMapping(pager, base, totalLength(stretches));
-    let end = base;
-    const slots = stretches.flatMap(({ range, start, end }) => range.slots(start, end)).map(({ page }) => {
-      end += page.bytes;
-      return { mapping, address: end - page.bytes, page, owner: false, mapped: false };
-    });
-    try {
-      if (mapping.add(slots)) mapping.#stretches = stretches;
-    } finally {
-      if (mapping.#stretches.length === 0) mapping.close();
+  /** Maps runs of whole pages after those that it has. Returns false if it has no addresses left, or the driver no memory. */
+  append(stretches: readonly Stretch[]): boolean {
+    if (this.mappedBytes + totalLength(stretches) > this.bytes) return false;
+    const slots: Slot[] = [];
+    let end = this.mappedBytes;
+    for (const stretch of stretches) {
+      for (const { page } of stretch.range.slots(stretch.start, stretch.end)) {
+        slots.push({ mapping: this, address: this.base + end, page, owner: false, mapped: false });
+        end += page.bytes;
+      }
     }
-    pager.releases.settle();
-    return mapping.#stretches.length === 0 ? undefined : mapping;
+    if (!this.add(slots)) return false;
+    this.#stretches.push(...stretches);
+    this.mappedBytes = end;
+    return true;
   }
 
-  /** The first window of `bytes` that is all free. `holeAt` finds the free block, if any, around an address. */
-  findWindow<Hole extends Stretch>(
-    bytes: number,
-    holeAt: (address: number) => Hole | undefined,
-  ): Window<Hole> | undefined {
-    let pieces: Hole[] = [];
-    let missing = bytes;
-    let address = 0;
-    let stretchEnd = this.base;
+  /** The first window of `bytes` that is all free; or else the shorter one, perhaps empty, that reaches its last page's end. */
+  findWindow(bytes: number, free: FreeMemory): Window {
+    let pieces: Stretch[] = [];
+    let found = 0;
+    let address = this.base;
     // A window inside one stretch would be a hole that fits, so each runs from the end of one stretch into the next.
-    for (const { start, end } of this.#stretches) {
-      stretchEnd += end - start;
-      const head = pieces.length > 0 ? holeAt(start) : undefined;
+    for (const { range, start, end } of this.#stretches) {
+      const head = found > 0 ? free.at(start) : undefined;
       if (head !== undefined) {
-        const length = Math.min(Math.min(head.end, end) - start, missing);
-        pieces.push({ ...head, start, end: start + length });
-        missing -= length;
-        // A mapping that began and ended inside one page has that page twice, and a window must not.
-        if (missing === 0) return areDisjoint(pieces) ? { mapping: this, address, pieces } : undefined;
-        if (head.end >= end) continue;
+        let piece = { range, start, end: Math.min(head.end, end, start + bytes - found) };
+        // A mapping may have a page twice, and a window must not, so it then begins later.
+        while (pieces.some((earlier) => overlap(earlier, piece))) {
+          found -= lengthOf(pieces.shift()!);
+          piece = { range, start, end: Math.min(head.end, end, start + bytes - found) };
+        }
+        pieces.push(piece);
+        found += lengthOf(piece);
+        if (found === bytes) return { mapping: this, address: address + lengthOf(piece) - bytes, pieces };
       }
-      const tail = holeAt(end - 1);
-      const length = tail === undefined ? 0 : Math.min(end - Math.max(tail.start, start), bytes);
-      pieces = tail === undefined ? [] : [{ ...tail, start: end - length, end }];
-      missing = bytes - length;
-      address = stretchEnd - length;
-      if (missing === 0) return { mapping: this, address, pieces };
+      address += end - start;
+      if (head !== undefined && head.end >= end) continue;
+      const tail = free.at(end - 1);
+      found = tail === undefined ? 0 : Math.min(end - Math.max(tail.start, start), bytes);
+      pieces = found === 0 ? [] : [{ range, start: end - found, end }];
+      if (found === bytes) break;
     }
-    return undefined;
+    return { mapping: this, address: address - found, pieces };
   }
 }
 
@@ -112,33 +97,60 @@ export class AliasCache {
     return this.#cached.size === 0;
   }
 
-  /** The latest are tried first: a model's layers meet the same holes one after another. */
-  find<Hole extends Stretch>(bytes: number, holeAt: (address: number) => Hole | undefined): Window<Hole> | undefined {
+  /**
+   * A free window of `bytes`, or else the longest that could be extended to that. The latest mappings are tried first: a
+   * model's layers meet the same holes one after another.
+   */
+  find(bytes: number, free: FreeMemory): Window | undefined {
+    let longest: Window | undefined;
+    let longestBytes = 0;
     for (const mapping of [...this.#cached].reverse()) {
       if (mapping.torn) this.#evict(mapping);
       // An allocation keeps its whole mapping, so a much smaller one would break the bound on addresses.
       if (mapping.torn || mapping.bytes < bytes || mapping.bytes > MOST_ALIASED * bytes) continue;
-      const window = mapping.findWindow(bytes, holeAt);
-      if (window !== undefined) return window;
+      const window = mapping.findWindow(bytes, free);
+      const found = totalLength(window.pieces);
+      if (found === bytes) return window;
+      if (found <= longestBytes || window.address + bytes > mapping.base + mapping.bytes) continue;
+      longest = window;
+      longestBytes = found;
     }
-    return undefined;
+    return longest;
   }
 
-  /** A new mapping of some runs of whole pages. Undefined if queued work holds up too many, or the driver refuses. */
-  open(stretches: readonly Stretch[]): AliasMapping | undefined {
-    const mostBytes = MOST_ALIASED * this.#pager.reserve.bytes;
-    const bytes = totalLength(stretches);
+  /** Adds pieces to a window that reaches its mapping's end. Undefined if the mapping has no room, or the driver refuses. */
+  extend({ mapping, address, pieces }: Window, more: readonly Stretch[]): Window | undefined {
+    const before = mapping.slotCount;
+    if (!mapping.append(more.map(pagesAround))) return undefined;
+    this.pagesMapped += mapping.slotCount - before;
+    return { mapping, address, pieces: pieces.concat(more) };
+  }
+
+  /** A window in a new mapping. Undefined if queued work holds up too many mappings, or the driver refuses. */
+  open(pieces: readonly Stretch[]): Window | undefined {
+    const pager = this.#pager;
+    const mostBytes = MOST_ALIASED * pager.reserve.bytes;
+    const pages = pieces.map(pagesAround);
+    const bytes = ROOM_TO_GROW * totalLength(pages);
     while (!this.empty && (this.#cached.size >= MOST_MAPPINGS || this.#cachedBytes + bytes > mostBytes)) {
       this.#evict(this.#cached.values().next().value!);
     }
-    this.#pager.releases.poll();
-    const mapping = this.#retiringBytes > mostBytes ? undefined : AliasMapping.open(this.#pager, stretches);
-    if (mapping === undefined) return undefined;
+    pager.releases.poll();
+    const base = this.#retiringBytes > mostBytes ? undefined : pager.reserveAddresses(bytes);
+    if (base === undefined) return undefined;
+    const mapping = new AliasMapping(pager, base, bytes);
+    let window: Window | undefined;
+    try {
+      window = this.extend({ mapping, address: base + pieces[0].start - pages[0].start, pieces: [] }, pieces);
+    } finally {
+      if (window === undefined) mapping.close();
+    }
+    pager.releases.settle();
+    if (window === undefined) return undefined;
     this.#cached.add(mapping);
     this.mappingsOpened++;
     this.#cachedBytes += bytes;
-    this.pagesMapped += mapping.allSlots().length;
-    return mapping;
+    return window;
   }
 
   acquire(mapping: AliasMapping): void {

@@ -193,6 +193,10 @@ export class Mapping {
     return slot !== undefined && slot.address <= address ? slot : undefined;
   }
 
+  get slotCount(): number {
+    return this.#slots.length;
+  }
+
   allSlots(): Slot[] {
     return this.#slots.slice();
   }

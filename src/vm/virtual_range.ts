@@ -64,20 +64,25 @@ export class VirtualRange extends Mapping {
     return true;
   }
 
-  /** Mapping costs the same for any size, so each page is the largest allowed that lies at a multiple of its size. */
   #newSlots(gap: Span, pageBytes: number | undefined): Slot[] {
     const source = this.#source;
     const slots: Slot[] = [];
     for (let done = 0; done < gap.bytes; done += slots.at(-1)!.page.bytes) {
       const address = gap.address + done;
-      const offset = address - this.base;
-      const most = Math.min(gap.bytes - done, pageBytes ?? offset * SHARE_OF_OFFSET);
-      let bytes = source === undefined ? this.pager.granularity : gap.bytes;
-      while (2 * bytes <= most && offset % (2 * bytes) === 0) bytes *= 2;
+      const left = gap.bytes - done;
+      const bytes = source === undefined ? Math.min(left, pageBytes ?? this.#usualPageBytes(address, left)) : left;
       const page = { handle: undefined, bytes, source, aliases: new Set<Slot>() };
       slots.push({ mapping: this, address, page, owner: true, mapped: false });
     }
     return slots;
+  }
+
+  /** Mapping costs the same for any size, so it is the largest allowed that lies at a multiple of its size. */
+  #usualPageBytes(address: number, mostBytes: number): number {
+    const offset = address - this.base;
+    let bytes = this.pager.granularity;
+    while (2 * bytes <= Math.min(mostBytes, offset * SHARE_OF_OFFSET) && offset % (2 * bytes) === 0) bytes *= 2;
+    return bytes;
   }
 
   #revive(slot: Slot): void {

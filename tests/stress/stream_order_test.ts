@@ -193,7 +193,7 @@ for (const backend of DEVICE_BACKENDS) {
       lent += pages ?? 0;
     };
     await fc.assert(fc.asyncProperty(programs, holds), { seed: 3, numRuns });
-    if (backend === "expandable") assert.ok(lent > 3 * numRuns, `only ${lent} pages were lent`);
+    if (backend === "expandable") assert.ok(lent > 2 * numRuns, `only ${lent} pages were lent`);
   });
 }
 

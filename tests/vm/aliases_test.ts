@@ -49,8 +49,8 @@ aliasing("The reserve grows by only what the free pages fall short of", ({ newPo
   assert.equal(pool.stats().reservedBytes, 148 * MiB);
 });
 
-aliasing("Holes of under 4% of the peak are not worth an alias", ({ newPool }) => {
-  for (const [size, lent] of [[420, false], [350, true]]) {
+aliasing("Holes of under 5% of the peak are not worth an alias", ({ newPool }) => {
+  for (const [size, lent] of [[350, false], [280, true]]) {
     using pool = newPool({ limit: "2GiB" });
     const hole = pool.allocate(16 * MiB);
     pool.allocate(2 * MiB);
@@ -60,18 +60,67 @@ aliasing("Holes of under 4% of the peak are not worth an alias", ({ newPool }) =
   }
 });
 
-Deno.test("A page is at most 1/48 of the peak, 1/16 of a young heap's, and 1/1024 of the limit", () => {
-  for (
-    const [peak, limit, page] of [[62, "64GiB", 2], [128, "64GiB", 8], [1024, "64GiB", 16], [1536, "64GiB", 32], [
-      2048,
-      "4GiB",
-      4,
-    ], [16384, "64GiB", 64]]
-  ) {
+Deno.test("A page is at most 1/32 of the peak, 1/8 of a young heap's, and 1/1024 of the limit", () => {
+  const cases = [[16, "64GiB", 2], [128, "64GiB", 16], [512, "64GiB", 32], [1536, "64GiB", 48], [2048, "4GiB", 4], [
+    16384,
+    "64GiB",
+    64,
+  ]];
+  for (const [peak, limit, page] of cases) {
     using device = simulated();
     new MemoryPool(device, { backend, limit }).allocate(peak * MiB);
-    assert.equal(device.context.driver.census().pages, Math.ceil(peak / page));
+    assert.equal(device.context.driver.census().pages, peak / page);
   }
+});
+
+Deno.test("A request's pages end where it does, so that freeing it leaves them whole", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend });
+  pool.allocate(4 * GiB);
+  const row = [70, 150, 46, 90].map((size) => pool.allocate(size * MiB));
+  row[0].free();
+  row[2].free();
+  pool.emptyCache();
+  assert.equal(pool.stats().reservedBytes, 4 * GiB + 240 * MiB);
+});
+
+Deno.test("A small request grows the pool by up to 16 MiB, and by no more than the slack", () => {
+  for (const [peak, step] of [[20, 2], [160, 10], [4096, 16]]) {
+    using device = simulated();
+    const pool = new MemoryPool(device, { backend });
+    pool.allocate(peak * MiB);
+    pool.allocate(MiB);
+    assert.equal(pool.stats().reservedBytes, (peak + step) * MiB);
+  }
+});
+
+aliasing(
+  "A larger request adds to a cached mapping, and maps only the pages that that lacks",
+  ({ device, newPool }) => {
+    const pool = newPool(FINE);
+    const kept = makeHoles(pool);
+    for (const buffer of kept) buffer.fill(9);
+    const first = pool.allocate(24 * MiB);
+    const { address } = first;
+    first.free();
+    let larger;
+    const calls = driverCalls(device, () => larger = pool.allocate(44 * MiB));
+    assert.deepEqual([larger.address, pool.stats().pageMoves, calls.includes("reserveRange")], [address, 22, false]);
+    const words = Uint32Array.from({ length: larger.byteLength / 4 }, (_, i) => i);
+    larger.write(words);
+    assert.equal(larger.read(new Uint32Array(words.length)).findIndex((word, i) => word !== i), -1);
+    for (const buffer of kept) assertFilled(buffer, 9);
+  },
+);
+
+Deno.test("An alias may begin in the longest part of a page, and end in the next longest, wherever those are", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend, limit: "24MiB", initialSize: "24MiB" });
+  // The holes are 0 to 8, 10.25 to 14, and 16 to 19.75 MiB.
+  const row = [8, 2.25, 3.75, 2, 3.75, 4.25].map((size) => pool.allocate(size * MiB));
+  row.forEach((buffer, i) => i % 2 || buffer.free());
+  const all = pool.allocate(15.5 * MiB);
+  assertNoSharedBytes(device, [all, row[1], row[3], row[5]]);
 });
 
 aliasing("An empty slab stays in its place while free pages can be aliased", ({ newPool }) => {
@@ -173,7 +222,7 @@ Deno.test("If the free pages add up to a request it is served, with a bounded nu
   const streams = [device.createStream(), device.createStream()];
   const { driver } = device.context;
   let mostAddresses = 0;
-  for (let i = 0; i < 2500; i++) {
+  for (let i = 0; i < 5000; i++) {
     const bytes = 2 * MiB * (1 + random(24));
     while (pool.stats().requestedBytes + bytes > limit) live.splice(random(live.length), 1)[0].buffer.free();
     const buffer = pool.allocate(bytes, streams[random(10) >> 3]);
@@ -189,7 +238,7 @@ Deno.test("If the free pages add up to a request it is served, with a bounded nu
       `${ranges}, ${addresses}`,
     );
   }
-  assert.ok(mostAddresses > MOST_ALIASED * limit, "the bound was reached");
+  assert.ok(mostAddresses > MOST_ALIASED * limit, `the bound was not reached: ${mostAddresses / limit}`);
   checkPools(device);
 });
 
@@ -246,10 +295,10 @@ Deno.test("A small alias does not keep a much larger mapping", () => {
   row.forEach((buffer, i) => i % 2 && buffer.free());
   pool.allocate(2000 * MiB).free();
   assert.ok(driverCalls(device, () => pool.allocate(4 * MiB)).includes("reserveRange"));
-  assert.deepEqual(driverCalls(device, () => pool.allocate(16 * MiB)), []);
+  assert.deepEqual(driverCalls(device, () => pool.allocate(64 * MiB)), []);
 });
 
-Deno.test("A page over 16 MiB is at most half of its request, so the holes on a large GPU can be aliased", () => {
+Deno.test("Requests of 16 MiB and more share no page, so the holes on a large GPU can be aliased", () => {
   for (const size of [16 * MiB, 64 * MiB]) {
     using device = simulated({ memory: "40GiB" });
     const pool = new MemoryPool(device, { backend });
