@@ -100,14 +100,14 @@ export class StreamCache<Owner = unknown> implements Customer {
     // This is whether its bytes are under `SMALL_BYTES`, in small integers.
     const small = units - (padding + UNIT - 1 >> 8) < SMALL_UNITS;
     usage.remove(units, padding, small);
-    if (this.budget.tight) this.putChecked(block);
+    if (usage.tight) this.putChecked(block);
     else if (!small) recent.putIn(recent.large, block);
     else if (push(this.bins, block, units)) this.mergeBins();
   }
 
   /** Frees a block that is no longer counted, and tells the split budget. */
   putChecked(block: Block): void {
-    if (this.budget.tight) this.mergeBins();
+    if (this.usage.tight) this.mergeBins();
     this.budget.noteFree(block);
     this.recent.put(block);
   }

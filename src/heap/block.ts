@@ -23,6 +23,11 @@ export function unitsFor(bytes: number): number {
   return Math.ceil(bytes / UNIT);
 }
 
+/** For whole units. A quotient is a double to V8, and one that reached the heap would slow down every later hit. */
+export function unitsIn(bytes: number): number {
+  return bytes / UNIT | 0;
+}
+
 export function unitsOf(block: Block): number {
   return table.units[block];
 }

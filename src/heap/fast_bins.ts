@@ -56,7 +56,7 @@ export function push(list: FastBins, block: Block, units: number): boolean {
 
 /** The least size that has a bit in one word of the bitmap. */
 function sizeAt(word: number, sizes: number): number {
-  return 32 * word + 31 - Math.clz32(sizes & -sizes);
+  return 32 * word + 31 - Math.clz32(sizes & (0 - sizes | 0));
 }
 
 export function stackedBlocks(list: FastBins): Block[] {
@@ -64,7 +64,7 @@ export function stackedBlocks(list: FastBins): Block[] {
   const stacked: Block[] = [];
   const count = fields[list + Field.count];
   for (let word = 0; stacked.length < count; word++) {
-    for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
+    for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1 | 0) {
       const units = sizeAt(word, sizes);
       for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
     }
@@ -75,7 +75,7 @@ export function stackedBlocks(list: FastBins): Block[] {
 /** Empties it, from the smallest size up. */
 export function popEach(list: FastBins, visit: (block: Block) => void): void {
   for (let word = 0; table.fields[list + Field.count] > 0; word++) {
-    for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1) {
+    for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1 | 0) {
       const units = sizeAt(word, sizes);
       for (let block = pop(list, units); block !== NONE; block = pop(list, units)) visit(block);
     }

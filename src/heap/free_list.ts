@@ -80,7 +80,7 @@ export function remove(list: FreeList, block: Block): void {
   next[before] = after;
   previous[after] = before;
   // It was alone in its bin if nothing came after it, and the bin's head before it.
-  if (after === NONE && bin >>> 0 < Field.bins) {
+  if (after === NONE && bin >= 0 && bin < Field.bins) {
     const bins = fields[list + (Field.binBitmaps + (bin >> 5)) | 0] ^= 1 << bin;
     // Clears the level's bit if no bin is left, without a branch that the processor would often guess wrong.
     fields[list + Field.levelBitmap | 0] ^= Math.clz32(bins) >> 5 << (bin >> 5);

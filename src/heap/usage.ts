@@ -1,6 +1,6 @@
 import * as blocks from "./block.ts";
 
-const { UNIT } = blocks;
+const { MAX_UNITS, UNIT } = blocks;
 
 /** The live buffers of one size class. */
 export interface Tally {
@@ -11,22 +11,25 @@ export interface Tally {
 
 /**
  * Counts live buffers, and their peaks. Only the totals and the small share are kept, since each field costs time on
- * every call. `padding` is the bytes in those units that were not asked for.
+ * every call. `padding` is the bytes in those units that were not asked for. No field counts bytes in all: V8 throws
+ * away the compiled hit when a field first outgrows a small integer, which bytes would at 2 GiB.
  */
 export class Usage {
   allocations = 0;
   units = 0;
   peakUnits = 0;
-  peakRequestedBytes = 0;
   /** The most units ever live. Resetting the statistics does not lower it. */
   highWaterUnits = 0;
+  /** Up to this many live units, the split budget holds even if all the reserve is split. */
+  safeUnits: number = MAX_UNITS;
   #frees = 0;
   #padding = 0;
   #smallBuffers = 0;
   #smallUnits = 0;
   #smallPadding = 0;
-  /** Up to this many live units, neither peak can have risen. */
+  /** The most bytes ever requested, as whole units and a rest. Up to that many live units, neither peak can have risen. */
   #belowPeaks = 0;
+  #peakRest = 0;
 
   add(units: number, padding: number, small: boolean): void {
     this.allocations++;
@@ -50,18 +53,30 @@ export class Usage {
     }
   }
 
+  /** Whether the split budget could run out before the next miss, so that every free has to check. */
+  get tight(): boolean {
+    return this.highWaterUnits > this.safeUnits;
+  }
+
   /** A large buffer has grown, or shrunk. */
   resize(moreUnits: number, morePadding: number): void {
-    this.units += moreUnits;
-    this.#padding += morePadding;
+    this.units += moreUnits | 0;
+    this.#padding += morePadding | 0;
     this.#raisePeaks();
   }
 
   #raisePeaks(): void {
     this.peakUnits = Math.max(this.peakUnits, this.units);
     this.highWaterUnits = Math.max(this.highWaterUnits, this.units);
-    this.peakRequestedBytes = Math.max(this.peakRequestedBytes, this.units * UNIT - this.#padding);
-    this.#belowPeaks = Math.floor(this.peakRequestedBytes / UNIT);
+    const whole = this.units - Math.ceil(this.#padding / UNIT);
+    const rest = 0 - this.#padding & UNIT - 1;
+    if (whole < this.#belowPeaks || (whole === this.#belowPeaks && rest < this.#peakRest)) return;
+    this.#belowPeaks = whole;
+    this.#peakRest = rest;
+  }
+
+  get peakRequestedBytes(): number {
+    return this.#belowPeaks * UNIT + this.#peakRest;
   }
 
   get total(): Tally {
@@ -80,7 +95,7 @@ export class Usage {
   }
 
   resetPeaks(): void {
-    this.peakUnits = this.peakRequestedBytes = 0;
+    this.peakUnits = this.#belowPeaks = this.#peakRest = 0;
     this.#raisePeaks();
   }
 

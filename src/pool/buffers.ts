@@ -7,7 +7,7 @@ import { Access } from "../device/arguments.ts";
 import type { GpuGraph } from "../device/graph.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence, Timeline } from "../device/timeline.ts";
-import { type Block, bytesOf, NONE, paddingOf, stampOf, UNIT, unitsOf } from "../heap/block.ts";
+import { type Block, bytesOf, NONE, paddingOf, stampOf, unitsIn, unitsOf } from "../heap/block.ts";
 import { addressOf } from "../heap/region.ts";
 import { type Debug, GUARD_BYTES } from "../observe/debug.ts";
 import { type BufferRecord, newRecord } from "../observe/record.ts";
@@ -220,7 +220,7 @@ export abstract class Buffers implements StorageOwner, BlockOwner {
     const dedicated = dedicatedOf(storage);
     const unreachable = storage.end();
     this.confined.delete(storage);
-    if (dedicated !== undefined) usage.remove(dedicated.usedBytes / UNIT, dedicated.usedBytes - bytes, false);
+    if (dedicated !== undefined) usage.remove(unitsIn(dedicated.usedBytes), dedicated.usedBytes - bytes | 0, false);
     else if (block === NONE) usage.remove(0, 0, true);
     else usage.remove(unitsOf(block), paddingOf(block), poolRegionOf(block).size === "small");
     if (record !== undefined) {

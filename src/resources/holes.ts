@@ -1,5 +1,5 @@
 // The free blocks of a heap of pages, and the whole pages in them.
-import { type Block, bytesOf, UNIT } from "../heap/block.ts";
+import { type Block, bytesOf, unitsIn } from "../heap/block.ts";
 import { largestBlocks } from "../heap/free_list.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
 import { partitionPoint } from "../util/search.ts";
@@ -16,7 +16,7 @@ export class PagedRegion extends PoolRegion {
   readonly range: VirtualRange;
 
   constructor(range: VirtualRange) {
-    super(range.base, range.bytes / UNIT);
+    super(range.base, unitsIn(range.bytes));
     this.range = range;
     this.watched = false;
   }
@@ -33,7 +33,7 @@ export interface Hole extends Stretch {
 export function holesIn(among: readonly FreeLists[], leastBytes: number, most = Infinity): Hole[] {
   const holes: Hole[] = [];
   for (const lists of among) {
-    for (const block of largestBlocks(lists.large, most, leastBytes / UNIT)) {
+    for (const block of largestBlocks(lists.large, most, unitsIn(leastBytes))) {
       const region = regionOf(block);
       const start = addressOf(block);
       if (region instanceof PagedRegion) holes.push({ range: region.range, block, start, end: start + bytesOf(block) });

@@ -1,4 +1,4 @@
-import { type Block, bytesOf, leftOf, listOf, NONE, rightOf, UNIT } from "../heap/block.ts";
+import { type Block, bytesOf, leftOf, listOf, NONE, rightOf, UNIT, unitsIn } from "../heap/block.ts";
 import { claimList, find, largestBlocks, releaseList, remove } from "../heap/free_list.ts";
 import { coalesce, splitOff, splitOffAt } from "../heap/heap.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
@@ -26,7 +26,7 @@ class AliasedRegion extends PoolRegion {
     parents: Block[],
     onEmptied: (region: AliasedRegion, lists: FreeLists) => void,
   ) {
-    super(address, totalLength(pieces) / UNIT);
+    super(address, unitsIn(totalLength(pieces)));
     this.mapping = mapping;
     this.parents = parents;
     this.#onEmptied = onEmptied;
@@ -133,7 +133,7 @@ export abstract class PagedHeap {
   #fill(gap: Block, bytes: number, units: number, among: readonly FreeLists[]): { block: Block; added: number } {
     const added = this.commit((regionOf(gap) as PagedRegion).range, addressOf(gap), bytes, bytesOf(gap), units);
     if (added === 0) return { block: NONE, added };
-    let block = coalesce(among[0].large, splitOff(gap, added / UNIT));
+    let block = coalesce(among[0].large, splitOff(gap, unitsIn(added)));
     while (among.includes(FreeLists.holding(leftOf(block))!)) block = leftOf(block);
     among[0].mergeAround(block, among);
     return { block, added };
@@ -165,7 +165,7 @@ export abstract class PagedHeap {
     // Two pieces may be in one block. Splitting leaves the lower part its row, so the higher piece goes first.
     const parents = window.pieces.toSorted((a, b) => b.start - a.start).map((piece) => {
       const { block, start } = holes.at(piece.start)!;
-      return splitOffAt(block, (piece.start - start) / UNIT, lengthOf(piece) / UNIT);
+      return splitOffAt(block, unitsIn(piece.start - start), unitsIn(lengthOf(piece)));
     });
     const region = new AliasedRegion(window, parents, this.#onAliasEmptied);
     this.aliased.add(region);

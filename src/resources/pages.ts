@@ -1,4 +1,4 @@
-import { type Block, fillsRegion, listOf, MAX_UNITS, UNIT } from "../heap/block.ts";
+import { type Block, fillsRegion, listOf, MAX_UNITS, UNIT, unitsIn } from "../heap/block.ts";
 import { remove } from "../heap/free_list.ts";
 import { coalesce, splitOffAt } from "../heap/heap.ts";
 import { addressOf } from "../heap/region.ts";
@@ -107,7 +107,7 @@ export class Pages extends PagedHeap implements MemoryResource {
     for (const run of freePagesIn([this.#idle], granularity).reverse()) {
       if (excess <= 0) break;
       const start = run.range.boundaryBefore(Math.max(run.start, run.end - excess));
-      coalesce(this.vacant, splitOffAt(run.block, (start - addressOf(run.block)) / UNIT, (run.end - start) / UNIT));
+      coalesce(this.vacant, splitOffAt(run.block, unitsIn(start - addressOf(run.block)), unitsIn(run.end - start)));
       run.range.decommit(start, run.end, []);
       excess -= run.end - start;
     }

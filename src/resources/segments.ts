@@ -2,7 +2,7 @@ import type { Context } from "../device/context.ts";
 import type { DriverReserve } from "../device/driver.ts";
 import type { GpuStream } from "../device/stream.ts";
 import type { Fence } from "../device/timeline.ts";
-import { type Block, fillsRegion, listOf, MAX_UNITS, NONE, UNIT } from "../heap/block.ts";
+import { type Block, fillsRegion, listOf, MAX_UNITS, NONE, UNIT, unitsIn } from "../heap/block.ts";
 import { remove } from "../heap/free_list.ts";
 import { split, splitOff } from "../heap/heap.ts";
 import type { Usage } from "../heap/usage.ts";
@@ -96,8 +96,8 @@ export class Segments implements MemoryResource {
    * released and acquired as two, of which the small one is for slabs.
    */
   setAside(customer: Customer, units: number): Block {
-    const { reserve, budget, usage, context } = this.#pool;
-    if (!budget.tight || (this.releaseBlocks && context.capture !== undefined)) return NONE;
+    const { reserve, usage, context } = this.#pool;
+    if (!usage.tight || (this.releaseBlocks && context.capture !== undefined)) return NONE;
     const head = units * Math.ceil((usage.small.units + 1) / units);
     const [whole] = this.#freeSegments(this.#releasable(customer), ({ initial }) => initial).take(1);
     if (whole === undefined || whole.units <= MOST_PINNED * head || reserve.room >= whole.bytes) return NONE;
@@ -113,7 +113,7 @@ export class Segments implements MemoryResource {
     const peakBytes = this.#pool.usage.highWaterBytes(units);
     const bytes = this.#segmentBytes(units * UNIT, peakBytes);
     if (!this.releaseBlocks && this.#pool.reserve.bytes + bytes > peakBytes) this.#releaseOutgrown(customer, units);
-    return this.#serve(customer, units, bytes / UNIT) ||
+    return this.#serve(customer, units, unitsIn(bytes)) ||
       (bytes > units * UNIT ? this.#serve(customer, units, units) : NONE);
   }
 
@@ -253,7 +253,7 @@ export class Segments implements MemoryResource {
       if (reserve.bytes > keep) this.#release(segment);
     }
     const refill = roundDown(keep - reserve.bytes, this.#upstream.granularity);
-    if (reserve.bytes < before && refill > 0) this.#stock(refill / UNIT, false);
+    if (reserve.bytes < before && refill > 0) this.#stock(unitsIn(refill), false);
     this.#upstream.trim?.();
     budget.update(reserve.ceiling, reserve.bytes);
   }

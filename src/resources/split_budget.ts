@@ -15,8 +15,6 @@ export class SplitBudget {
   #ceiling = Infinity;
   #mostNeeded = 0;
   #reservedBytes = 0;
-  /** Up to this many live units, the budget holds even if all the reserve is split. */
-  #safeUnits: number = MAX_UNITS;
 
   /** `pending` has the blocks that are freed, but in no list yet. */
   constructor(usage: Usage, pending: { has(block: Block): boolean }) {
@@ -29,12 +27,7 @@ export class SplitBudget {
     this.#ceiling = ceiling;
     this.#reservedBytes = reservedBytes;
     const safeBytes = ceiling - reservedBytes - this.#slabBytes;
-    this.#safeUnits = this.#mostNeeded > safeBytes ? -1 : Math.min(MAX_UNITS, Math.floor(safeBytes / UNIT)) | 0;
-  }
-
-  /** Whether the budget could run out before the next miss, so that every free has to check. */
-  get tight(): boolean {
-    return this.#usage.highWaterUnits > this.#safeUnits;
+    this.#usage.safeUnits = this.#mostNeeded > safeBytes ? -1 : Math.min(MAX_UNITS, Math.floor(safeBytes / UNIT)) | 0;
   }
 
   /** Whether it holds for such a reserve whatever hits do, which can make all of it live and all of it split. */
@@ -54,6 +47,10 @@ export class SplitBudget {
 
   allows(moreBytes: number): boolean {
     return this.#peakBytes + this.#spent + moreBytes <= this.#ceiling;
+  }
+
+  get tight(): boolean {
+    return this.#usage.tight;
   }
 
   get overspent(): boolean {

@@ -67,6 +67,8 @@ export interface BlockOwner extends Staging {
 /**
  * What a program holds. Most buffers are only used on their own stream and freed, and this does that by itself, with
  * two stamps for a record of uses. For anything else it makes a `Storage`, and hands its block over to that.
+ *
+ * Its private methods are static, since V8 would otherwise add a field to every buffer.
  */
 export class PoolBuffer implements DeviceBuffer, Endpoint {
   readonly #home: Home;
@@ -114,19 +116,19 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   /** Whether it can do without a storage. */
-  #isFast(): boolean {
-    const home = this.#home as CacheHome;
-    return this.#block !== NONE && (home.fast || home.owner.reopen(home));
+  static #isFast(buffer: PoolBuffer): boolean {
+    const home = buffer.#home as CacheHome;
+    return buffer.#block !== NONE && (home.fast || home.owner.reopen(home));
   }
 
-  #liveView(): View {
-    const view = this.#view ?? PoolBuffer.viewOf(this);
+  static #liveView(buffer: PoolBuffer): View {
+    const view = buffer.#view ?? PoolBuffer.viewOf(buffer);
     view.checkLive();
     return view;
   }
 
-  #checkLive(): void {
-    if (!this.#isFast()) this.#liveView();
+  static #checkLive(buffer: PoolBuffer): void {
+    if (!PoolBuffer.#isFast(buffer)) PoolBuffer.#liveView(buffer);
   }
 
   get byteLength(): number {
@@ -155,8 +157,8 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
 
   get address(): number {
     this.#pointer ??= null;
-    if (this.#isFast()) return addressOf(this.#block);
-    const { storage, start, bytes, whole } = this.#liveView();
+    if (PoolBuffer.#isFast(this)) return addressOf(this.#block);
+    const { storage, start, bytes, whole } = PoolBuffer.#liveView(this);
     storage.expose();
     return whole || bytes > 0 ? storage.address + start : 0;
   }
@@ -169,15 +171,15 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   free(extra?: unknown): void {
     const block = this.#block;
     const home = this.#home as CacheHome;
-    if (extra !== undefined || block === NONE || !home.fast) return this.#freeSlowly(extra);
+    if (extra !== undefined || block === NONE || !home.fast) return PoolBuffer.#freeSlowly(this, extra);
     this.#block = NONE;
     home.put((block | 0) as Block);
   }
 
-  #freeSlowly(extra: unknown): void {
+  static #freeSlowly(buffer: PoolBuffer, extra: unknown): void {
     if (extra !== undefined) checkNoMore("free() takes no stream (call recordStream() before it)", [extra]);
-    if (this.#isFast()) this.free();
-    else PoolBuffer.viewOf(this).free();
+    if (PoolBuffer.#isFast(buffer)) buffer.free();
+    else PoolBuffer.viewOf(buffer).free();
   }
 
   [Symbol.dispose](): void {
@@ -187,24 +189,25 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   [USE_ON](stream: GpuStream, access: Access): number {
     const block = this.#block;
     const home = this.#home;
-    if (block === NONE || !home.fast || stream !== home.stream) return this.#useSlowly(stream, access);
+    if (block === NONE || !home.fast || stream !== home.stream) return PoolBuffer.#useSlowly(this, stream, access);
     if (access === READ) this.#readAt = stream.timeline.stamp;
     else restamp(block, stream.timeline.stamp);
     return addressOf(block);
   }
 
-  #useSlowly(stream: GpuStream, access: Access): number {
-    const own = this.#home.stream;
-    if (stream === own && this.#isFast()) return this[USE_ON](stream, access);
-    const { storage, start, bytes } = this.#liveView();
+  static #useSlowly(buffer: PoolBuffer, stream: GpuStream, access: Access): number {
+    const own = buffer.#home.stream;
+    if (stream === own && PoolBuffer.#isFast(buffer)) return buffer[USE_ON](stream, access);
+    const { storage, start, bytes } = PoolBuffer.#liveView(buffer);
     if (stream.context !== own.context && !storage.onHost) own.context.checkOwnsStream(stream.context, "The buffer");
     return storage.use(stream, access, start, start + bytes);
   }
 
   [USE_PART](stream: GpuStream, access: Access, offset: number, bytes: number, partly?: "partly"): number {
-    const fast = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) && this.#isFast();
+    const fast = stream === this.stream && (bytes === this.#bytes || !stream.table.concurrent) &&
+      PoolBuffer.#isFast(this);
     if (fast) return this[USE_ON](stream, access) + offset;
-    const { storage, start } = this.#liveView();
+    const { storage, start } = PoolBuffer.#liveView(this);
     return storage.use(stream, access, start + offset, start + offset + bytes, partly);
   }
 
@@ -232,12 +235,12 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   recordStream(stream: Stream): void {
-    this.#liveView().storage.recordStream(stream);
+    PoolBuffer.#liveView(this).storage.recordStream(stream);
   }
 
   async done(...extra: unknown[]): Promise<void> {
     checkNoMore("done() takes no options", extra);
-    const { storage, start, bytes } = this.#liveView();
+    const { storage, start, bytes } = PoolBuffer.#liveView(this);
     const { context } = this.stream;
     context.checkNotCapturing("wait for a buffer");
     await whenReached(storage.fences(start, start + bytes));
@@ -245,45 +248,45 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   write(data: HostData, options: TransferOptions = {}): void {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     write(this, this.#home.owner, data, options);
   }
 
   read(into?: undefined, options?: RangeOptions): Uint8Array<ArrayBuffer>;
   read<T extends HostData>(into: T, options?: RangeOptions): T;
   read(into?: HostData, options: RangeOptions = {}): HostData {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     return read(this, into, options);
   }
 
   readAsync(into?: undefined, options?: RangeOptions): Promise<Uint8Array<ArrayBuffer>>;
   readAsync<T extends HostData>(into: T, options?: RangeOptions): Promise<T>;
   async readAsync(into?: HostData, options: RangeOptions = {}): Promise<HostData> {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     return await readAsync(this, this.#home.owner, into, options);
   }
 
   fill(value: number | ArrayBufferView, options: RangeOptions = {}): void {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     fill(this, value, options);
   }
 
-  #checkSource(method: string, source: unknown): asserts source is PoolBuffer {
+  static #checkSource(buffer: PoolBuffer, method: string, source: unknown): asserts source is PoolBuffer {
     if (!(source instanceof PoolBuffer)) {
       const hint = explainIfPosted(source) || "; write() takes typed arrays";
       throw new TypeError(`${method} takes a pool's buffer, not ${show(source)}${hint}`);
     }
-    this.#checkLive();
-    source.#checkLive();
+    PoolBuffer.#checkLive(buffer);
+    PoolBuffer.#checkLive(source);
   }
 
   copyFrom(source: DeviceBuffer, options: CopyOptions = {}): void {
-    this.#checkSource("copyFrom()", source);
+    PoolBuffer.#checkSource(this, "copyFrom()", source);
     copy(this, source, options);
   }
 
   copyRanges(source: DeviceBuffer, ranges: Iterable<CopyRange>, options: CopyRangesOptions = {}): void {
-    this.#checkSource("copyRanges()", source);
+    PoolBuffer.#checkSource(this, "copyRanges()", source);
     copyRanges(this, source, (this.onHost ? source : this).#home.owner, ranges, options);
   }
 
@@ -293,20 +296,20 @@ export class PoolBuffer implements DeviceBuffer, Endpoint {
   }
 
   async writeFromFile(path: string | URL, options: WriteFromFileOptions = {}): Promise<void> {
-    await writeFromFile(this.#liveView(), PoolBuffer.slotsOf(this), path, options);
+    await writeFromFile(PoolBuffer.#liveView(this), PoolBuffer.slotsOf(this), path, options);
   }
 
   async readToFile(path: string | URL, options: ReadToFileOptions = {}): Promise<void> {
-    await readToFile(this.#liveView(), PoolBuffer.slotsOf(this), path, options);
+    await readToFile(PoolBuffer.#liveView(this), PoolBuffer.slotsOf(this), path, options);
   }
 
   writable(options: RangeOptions = {}): WritableStream<HostData> {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     return writable(this, options);
   }
 
   readable(options: RangeOptions = {}): ReadableStream<Uint8Array<ArrayBuffer>> {
-    this.#checkLive();
+    PoolBuffer.#checkLive(this);
     return readable(this, options);
   }
 

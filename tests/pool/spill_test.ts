@@ -300,3 +300,11 @@ contractOnce("A use of a buffer that is on the GPU makes no call but its own", (
   const [x] = layersIn(newPool(), 1, 40 * MiB);
   assert.deepEqual(driverCalls(device, () => x.fill(1)), ["fill"]);
 });
+
+Deno.test("The peak of requested bytes is exact when gigabytes of pages are padding", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  const all = Array.from({ length: 1100 }, () => pool.allocateSpillable(3));
+  all.pop().free();
+  assert.equal(pool.stats().peakRequestedBytes, 3300);
+});
