@@ -311,15 +311,18 @@ export class Timeline implements Work {
 /** The latest of some fences on each timeline, less those that are known to have passed. */
 export function unpassed(...lists: (readonly Fence[])[]): Fence[] {
   const latest: Fence[] = [];
-  for (const fences of lists) {
-    for (const fence of fences) {
-      if (fence.timeline.hasPassed(fence.value)) continue;
-      const at = latest.findIndex(({ timeline }) => timeline === fence.timeline);
-      if (at < 0) latest.push(fence);
-      else if (latest[at].value < fence.value) latest[at] = fence;
-    }
-  }
+  for (const fences of lists) keepUnpassed(latest, fences);
   return latest;
+}
+
+/** Adds fences to such a list. */
+export function keepUnpassed(latest: Fence[], fences: readonly Fence[]): void {
+  for (const fence of fences) {
+    if (fence.timeline.hasPassed(fence.value)) continue;
+    const at = latest.findIndex(({ timeline }) => timeline === fence.timeline);
+    if (at < 0) latest.push(fence);
+    else if (latest[at].value < fence.value) latest[at] = fence;
+  }
 }
 
 /** Blocks until some fences are `over`. */

@@ -43,7 +43,8 @@ function checkRanges(target: Endpoint, source: Endpoint, given: Iterable<CopyRan
     throw new TypeError(`copyRanges() takes a list of { ${KEYS.join(", ")} }, not ${show(given)}`);
   }
   const all: readonly CopyRange[] = Array.isArray(given) ? given : [...given];
-  const [targets, sources, lengths] = KEYS.map(() => new Float64Array(all.length));
+  const columns = new Float64Array(KEYS.length * all.length);
+  const [targets, sources, lengths] = KEYS.map((_, i) => columns.subarray(i * all.length));
   const targetBytes = target.byteLength;
   const sourceBytes = source.byteLength;
   let count = 0;

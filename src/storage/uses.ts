@@ -1,6 +1,6 @@
 // The record of uses: which work has last written, and has since read, each part of some memory.
 import type { GpuStream } from "../device/stream.ts";
-import { type Fence, type Timeline, unpassed } from "../device/timeline.ts";
+import { type Fence, keepUnpassed, type Timeline, unpassed } from "../device/timeline.ts";
 import { IntervalSet } from "../util/interval_set.ts";
 import { partitionPoint } from "../util/search.ts";
 
@@ -33,8 +33,13 @@ interface Part {
 const MOST_PARTS = 1024;
 
 function join(start: number, end: number, parts: readonly Pick<Part, "writes" | "reads">[]): Part {
-  const writes = unpassed(...parts.map((part) => part.writes));
-  return { start, end, writes, reads: unpassed(...parts.map((part) => part.reads)) };
+  const writes: Fence[] = [];
+  const reads: Fence[] = [];
+  for (const part of parts) {
+    keepUnpassed(writes, part.writes);
+    keepUnpassed(reads, part.reads);
+  }
+  return { start, end, writes, reads };
 }
 
 export class Uses {
@@ -77,8 +82,12 @@ export class Uses {
 
   /** The same, without the graphs that stand. */
   recorded(use: Use): Fence[] {
-    const parts = this.#parts.slice(...this.#overlapping(use));
-    return unpassed(...parts.map(({ writes, reads }) => use.writes ? writes.concat(reads) : writes));
+    const fences: Fence[] = [];
+    for (const { writes, reads } of this.#parts.slice(...this.#overlapping(use))) {
+      keepUnpassed(fences, writes);
+      if (use.writes) keepUnpassed(fences, reads);
+    }
+    return fences;
   }
 
   /** Notes a use beside the earlier ones. */
