@@ -34,6 +34,16 @@ const CUBLAS = {
 } as const;
 const [ZERO, ONE, SMALL] = [0, 1, 1e-9].map((value) => Float32Array.of(value));
 
+/** Each layer's weights begin this many numbers further into the noise than the last's. */
+export const LAYER_STEP = 4099;
+
+/** Random bf16 numbers, of a size that keeps the activations steady. A GPU's speed depends on its data, so the peers get them too. */
+export function noise(): Uint16Array<ArrayBuffer> {
+  const random = seededRandom(1);
+  const floats = new Float32Array(2 ** 20 + 7).map(() => (random(2001) / 1000 - 1) * Math.sqrt(3 / WIDTH));
+  return Uint16Array.from(new Uint32Array(floats.buffer), (bits) => bits >>> 16);
+}
+
 export type Weights = DeviceBuffer | SpillableBuffer;
 
 function check(status: number): void {
@@ -44,14 +54,12 @@ export class Layers {
   readonly stream: Stream;
   readonly #cublas: Deno.DynamicLibrary<typeof CUBLAS>["symbols"];
   readonly #handle: Deno.PointerValue;
-  /** Random numbers, of a size that keeps the activations steady. Every layer and input is a part of these. */
+  /** The noise, again and again. Every layer and input is a part of this. */
   readonly #noise: DeviceBuffer;
 
   constructor(device: Device, pool: MemoryPool, library: string) {
     const out = new BigUint64Array(1);
-    const random = seededRandom(1);
-    const floats = new Float32Array(2 ** 20 + 7).map(() => (random(2001) / 1000 - 1) * Math.sqrt(3 / WIDTH));
-    const halves = Uint16Array.from(new Uint32Array(floats.buffer), (bits) => bits >>> 16);
+    const halves = noise();
     this.stream = device.createStream();
     this.#noise = pool.allocate(129 * halves.byteLength, this.stream);
     for (let offset = 0; offset < this.#noise.byteLength; offset += halves.byteLength) {
@@ -66,7 +74,7 @@ export class Layers {
   load(allocate: (bytes: number, stream: Stream) => Weights): Weights[] {
     return Array.from({ length: LAYERS }, (_, layer) => {
       const weights = allocate(LAYER_BYTES, this.stream);
-      weights.copyFrom(this.#noise, { sourceOffset: 2 * 4099 * layer, byteLength: LAYER_BYTES });
+      weights.copyFrom(this.#noise, { sourceOffset: 2 * LAYER_STEP * layer, byteLength: LAYER_BYTES });
       return weights;
     });
   }

@@ -7,7 +7,7 @@ import { GiB } from "../../src/util/size.ts";
 import { formatTable } from "../../src/util/table.ts";
 import { median } from "../../src/util/timing.ts";
 import { device, noGpu } from "../device.ts";
-import { LAYER_BYTES, LAYERS, Layers, type Weights, WIDTH } from "./layers.ts";
+import { LAYER_BYTES, LAYER_STEP, LAYERS, Layers, noise, type Weights, WIDTH } from "./layers.ts";
 
 const TOTAL = LAYERS * LAYER_BYTES;
 const RATIOS = [1.25, 2, 4];
@@ -70,8 +70,11 @@ function measure(order: Order, batches: readonly number[], limit?: number) {
 /** Milliseconds by peer, ratio and batch. */
 async function peers(): Promise<Record<string, number>> {
   const script = fileURLToPath(new URL("peers.py", import.meta.url));
-  const args = [script, JSON.stringify({ LAYERS, WIDTH, RATIOS, BATCHES })];
-  const { success, stdout } = await new Deno.Command("python3", { args, stderr: "inherit" }).output();
+  const args = [script, JSON.stringify({ LAYERS, LAYER_STEP, WIDTH, RATIOS, BATCHES })];
+  const child = new Deno.Command("python3", { args, stdin: "piped", stdout: "piped" }).spawn();
+  // If it cannot start, it says why and closes the pipe.
+  await new Blob([noise()]).stream().pipeTo(child.stdin).catch(() => {});
+  const { success, stdout } = await child.output();
   return success ? JSON.parse(new TextDecoder().decode(stdout)) : {};
 }
 

@@ -1,11 +1,16 @@
-"""The same layers under PyTorch, with as much GPU memory. Prints each pass's milliseconds as JSON."""
+"""The same layers under PyTorch, with as much GPU memory. Reads their noise from standard input.
+Prints each pass's milliseconds as JSON."""
 import json, statistics, sys, time
 import accelerate, torch
 
 SHAPE = json.loads(sys.argv[1])
 LAYERS, WIDTH = SHAPE["LAYERS"], SHAPE["WIDTH"]
 torch.set_grad_enabled(False)
-noise = ((torch.rand(WIDTH, WIDTH, device="cuda") * 2 - 1) * (3 / WIDTH) ** 0.5).bfloat16()
+noise = torch.frombuffer(bytearray(sys.stdin.buffer.read()), dtype=torch.bfloat16).cuda().repeat(129)
+
+
+def weights(layer):
+    return noise[SHAPE["LAYER_STEP"] * layer :][: WIDTH * WIDTH].view(WIDTH, WIDTH)
 
 
 def median_ms(run, warm_up, passes):
@@ -31,9 +36,11 @@ def careful_loop(ratio, x):
     """Streams layers through two slots on a second stream, each as soon as its slot is free."""
     streamed = streamed_layers(ratio, len(x), 2)
     while len(pinned) < len(streamed):
-        pinned.append(torch.empty(WIDTH, WIDTH, dtype=torch.bfloat16, pin_memory=True).copy_(noise))
-    resident = {layer: noise.clone() for layer in range(LAYERS) if layer not in streamed}
-    slots = [torch.empty_like(noise) for _ in range(2)]
+        pinned.append(torch.empty(WIDTH, WIDTH, dtype=torch.bfloat16, pin_memory=True))
+    for host, layer in zip(pinned, streamed):
+        host.copy_(weights(layer))
+    resident = {layer: weights(layer).clone() for layer in range(LAYERS) if layer not in streamed}
+    slots = [torch.empty_like(weights(0)) for _ in range(2)]
     arrived = [torch.cuda.Event() for _ in slots]
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
 
@@ -58,17 +65,17 @@ def careful_loop(ratio, x):
     turn = 0
     fetch(0)
     fetch(1)
-    return median_ms(run, 1, 3)
+    return median_ms(run, 2, 3)
 
 
-pageable = [noise.cpu() for _ in range(8)]
+pageable = [weights(layer).cpu() for layer in range(8)]
 
 
 def offload(ratio, x):
     streamed = streamed_layers(ratio, len(x), 1)
     model = torch.nn.Sequential(*(torch.nn.Linear(WIDTH, WIDTH, False, "meta", torch.bfloat16) for _ in range(LAYERS)))
     for layer, module in enumerate(model):
-        module.weight = torch.nn.Parameter(pageable[layer % 8] if layer in streamed else noise.clone())
+        module.weight = torch.nn.Parameter(pageable[layer % 8] if layer in streamed else weights(layer).clone())
     model = accelerate.dispatch_model(model, {str(layer): "cpu" if layer in streamed else 0 for layer in range(LAYERS)})
     return median_ms(lambda: model(x), 1, 1)
 
@@ -76,7 +83,7 @@ def offload(ratio, x):
 results = {}
 for ratio in SHAPE["RATIOS"]:
     for batch in SHAPE["BATCHES"]:
-        x = noise.repeat(-(-batch // WIDTH), 1)[:batch].clone()
+        x = noise[: batch * WIDTH].view(batch, WIDTH).clone()
         for name, peer in ("loop", careful_loop), ("accelerate", offload):
             results[f"{name} {ratio} {batch}"] = peer(ratio, x)
 print(json.dumps(results))
