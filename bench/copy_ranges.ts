@@ -8,7 +8,9 @@ import { device, noGpu } from "./device.ts";
 
 const BLOCK = 16 * KiB;
 const PLACES = 4000;
-const ROUNDS = 201;
+/** The ways take turns, a run of calls at a time, so that none clears up after another in the buffers' records. */
+const ROUNDS = 10;
+const CALLS = 21;
 
 if (noGpu) Deno.exit();
 const random = seededRandom(1);
@@ -40,12 +42,16 @@ for (const [name, to, from] of directions) {
   using source = from.allocate(PLACES * BLOCK, stream);
   const sources = scattered();
   const ranges = scattered().map((offset, i) => ({ offset, sourceOffset: sources[i], byteLength: BLOCK }));
-  const times = Array.from({ length: ROUNDS }, () => [
-    timed(() => ranges.forEach((range) => target.copyFrom(source, range))),
-    timed(() => target.copyRanges(source, ranges)),
-    timed(() => target.copyFrom(source, { byteLength: ranges.length * BLOCK })),
-  ]);
-  const [each, batched, whole] = [0, 1, 2].map((i) => median(times.map((round) => round[i])));
+  const ways = [
+    () => ranges.forEach((range) => target.copyFrom(source, range)),
+    () => target.copyRanges(source, ranges),
+    () => target.copyFrom(source, { byteLength: ranges.length * BLOCK }),
+  ];
+  const times = Array.from(
+    { length: ROUNDS },
+    () => ways.map((way) => Array.from({ length: CALLS }, () => timed(way))),
+  );
+  const [each, batched, whole] = ways.map((_, i) => median(times.flatMap((round) => round[i])));
   rows.push([name, formatTime(each), formatTime(batched), (each / batched).toFixed(1), formatTime(whole)]);
 }
 console.log(`${device.name}\n${formatTable(rows)}`);

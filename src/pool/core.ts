@@ -28,7 +28,7 @@ import { Buffers, type PoolRequest } from "./buffers.ts";
 import { type Callbacks, Handlers } from "./handlers.ts";
 import { notesOn, pinnedSettings, type Settings } from "./options.ts";
 
-/** Enough for four files at full speed. More transfers than that share it. */
+/** Enough for three files at full speed. More transfers than that share it. */
 const MOST_FILE_SLOT_BYTES = 256 * MiB;
 const UNCAPPED: Tenant = { admits: () => true };
 

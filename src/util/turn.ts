@@ -1,6 +1,6 @@
-/** Lets the event loop turn once. */
+/** Lets the event loop turn once. One `setImmediate` would not do: after I/O, it comes before the timers that are due. */
 export function nextTurn(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
+  return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }
 
 let neverNotified: Int32Array | undefined;

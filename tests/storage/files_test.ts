@@ -21,7 +21,7 @@ const listing = ({ path }) => [...Deno.readDirSync(path)].map(({ name }) => name
 
 contractOnce("A file goes to the GPU and back, whole or in part, with progress", async ({ newPool, newPinnedPool }) => {
   using dir = tempDir();
-  const data = noise(70 * MiB + 13);
+  const data = noise(90 * MiB + 13);
   const [source, target] = [`${dir.path}/in`, `${dir.path}/out`];
   Deno.writeFileSync(source, data);
   const pool = newPool();
@@ -31,7 +31,7 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
   assertSameBytes(x.read(), data);
   assert.deepEqual(progress.at(-1), [data.length, data.length]);
   assert.ok(progress.length > 10 && progress.every(([done], i) => i === 0 || done > progress[i - 1][0]));
-  assert.ok(pool.stats().stagingBytes <= 64 * MiB);
+  assert.ok(pool.stats().stagingBytes <= 80 * MiB);
 
   await x.readToFile(pathToFileURL(target), { offset: 5, byteLength: 9 * MiB });
   assertSameBytes(Deno.readFileSync(target), data.subarray(5, 5 + 9 * MiB));
@@ -46,6 +46,25 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
   assert.deepEqual([Deno.statSync(target).size, listing(dir)], [0, ["in", "out"]]);
   pool.emptyCache();
   assert.equal(pool.stats().stagingBytes, 0);
+});
+
+contractOnce("A reader that is late holds up no other", async ({ newPool }) => {
+  using dir = tempDir();
+  using undo = new DisposableStack();
+  const data = noise(100 * MiB);
+  const path = `${dir.path}/in`;
+  Deno.writeFileSync(path, data);
+  const { read } = Deno.FsFile.prototype;
+  const rest = Promise.withResolvers();
+  undo.defer(() => Deno.FsFile.prototype.read = read);
+  Deno.FsFile.prototype.read = async function (into) {
+    Deno.FsFile.prototype.read = read;
+    await rest.promise;
+    return await this.read(into);
+  };
+  const x = newPool().allocate(data.length);
+  await x.writeFromFile(path, { onProgress: (done, total) => done === total - 4 * MiB && rest.resolve() });
+  assertSameBytes(x.read(), data);
 });
 
 contractOnce("A file's transfer follows earlier work on any stream", async ({ device, newPool, probes }) => {

@@ -8,7 +8,7 @@ import type { SpillableStorage, SpillPage } from "./storage.ts";
 /** A victim may be passed over for one that is needed up to this many times sooner. */
 const LEEWAY = 4;
 /** Fetching this share of a cycle ahead evens out the layers, and adds as much to the copies. */
-const SHARE_AHEAD = 1 / 32;
+const SHARE_AHEAD = 1 / 64;
 /** It looks no further than this many uses. */
 const MOST_AHEAD = 64;
 

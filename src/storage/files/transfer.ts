@@ -9,7 +9,7 @@ import type { SlotPool } from "../copies.ts";
 import type { PinnedStorage } from "../pinned_storage.ts";
 import { type Chunk, type Piece, SLOT_BYTES } from "./chunks.ts";
 
-/** The event loop gets a turn at least this often. */
+/** Copies are queued for no longer than this before the event loop gets a turn. */
 const TURN_MS = 2;
 
 export interface TransferSettings extends ProgressOptions {
@@ -32,7 +32,7 @@ export class Transfer implements Disposable {
   readonly #giveBack: () => void;
   #doneBytes = 0;
   #lastTurn = -Infinity;
-  #nextTurn: Promise<void> | undefined;
+
   /** The spillable buffer that the copies have reached. Only that one has to be on the GPU. */
   #resident: Evictable | undefined;
   #unpin: (() => void) | undefined;
@@ -47,32 +47,25 @@ export class Transfer implements Disposable {
   /** Another slot, if it has fewer than `most`. All transfers share a limit, and only the first is waited for. */
   async addSlot(most: number): Promise<PinnedStorage | undefined> {
     if (this.#slots.length >= most) return undefined;
-    while (this.#overdue) await this.#turn();
+    // Pinning takes a turn of the event loop by itself.
+    await nextTurn();
+    const { signal } = this.#settings;
+    signal?.throwIfAborted();
     const slot = this.#slots.length === 0
-      ? await this.#pool.awaitPinned(SLOT_BYTES, this.#settings.signal)
+      ? await this.#pool.awaitPinned(SLOT_BYTES, signal)
       : this.#pool.tryPinned(SLOT_BYTES);
     if (slot !== undefined) this.#slots.push(slot);
     return slot;
   }
 
-  /** Whether the event loop should turn before the next step. */
-  get #overdue(): boolean {
-    this.#settings.signal?.throwIfAborted();
-    return performance.now() - this.#lastTurn > TURN_MS;
-  }
-
-  /** Pinning and copying wait for the same turn, and whichever goes second may then find that it is overdue again. */
-  #turn(): Promise<void> {
-    return this.#nextTurn ??= nextTurn().then(() => {
-      this.#nextTurn = undefined;
-      this.#lastTurn = performance.now();
-    });
-  }
-
   /** Queues a chunk's copies, and returns their end. */
   async queue(chunk: Chunk, slot: PinnedStorage, access: Access): Promise<Fence[]> {
     for (const piece of chunk.pieces) {
-      while (this.#overdue) await this.#turn();
+      if (performance.now() - this.#lastTurn > TURN_MS) {
+        await nextTurn();
+        this.#lastTurn = performance.now();
+      }
+      this.#settings.signal?.throwIfAborted();
       const { evictable } = piece.extent.view().storage;
       if (evictable !== this.#resident) await this.#keepResident(evictable);
       this.#copy(piece, slot, access);

@@ -1,5 +1,5 @@
-// From files to the GPU. Several readers, each on a thread of Deno's, read chunks straight into pinned slots. The slots
-// are uploaded in the order of the file, and go round a ring back to the readers.
+// From files to the GPU. Several readers, each on a thread of Deno's, read chunks straight into pinned slots. A reader
+// puts each full slot into a ring to be uploaded, and goes on with the one that has been there longest.
 import { Access } from "../../device/arguments.ts";
 import { type Fence, whenReached } from "../../device/timeline.ts";
 import type { SlotPool } from "../copies.ts";
@@ -9,16 +9,21 @@ import { Reader, type SourceFile } from "./file.ts";
 import { bytesOf, Transfer, type TransferSettings } from "./transfer.ts";
 
 /** One thread copies about 4 GB/s out of the page cache, and the bus takes 50. */
-const MOST_READERS = 12;
-/** A disk needs several requests at once. Beyond that, cores are left for the event loop and the driver. */
+const MOST_READERS = 16;
+/** A disk needs several requests at once. Beyond that, a core is left for the event loop. */
 const LEAST_READERS = 4;
-const SPARE_CORES = 2;
-/** The spare ones let the readers go on while one of them is late, and while uploads finish. */
+const SPARE_CORES = 1;
+/** The spare ones let the readers go on while uploads finish. */
 const SPARE_SLOTS = 4;
 
 export interface FileUpload {
   readonly source: SourceFile;
   readonly extents: readonly Extent[];
+}
+
+export interface UploadSettings extends TransferSettings {
+  /** Whether to upload in the order of the files, as buffers that spill need. One late reader then holds up the rest. */
+  readonly inOrder?: boolean;
 }
 
 interface Turn {
@@ -27,42 +32,63 @@ interface Turn {
   readonly queued: Promise<Fence[]>;
 }
 
-/** For a promise that is awaited only later, or not at all if something else fails first. */
-function handled<T>(promise: Promise<T>): Promise<T> {
-  promise.catch(() => {});
-  return promise;
+interface SourceChunk {
+  readonly source: SourceFile;
+  readonly chunk: Chunk;
 }
 
-function* chunksIn(files: readonly FileUpload[]): Generator<{ source: SourceFile; chunk: Chunk }> {
+function* chunksIn(files: readonly FileUpload[]): Generator<SourceChunk, undefined> {
   for (const { source, extents } of files) for (const chunk of chunksOf(extents)) yield { source, chunk };
 }
 
 class Upload {
   readonly #transfer: Transfer;
-  readonly #chunks: ReturnType<typeof chunksIn>;
-  readonly #readers = Math.max(LEAST_READERS, Math.min(MOST_READERS, navigator.hardwareConcurrency - SPARE_CORES));
-  /** The latest use of each slot, oldest first. */
+  readonly #inOrder: boolean;
+  readonly #chunks: Generator<SourceChunk, undefined>;
+  /** Undefined once every chunk has been begun, or anything has failed. */
+  #next: SourceChunk | undefined;
+  /** The slots that no reader has, oldest first. */
   readonly #ring: Turn[] = [];
-  /** The latest chunk to have been given a slot, and to have had its upload queued. */
-  #placed: Promise<unknown> = Promise.resolve();
+  /** The latest upload to be queued. */
   #queued: Promise<unknown> = Promise.resolve();
 
-  constructor(transfer: Transfer, files: readonly FileUpload[]) {
+  constructor(transfer: Transfer, files: readonly FileUpload[], inOrder: boolean) {
     this.#transfer = transfer;
+    this.#inOrder = inOrder;
     this.#chunks = chunksIn(files);
+    this.#next = this.#chunks.next().value;
   }
 
   /** It settles only once no thread is using a slot. */
   async run(): Promise<void> {
-    const readers = await Promise.allSettled(Array.from({ length: this.#readers }, () => this.#readChunks()));
+    const readers: Promise<void>[] = [];
+    const results = await Promise.allSettled([this.#watch(this.#pinSlots(readers))]);
+    results.push(...await Promise.allSettled(readers));
     const [uploads] = await Promise.allSettled([this.#queued]);
-    for (const result of [...readers, uploads]) if (result.status === "rejected") throw result.reason;
+    for (const result of [...results, uploads]) if (result.status === "rejected") throw result.reason;
     for (const { queued } of this.#ring) await whenReached(await queued);
   }
 
-  async #readChunks(): Promise<void> {
+  /** If a step fails, no more chunks are begun. Its error is thrown later. */
+  #watch<T>(step: Promise<T>): Promise<T> {
+    step.catch(() => this.#next = undefined);
+    return step;
+  }
+
+  /** Pinning takes milliseconds, so each reader starts as soon as it has a slot. */
+  async #pinSlots(readers: Promise<void>[]): Promise<void> {
+    const most = Math.max(LEAST_READERS, Math.min(MOST_READERS, navigator.hardwareConcurrency - SPARE_CORES));
+    while (this.#next !== undefined) {
+      const slot = await this.#transfer.addSlot(most + SPARE_SLOTS);
+      if (slot === undefined) return;
+      if (readers.length < most) readers.push(this.#watch(this.#readChunks(slot)));
+      else this.#ring.unshift({ slot, queued: Promise.resolve([]) });
+    }
+  }
+
+  async #readChunks(firstSlot: PinnedStorage): Promise<void> {
     let reader: Reader | undefined;
-    async function read(source: SourceFile, chunk: Chunk, slot: PinnedStorage): Promise<void> {
+    async function read({ source, chunk }: SourceChunk, slot: PinnedStorage): Promise<void> {
       if (reader?.source !== source) {
         reader?.checkUnchanged();
         reader?.[Symbol.dispose]();
@@ -72,11 +98,13 @@ class Upload {
       await reader.read(chunk.fileOffset, bytesOf(slot, chunk));
     }
     try {
-      // If one reader fails, leaving this loop ends the chunks for all of them.
-      for (const { source, chunk } of this.#chunks) {
-        const placing = this.#placed.then(() => this.#place(chunk, (slot) => read(source, chunk, slot)));
-        this.#placed = placing;
-        await (await placing).filled;
+      for (let slot = firstSlot; this.#next !== undefined; slot = await this.#takeOldest()) {
+        const current = this.#next;
+        this.#next = this.#chunks.next().value;
+        const filled = this.#watch(read(current, slot));
+        if (!this.#inOrder) await filled;
+        this.#upload(current.chunk, slot, filled);
+        await filled;
       }
       reader?.checkUnchanged();
     } finally {
@@ -84,30 +112,26 @@ class Upload {
     }
   }
 
-  /** Finds the next chunk a slot, begins its read, and has its upload follow the previous chunk's. */
-  async #place(chunk: Chunk, read: (slot: PinnedStorage) => Promise<void>): Promise<{ filled: Promise<void> }> {
-    const transfer = this.#transfer;
-    const slot = await transfer.addSlot(this.#readers + SPARE_SLOTS) ?? await this.#reuseOldest();
-    const filled = handled(read(slot));
-    const queued = handled(this.#queued.then(async () => {
+  #upload(chunk: Chunk, slot: PinnedStorage, filled: Promise<void>): void {
+    const queued = this.#watch(this.#queued.then(async () => {
       await filled;
-      const fences = await transfer.queue(chunk, slot, Access.overwrite);
-      transfer.advance(chunk);
+      const fences = await this.#transfer.queue(chunk, slot, Access.overwrite);
+      this.#transfer.advance(chunk);
       return fences;
     }));
     this.#queued = queued;
     this.#ring.push({ slot, queued });
-    return { filled };
   }
 
-  async #reuseOldest(): Promise<PinnedStorage> {
+  /** There is one, since each reader has put one in. */
+  async #takeOldest(): Promise<PinnedStorage> {
     const { slot, queued } = this.#ring.shift()!;
     await whenReached(await queued);
     return slot;
   }
 }
 
-export async function upload(pool: SlotPool, files: readonly FileUpload[], settings: TransferSettings): Promise<void> {
+export async function upload(pool: SlotPool, files: readonly FileUpload[], settings: UploadSettings): Promise<void> {
   using transfer = new Transfer(pool, totalBytesOf(files.flatMap(({ extents }) => extents)), settings);
-  await new Upload(transfer, files).run();
+  await new Upload(transfer, files, settings.inOrder ?? false).run();
 }
