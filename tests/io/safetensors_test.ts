@@ -17,7 +17,7 @@ import {
   tempDir,
   testUnless,
 } from "../support/contract.ts";
-import { assertSameBytes, noise, rawSafetensors, safetensorsOf } from "../support/files.ts";
+import { assertSameBytes, delayFirstChunk, noise, rawSafetensors, safetensorsOf } from "../support/files.ts";
 import { pythonWith } from "../support/toolkits.ts";
 
 const python = pythonWith("safetensors", "numpy");
@@ -168,6 +168,19 @@ contract("A spillable model may be larger than the limit, and its small tensors 
   assert.deepEqual([pool.stats().liveBuffers, pool.stats().spilledBytes], [0, 0]);
   const copy = await loadSafetensors(newPool(), `${dir.path}/copy`);
   for (const [name, bytes] of Object.entries(tensors)) assertSameBytes(copy.get(name).buffer.read(), bytes, name);
+});
+
+contractOnce("A spillable model is uploaded in order, even if a reader is late", async ({ newPool }) => {
+  using dir = tempDir();
+  writeModel(dir, Array(6).fill(4 * MiB));
+  const pool = newPool();
+  const done = [];
+  using _ = delayFirstChunk(() => new Promise((resolve) => setTimeout(resolve, 50)));
+  await loadSafetensors(pool, dir.path, {
+    spillable: true,
+    onProgress: () => done.push(Object.keys(pool.bytesByLabel()).filter(Boolean).sort().at(-1)),
+  });
+  assert.deepEqual(done, ["t0", "t1", "t2", "t3", "t4", "t5"]);
 });
 
 contractOnce("A load that stops midway leaves no buffer behind", async ({ device, newPool }) => {

@@ -108,6 +108,21 @@ for (const ratio of [1.25, 2, 4]) {
   });
 }
 
+for (const [order, step, mostPinned] of [["in the order of loading", 1, 1.08], ["in another order", 17, 1.13]]) {
+  Deno.test(`Layers that run ${order} pin little more than the excess [simulated]`, () => {
+    using device = simulated();
+    const total = 63 * 128 * MiB;
+    const pool = new MemoryPool(device, { limit: Math.floor(total / 1.25) });
+    const layers = layersIn(pool, 63, 128 * MiB);
+    for (let i = 0; i < 6 * 63; i++) {
+      using _activations = pool.allocate(8 * MiB);
+      use(layers[i * step % 63]);
+    }
+    const pinned = pool.stats().stagingBytes / (total / 5);
+    assert.ok(pinned < mostPinned, `${pinned} times the excess`);
+  });
+}
+
 Deno.test("Experts that are picked at random are kept by how often they are [simulated]", () => {
   using device = simulated();
   const pool = new MemoryPool(device, { limit: "32MiB" });

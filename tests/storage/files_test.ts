@@ -15,7 +15,7 @@ import {
   simulated,
   tempDir,
 } from "../support/contract.ts";
-import { assertSameBytes, noise } from "../support/files.ts";
+import { assertSameBytes, delayFirstChunk, noise } from "../support/files.ts";
 
 const listing = ({ path }) => [...Deno.readDirSync(path)].map(({ name }) => name).sort();
 
@@ -50,18 +50,11 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
 
 contractOnce("A reader that is late holds up no other", async ({ newPool }) => {
   using dir = tempDir();
-  using undo = new DisposableStack();
   const data = noise(100 * MiB);
   const path = `${dir.path}/in`;
   Deno.writeFileSync(path, data);
-  const { read } = Deno.FsFile.prototype;
   const rest = Promise.withResolvers();
-  undo.defer(() => Deno.FsFile.prototype.read = read);
-  Deno.FsFile.prototype.read = async function (into) {
-    Deno.FsFile.prototype.read = read;
-    await rest.promise;
-    return await this.read(into);
-  };
+  using _ = delayFirstChunk(() => rest.promise);
   const x = newPool().allocate(data.length);
   await x.writeFromFile(path, { onProgress: (done, total) => done === total - 4 * MiB && rest.resolve() });
   assertSameBytes(x.read(), data);

@@ -27,3 +27,17 @@ export function safetensorsOf(tensors) {
     .map(([name, { length }]) => [name, { dtype: "U8", shape: [length], data_offsets: [at, at += length] }]);
   return rawSafetensors(Object.fromEntries(entries), Buffer.concat(Object.values(tensors)));
 }
+
+/** Makes the next read of a whole chunk wait for `delay()`, unless the result is disposed of first. */
+export function delayFirstChunk(delay) {
+  const { read } = Deno.FsFile.prototype;
+  const restore = () => Deno.FsFile.prototype.read = read;
+  Deno.FsFile.prototype.read = async function (into) {
+    if (into.length === SLOT_BYTES) {
+      restore();
+      await delay();
+    }
+    return await read.call(this, into);
+  };
+  return { [Symbol.dispose]: restore };
+}

@@ -92,14 +92,14 @@ function needsPinning({ dirty, host }: SpillPage): boolean {
   return dirty && host === undefined;
 }
 
-/** A page that the host has room for already is preferred, which keeps the pinned memory near the excess. */
+/** The first pages go first, so that the same ones take turns and the pinned memory stays near the excess. */
 function residentPage(storage: SpillableStorage, bytes?: number, mapped?: unknown): SpillPage | undefined {
   let best: SpillPage | undefined;
   if (storage.missingBytes === storage.pageBytes) return undefined;
   for (const page of storage.pages) {
     if (page.frame === undefined || page.bytes !== (bytes ?? page.bytes)) continue;
     if (page.frame.page === mapped && (page.host !== undefined || !page.dirty)) return page;
-    if (best === undefined || (best.host === undefined && page.host !== undefined)) best = page;
+    best ??= page;
   }
   return best;
 }
