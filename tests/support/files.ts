@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { SLOT_BYTES } from "../../src/storage/files/chunks.ts";
 
 /** Bytes with no period, so that a chunk in the wrong place shows. */
 export function noise(bytes, seed = 1) {
