@@ -315,7 +315,7 @@ export function unpassed(...lists: (readonly Fence[])[]): Fence[] {
   return latest;
 }
 
-/** Adds fences to such a list. */
+/** Adds fences to a list that has the latest unpassed one of each timeline. */
 export function keepUnpassed(latest: Fence[], fences: readonly Fence[]): void {
   for (const fence of fences) {
     if (fence.timeline.hasPassed(fence.value)) continue;

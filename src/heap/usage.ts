@@ -11,7 +11,7 @@ export interface Tally {
 
 /**
  * Counts live buffers, and their peaks. Only the totals and the small share are kept, since each field costs time on
- * every call. `padding` is the bytes in those units that were not asked for. No field counts bytes in all: V8 throws
+ * every call. `padding` is the bytes in those units that were not asked for. No field holds a total in bytes: V8 throws
  * away the compiled hit when a field first outgrows a small integer, which bytes would at 2 GiB.
  */
 export class Usage {
@@ -28,13 +28,13 @@ export class Usage {
   #smallUnits = 0;
   #smallPadding = 0;
   /** The most bytes ever requested, as whole units and a rest. Up to that many live units, neither peak can have risen. */
-  #belowPeaks = 0;
-  #peakRest = 0;
+  #requestedPeakUnits = 0;
+  #requestedPeakRest = 0;
 
   add(units: number, padding: number, small: boolean): void {
     this.allocations++;
     this.#padding += padding;
-    if ((this.units += units) > this.#belowPeaks) this.#raisePeaks();
+    if ((this.units += units) > this.#requestedPeakUnits) this.#raisePeaks();
     if (small) {
       this.#smallBuffers++;
       this.#smallUnits += units;
@@ -70,13 +70,15 @@ export class Usage {
     this.highWaterUnits = Math.max(this.highWaterUnits, this.units);
     const whole = this.units - Math.ceil(this.#padding / UNIT);
     const rest = 0 - this.#padding & UNIT - 1;
-    if (whole < this.#belowPeaks || (whole === this.#belowPeaks && rest < this.#peakRest)) return;
-    this.#belowPeaks = whole;
-    this.#peakRest = rest;
+    if (whole < this.#requestedPeakUnits || (whole === this.#requestedPeakUnits && rest < this.#requestedPeakRest)) {
+      return;
+    }
+    this.#requestedPeakUnits = whole;
+    this.#requestedPeakRest = rest;
   }
 
   get peakRequestedBytes(): number {
-    return this.#belowPeaks * UNIT + this.#peakRest;
+    return this.#requestedPeakUnits * UNIT + this.#requestedPeakRest;
   }
 
   get total(): Tally {
@@ -95,7 +97,7 @@ export class Usage {
   }
 
   resetPeaks(): void {
-    this.peakUnits = this.#belowPeaks = this.#peakRest = 0;
+    this.peakUnits = this.#requestedPeakUnits = this.#requestedPeakRest = 0;
     this.#raisePeaks();
   }
 

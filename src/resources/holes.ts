@@ -50,7 +50,7 @@ export function freePagesIn(among: readonly FreeLists[], granularity: number): H
   return runs.sort((a, b) => lengthOf(b) - lengthOf(a));
 }
 
-/** The largest holes of some free lists, until those change. */
+/** A snapshot of the largest holes of some free lists. It is stale once a block is taken or freed. */
 export class Holes implements FreeMemory {
   /** In address order. */
   readonly #holes: Hole[];
@@ -73,19 +73,18 @@ export class Holes implements FreeMemory {
   }
 
   /**
-   * Pieces that an alias mapping can join after those that are `begun`, to make `bytes` in all or as nearly as they can.
-   * They meet at page boundaries, so only a window's first may begin inside a page, and only its last may end inside one.
+   * Pieces that an alias mapping can join after those of `prefix`, to make `bytes` in all or as nearly as they can. Each
+   * lies in one hole. They meet at page boundaries, so only a window's first may begin inside a page, and only its last
+   * may end inside one.
    */
-  piecesFor(bytes: number, begun: readonly Stretch[] = []): Stretch[] {
-    const missing = bytes - totalLength(begun);
-    const holes = begun.reduce<readonly Stretch[]>(without, this.#holes)
+  piecesFor(bytes: number, prefix: readonly Stretch[] = []): Stretch[] {
+    const holes = prefix.reduce<readonly Stretch[]>(without, this.#holes)
       .filter(({ range, start, end }) => range.boundaryAfter(start) <= end)
       .sort((a, b) => lengthOf(b) - lengthOf(a));
     if (holes.length === 0) return [];
-    if (begun.length > 0) return joined(fill(holes, missing));
-    const beginningWith = (head: Stretch) =>
-      joined([firstOf(head, bytes), ...fill(holes, Math.max(0, bytes - lengthOf(head)))]);
-    // The largest hole's own head keeps the pieces few, but it may take the longest head to have enough.
+    if (prefix.length > 0) return fill(holes, bytes - totalLength(prefix));
+    const beginningWith = (head: Stretch) => [...upTo(bytes, head), ...fill(holes, bytes - lengthOf(head))];
+    // If the largest hole's part of a page does not make it enough, the longest such part of any hole may.
     const pieces = beginningWith(headOf(holes[0]));
     return totalLength(pieces) === bytes ? pieces : beginningWith(longest(holes.map(headOf)));
   }
@@ -99,25 +98,14 @@ function fill(holes: readonly Stretch[], bytes: number): Stretch[] {
   for (let i = 0; i < rests.length; i++) {
     if (lengthOf(rests[i]) >= missing) {
       // The end of the request takes the best fit, which leaves the large holes for the next.
-      return [...pieces, firstOf(rests.findLast((rest) => lengthOf(rest) >= missing)!, missing)];
+      return [...pieces, ...upTo(missing, rests.findLast((rest) => lengthOf(rest) >= missing)!)];
     }
     const whole = pagesIn(rests[i]);
     if (lengthOf(whole) > 0) pieces.push(whole);
     missing -= lengthOf(whole);
     rests[i] = { range: whole.range, start: whole.end, end: rests[i].end };
   }
-  return [...pieces, firstOf(longest(rests), missing)];
-}
-
-/** Makes one of neighbours that adjoin, and drops those that are empty. */
-function joined(pieces: readonly Stretch[]): Stretch[] {
-  const all: Stretch[] = [];
-  for (const { range, start, end } of pieces) {
-    if (start === end) continue;
-    const adjoins = all.at(-1)?.end === start && all.at(-1)!.range === range;
-    all.push({ range, start: adjoins ? all.pop()!.start : start, end });
-  }
-  return all;
+  return [...pieces, ...upTo(missing, longest(rests))];
 }
 
 function longest(stretches: readonly Stretch[]): Stretch {
@@ -133,7 +121,7 @@ function fromBoundary({ range, start, end }: Stretch): Stretch {
   return { range, start: range.boundaryAfter(start), end };
 }
 
-/** Up to `bytes` from the start of a stretch. */
-function firstOf({ range, start, end }: Stretch, bytes: number): Stretch {
-  return { range, start, end: Math.min(end, start + bytes) };
+/** The first `bytes` of a stretch as one piece, or no piece if that would be empty. */
+function upTo(bytes: number, { range, start, end }: Stretch): Stretch[] {
+  return bytes > 0 && end > start ? [{ range, start, end: Math.min(end, start + bytes) }] : [];
 }

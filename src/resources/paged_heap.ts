@@ -146,19 +146,19 @@ export abstract class PagedHeap {
   /** Each page that is mapped costs a driver call, so it uses a cached mapping as it is, or else adds to one. */
   #join(holes: Holes, units: number, mayMap: boolean): Block {
     const bytes = units * UNIT;
-    const begun = this.aliases.find(bytes, holes);
-    if (begun !== undefined && totalLength(begun.pieces) === bytes) return this.#occupy(begun, holes);
+    const found = this.aliases.find(bytes, holes);
+    if (found !== undefined && totalLength(found.pieces) === bytes) return this.#occupy(found, holes);
     if (!mayMap) return NONE;
-    const extended = begun && this.#extendWindow(begun, holes, bytes);
+    const extended = found && this.#extendWindow(found, holes, bytes);
     if (extended !== undefined) return this.#occupy(extended, holes);
     const pieces = holes.piecesFor(bytes);
     const opened = totalLength(pieces) === bytes ? this.aliases.open(pieces) : undefined;
     return opened === undefined ? NONE : this.#occupy(opened, holes);
   }
 
-  #extendWindow(begun: Window, holes: Holes, bytes: number): Window | undefined {
-    const more = holes.piecesFor(bytes, begun.pieces);
-    return totalLength(begun.pieces) + totalLength(more) === bytes ? this.aliases.extend(begun, more) : undefined;
+  #extendWindow(found: Window, holes: Holes, bytes: number): Window | undefined {
+    const more = holes.piecesFor(bytes, found.pieces);
+    return totalLength(found.pieces) + totalLength(more) === bytes ? this.aliases.extend(found, more) : undefined;
   }
 
   #occupy(window: Window, holes: Holes): Block {

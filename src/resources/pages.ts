@@ -16,11 +16,9 @@ import type { Customer, FreeRun, MemoryResource } from "./resource.ts";
 /** Mapping costs the same for any size, but only a whole free page can be aliased or released. */
 const PAGES_IN_PEAK = 32;
 const PAGES_IN_CEILING = 1024;
-/** A young heap is likely to grow a lot, so up to this size its pages are a larger share of it. */
-const SMALL_PAGE = 32 * MiB;
+/** Small requests share pages of up to this size. A young heap is likely to grow a lot, so it gets them early. */
+const SMALL_PAGE = 16 * MiB;
 const SMALL_PAGES_IN_PEAK = 8;
-/** Small requests share a page of up to this size. Any one of them that lives on keeps all of it. */
-const SHARED_PAGE = 16 * MiB;
 
 /** The `expandable` backend: a heap of pages, in ranges as large as the pool could ever be. */
 export class Pages extends PagedHeap implements MemoryResource {
@@ -68,13 +66,13 @@ export class Pages extends PagedHeap implements MemoryResource {
     return range !== undefined;
   }
 
-  /** It takes equal pages that end with the request, which then leaves whole pages free. A small one rounds up within the slack. */
+  /** A request's pages end where it does, so that freeing it leaves them whole. A small request gets a page to share. */
   protected commit(range: VirtualRange, start: number, bytes: number, most: number, units: number): number {
     const { reserve, granularity } = this.pager;
     const mostPageBytes = this.#mostPageBytes(units);
-    const ahead = Math.min(SHARED_PAGE, mostPageBytes, this.slackBytes(units));
+    const leastBytes = Math.min(SMALL_PAGE, mostPageBytes, this.slackBytes(units));
     const room = Math.min(most, roundDown(reserve.ceiling - reserve.bytes, granularity));
-    const added = Math.min(roundUp(Math.max(bytes, ahead), granularity), room);
+    const added = Math.min(roundUp(Math.max(bytes, leastBytes), granularity), room);
     if (added < bytes) return 0;
     const pageBytes = roundUp(added / Math.ceil(added / mostPageBytes), granularity);
     return range.commit(start, start + added, pageBytes) ? added : 0;
@@ -84,7 +82,9 @@ export class Pages extends PagedHeap implements MemoryResource {
     const { reserve, granularity } = this.pager;
     const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
     const wanted = Math.max(Math.min(SMALL_PAGE, peak / SMALL_PAGES_IN_PEAK), peak / PAGES_IN_PEAK);
-    return Math.max(granularity, roundDown(Math.min(wanted, reserve.ceiling / PAGES_IN_CEILING), granularity));
+    // The largest pages are a power of two, as many of the buffers are that may later be split from them.
+    const largest = granularity * 2 ** Math.floor(Math.log2(reserve.ceiling / PAGES_IN_CEILING / granularity));
+    return Math.max(granularity, roundDown(Math.min(wanted, largest), granularity));
   }
 
   /** A capture's temporary stays aliased, since the graph uses those addresses on every run. */

@@ -1,9 +1,10 @@
 // An alias mapping puts pages from several places side by side, at second addresses. It owns none of them.
 import { type Fence, unpassed } from "../device/timeline.ts";
+import { roundDown } from "../util/size.ts";
 import { Mapping, type Pager, type Slot } from "./mapping.ts";
 import { lengthOf, overlap, pagesAround, type Stretch, totalLength } from "./stretch.ts";
 
-/** The cached mappings cover at most this many times the reserve, and are at most this many. */
+/** The cached mappings have addresses for at most this many times the reserve, and are at most this many. */
 export const MOST_ALIASED = 128;
 export const MOST_MAPPINGS = 512;
 /** A mapping has addresses for this many times its first pages, so that later requests can add to it. */
@@ -15,7 +16,7 @@ export interface FreeMemory {
   at(address: number): Stretch | undefined;
 }
 
-/** A part of an alias mapping, and the free memory behind it, in order. */
+/** A part of an alias mapping, and the free memory behind it, in order. It may be shorter than a request, until extended. */
 export interface Window {
   readonly mapping: AliasMapping;
   readonly address: number;
@@ -48,7 +49,7 @@ export class AliasMapping extends Mapping {
     return true;
   }
 
-  /** The first window of `bytes` that is all free; or else the shorter one, perhaps empty, that reaches its last page's end. */
+  /** The first window of `bytes` that is all free; or else the shorter one, perhaps empty, that ends where its pages do. */
   findWindow(bytes: number, free: FreeMemory): Window {
     let pieces: Stretch[] = [];
     let found = 0;
@@ -131,7 +132,9 @@ export class AliasCache {
     const pager = this.#pager;
     const mostBytes = MOST_ALIASED * pager.reserve.bytes;
     const pages = pieces.map(pagesAround);
-    const bytes = ROOM_TO_GROW * totalLength(pages);
+    // With more addresses than this, `find` would pass it over for the very request that it is made for.
+    const mostFound = roundDown(MOST_ALIASED * totalLength(pieces), pager.granularity);
+    const bytes = Math.max(totalLength(pages), Math.min(ROOM_TO_GROW * totalLength(pages), mostFound));
     while (!this.empty && (this.#cached.size >= MOST_MAPPINGS || this.#cachedBytes + bytes > mostBytes)) {
       this.#evict(this.#cached.values().next().value!);
     }

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { pathToFileURL } from "node:url";
 import { MemoryPool } from "../../mod.ts";
 import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
+import { coreOf } from "../../src/pool/pool.ts";
 import {
   assertFilled,
   assertNoLeaks,
@@ -58,6 +59,23 @@ contractOnce("A reader that is late holds up no other", async ({ newPool }) => {
   const x = newPool().allocate(data.length);
   await x.writeFromFile(path, { onProgress: (done, total) => done === total - 4 * MiB && rest.resolve() });
   assertSameBytes(x.read(), data);
+});
+
+contractOnce("A transfer that began while slots were scarce takes more once they are free", async ({ newPool }) => {
+  using dir = tempDir();
+  const path = `${dir.path}/in`;
+  Deno.writeFileSync(path, noise(48 * MiB));
+  const pool = newPool();
+  const slots = coreOf(pool).fileSlots;
+  const rivals = slots.allocatePinned(slots.memory.reserve.limit - 4 * MiB);
+  let most = 0;
+  await pool.allocate(48 * MiB).writeFromFile(path, {
+    onProgress(done) {
+      if (done === 8 * MiB) rivals.dropHandle();
+      most = Math.max(most, slots.memory.cache.usage.total.buffers);
+    },
+  });
+  assert.ok(most > 2, `${most} slots`);
 });
 
 contractOnce("A file's transfer follows earlier work on any stream", async ({ device, newPool, probes }) => {

@@ -6,7 +6,7 @@ import { Layout } from "../../src/tools/analysis/layout.ts";
 import { MOST_ALIASED, MOST_MAPPINGS } from "../../src/vm/aliases.ts";
 import { seededRandom } from "../../src/util/random.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
-import { assertFilled, contract, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
+import { assertFilled, contract, contractOnce, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
 import { assertNoSharedBytes, checkPools } from "../support/invariants.ts";
 
 const backend = "expandable";
@@ -61,7 +61,7 @@ aliasing("Holes of under 5% of the peak are not worth an alias", ({ newPool }) =
 });
 
 Deno.test("A page is at most 1/32 of the peak, 1/8 of a young heap's, and 1/1024 of the limit", () => {
-  const cases = [[16, "64GiB", 2], [128, "64GiB", 16], [512, "64GiB", 32], [1536, "64GiB", 48], [2048, "4GiB", 4], [
+  const cases = [[16, "64GiB", 2], [128, "64GiB", 16], [512, "64GiB", 16], [1536, "64GiB", 48], [2048, "4GiB", 4], [
     16384,
     "64GiB",
     64,
@@ -272,6 +272,84 @@ Deno.test("Whatever the sizes, no byte of a page is in live buffers twice", () =
       for (let n = 0; n < frees; n++) live.splice(random(live.length || 1), 1)[0]?.free();
     }
     checkPools(device);
+  }
+});
+
+contractOnce("Temporaries that two streams have freed side by side are each taken once", ({ device, newPool }) => {
+  const pool = newPool();
+  const [a, b] = [device.createStream(), device.createStream()];
+  const out = pool.allocate(16 * MiB, a);
+  const graph = a.capture(() => {
+    using scope = pool.scope(a);
+    b.wait(a.record());
+    const neighbours = [a, b].map((stream) => pool.allocate(8 * MiB, stream));
+    scope.allocate(2 * MiB);
+    for (const buffer of neighbours) buffer.fill(7);
+    for (const buffer of neighbours) buffer.free();
+    a.wait(b.record());
+    const joined = scope.allocate(16 * MiB);
+    joined.fill(1);
+    scope.allocate(8 * MiB).fill(2);
+    out.copyFrom(joined);
+  }, { memory: pool.graphMemory() });
+  graph.launch();
+  assertFilled(out, 1);
+});
+
+aliasing("Holes that adjoin, but are in different free lists, are each taken once", ({ device, newPool }) => {
+  const pool = newPool(FINE);
+  const [a, b] = [device.createStream(), device.createStream()];
+  // A miss merges only so many of the largest holes with their neighbours.
+  const larger = Array.from({ length: 64 }, () => [8, 2].map((size) => pool.allocate(size * MiB, a))[0]);
+  const neighbours = [pool.allocate(6 * MiB, a), pool.allocate(4 * MiB, b)];
+  pool.allocate(2 * MiB, a);
+  for (const buffer of [...neighbours, ...larger]) buffer.free();
+  const joined = pool.allocate((64 * 8 + 10) * MiB, a);
+  joined.fill(1);
+  pool.allocate(4 * MiB, a).fill(2);
+  assertFilled(joined, 1, { offset: 500 * MiB });
+});
+
+Deno.test("Whatever the sizes and the streams, no byte of graph memory is in live temporaries twice", () => {
+  for (let seed = 0; seed < 40; seed++) {
+    using device = simulated();
+    const pool = new MemoryPool(device);
+    const streams = [0, 1, 2].map(() => device.createStream());
+    const random = seededRandom(seed);
+    streams[0].capture(() => {
+      const live = [];
+      for (const side of streams.slice(1)) side.wait(streams[0].record());
+      for (let i = 0; i < 100; i++) {
+        live.push(pool.allocate((1 + random(12)) * [2 * MiB, 1.25 * MiB][seed % 2], streams[random(3)]));
+        live.at(-1).fill(1, { byteLength: 1 });
+        assertNoSharedBytes(device, live);
+        if (live.length > 8) { for (let n = 1 + random(6); n > 0; n--) live.splice(random(live.length), 1)[0].free(); }
+        streams[random(3)].wait(streams[random(3)].record());
+      }
+      for (const buffer of live) buffer.free();
+      for (const side of streams.slice(1)) streams[0].wait(side.record());
+    }, { memory: pool.graphMemory() });
+    checkPools(device);
+  }
+});
+
+Deno.test("A small request between two large pages maps them once", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend, limit: "64GiB", initialSize: "64GiB" });
+  const row = [62, 2.25, 63.75, 2, 62, 64 * 1024 - 192].map((size) => pool.allocate(size * MiB));
+  row[1].free();
+  row[3].free();
+  pool.allocate(3.5 * MiB).free();
+  assert.deepEqual(driverCalls(device, () => pool.allocate(3.5 * MiB)), []);
+});
+
+Deno.test("Buffers of a power of two leave whole pages in memory that was taken in one piece", () => {
+  for (const [limit, size] of [[60 * GiB, 64 * MiB], [24 * GiB, 32 * MiB]]) {
+    using device = simulated();
+    const pool = new MemoryPool(device, { backend, limit, initialSize: limit });
+    const row = Array.from({ length: limit / size }, () => pool.allocate(size));
+    row.forEach((buffer, i) => i % 2 || buffer.free());
+    assert.equal(pool.allocate(limit / 2).byteLength, limit / 2);
   }
 });
 

@@ -30,7 +30,7 @@ async function writeExtents(file: Deno.FsFile, transfer: Transfer, extents: read
   }
 
   for (const chunk of chunksOf(extents)) {
-    const slot = await transfer.addSlot(SLOTS) ?? await writeOldest();
+    const slot = (queued.length < SLOTS ? await transfer.addSlot() : undefined) ?? await writeOldest();
     queued.push({ chunk, slot, copied: await transfer.queue(chunk, slot, Access.read) });
   }
   while (queued.length > 0) await writeOldest();

@@ -44,10 +44,9 @@ export class Transfer implements Disposable {
     this.#giveBack = pool.borrow();
   }
 
-  /** Another slot, if it has fewer than `most`. All transfers share a limit, and only the first is waited for. */
-  async addSlot(most: number): Promise<PinnedStorage | undefined> {
-    if (this.#slots.length >= most) return undefined;
-    // Pinning takes a turn of the event loop by itself.
+  /** Another slot, if there is one. All transfers share a limit, and only the first is waited for. */
+  async addSlot(): Promise<PinnedStorage | undefined> {
+    // Pinning blocks for milliseconds, so the event loop goes first.
     await nextTurn();
     const { signal } = this.#settings;
     signal?.throwIfAborted();

@@ -13,7 +13,7 @@ const MOST_READERS = 16;
 /** A disk needs several requests at once. Beyond that, a core is left for the event loop. */
 const LEAST_READERS = 4;
 const SPARE_CORES = 1;
-/** The spare ones let the readers go on while uploads finish. */
+/** Spare slots let the readers go on while uploads finish. */
 const SPARE_SLOTS = 4;
 
 export interface FileUpload {
@@ -26,7 +26,7 @@ export interface UploadSettings extends TransferSettings {
   readonly inOrder?: boolean;
 }
 
-interface Turn {
+interface RingEntry {
   readonly slot: PinnedStorage;
   /** Resolves once the slot's upload has been queued, with the end of that. */
   readonly queued: Promise<Fence[]>;
@@ -47,8 +47,9 @@ class Upload {
   readonly #chunks: Generator<SourceChunk, undefined>;
   /** Undefined once every chunk has been begun, or anything has failed. */
   #next: SourceChunk | undefined;
+  #onChunk: (() => void) | undefined;
   /** The slots that no reader has, oldest first. */
-  readonly #ring: Turn[] = [];
+  readonly #ring: RingEntry[] = [];
   /** The latest upload to be queued. */
   #queued: Promise<unknown> = Promise.resolve();
 
@@ -62,26 +63,33 @@ class Upload {
   /** It settles only once no thread is using a slot. */
   async run(): Promise<void> {
     const readers: Promise<void>[] = [];
-    const results = await Promise.allSettled([this.#watch(this.#pinSlots(readers))]);
+    const results = await Promise.allSettled([this.#stopOnFailure(this.#pinSlots(readers))]);
     results.push(...await Promise.allSettled(readers));
     const [uploads] = await Promise.allSettled([this.#queued]);
     for (const result of [...results, uploads]) if (result.status === "rejected") throw result.reason;
     for (const { queued } of this.#ring) await whenReached(await queued);
   }
 
+  #moveOnTo(next: SourceChunk | undefined): void {
+    this.#next = next;
+    this.#onChunk?.();
+  }
+
   /** If a step fails, no more chunks are begun. Its error is thrown later. */
-  #watch<T>(step: Promise<T>): Promise<T> {
-    step.catch(() => this.#next = undefined);
+  #stopOnFailure<T>(step: Promise<T>): Promise<T> {
+    step.catch(() => this.#moveOnTo(undefined));
     return step;
   }
 
   /** Pinning takes milliseconds, so each reader starts as soon as it has a slot. */
   async #pinSlots(readers: Promise<void>[]): Promise<void> {
     const most = Math.max(LEAST_READERS, Math.min(MOST_READERS, navigator.hardwareConcurrency - SPARE_CORES));
-    while (this.#next !== undefined) {
-      const slot = await this.#transfer.addSlot(most + SPARE_SLOTS);
-      if (slot === undefined) return;
-      if (readers.length < most) readers.push(this.#watch(this.#readChunks(slot)));
+    for (let slots = 0; slots < most + SPARE_SLOTS && this.#next !== undefined;) {
+      const slot = await this.#transfer.addSlot();
+      if (slot === undefined) {
+        // Other transfers have the rest, so it looks again after each chunk.
+        if (this.#next !== undefined) await new Promise<void>((resolve) => this.#onChunk = resolve);
+      } else if (slots++ < most) readers.push(this.#stopOnFailure(this.#readChunks(slot)));
       else this.#ring.unshift({ slot, queued: Promise.resolve([]) });
     }
   }
@@ -100,8 +108,8 @@ class Upload {
     try {
       for (let slot = firstSlot; this.#next !== undefined; slot = await this.#takeOldest()) {
         const current = this.#next;
-        this.#next = this.#chunks.next().value;
-        const filled = this.#watch(read(current, slot));
+        this.#moveOnTo(this.#chunks.next().value);
+        const filled = this.#stopOnFailure(read(current, slot));
         if (!this.#inOrder) await filled;
         this.#upload(current.chunk, slot, filled);
         await filled;
@@ -113,7 +121,7 @@ class Upload {
   }
 
   #upload(chunk: Chunk, slot: PinnedStorage, filled: Promise<void>): void {
-    const queued = this.#watch(this.#queued.then(async () => {
+    const queued = this.#stopOnFailure(this.#queued.then(async () => {
       await filled;
       const fences = await this.#transfer.queue(chunk, slot, Access.overwrite);
       this.#transfer.advance(chunk);
@@ -123,7 +131,7 @@ class Upload {
     this.#ring.push({ slot, queued });
   }
 
-  /** There is one, since each reader has put one in. */
+  /** The ring is never empty here, since each reader puts a slot in before it takes one. */
   async #takeOldest(): Promise<PinnedStorage> {
     const { slot, queued } = this.#ring.shift()!;
     await whenReached(await queued);
