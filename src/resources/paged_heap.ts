@@ -11,7 +11,7 @@ import { FreeLists, PoolRegion } from "./free_lists.ts";
 import { Holes, PagedRegion } from "./holes.ts";
 
 /** A heap grows freely up to this many times the most bytes ever live. Past that, free pages are aliased first. */
-export const SLACK = 1.05;
+export const SLACK = 1.06;
 /** How many of the largest stretches without pages are considered for growth. */
 const MOST_GAPS = 64;
 

@@ -49,8 +49,8 @@ aliasing("The reserve grows by only what the free pages fall short of", ({ newPo
   assert.equal(pool.stats().reservedBytes, 148 * MiB);
 });
 
-aliasing("Holes of under 5% of the peak are not worth an alias", ({ newPool }) => {
-  for (const [size, lent] of [[350, false], [280, true]]) {
+aliasing("Holes of under 6% of the peak are not worth an alias", ({ newPool }) => {
+  for (const [size, lent] of [[290, false], [230, true]]) {
     using pool = newPool({ limit: "2GiB" });
     const hole = pool.allocate(16 * MiB);
     pool.allocate(2 * MiB);
@@ -85,7 +85,7 @@ Deno.test("A request's pages end where it does, so that freeing it leaves them w
 });
 
 Deno.test("A small request grows the pool by up to 16 MiB, and by no more than the slack", () => {
-  for (const [peak, step] of [[20, 2], [160, 10], [4096, 16]]) {
+  for (const [peak, step] of [[16, 2], [160, 12], [4096, 16]]) {
     using device = simulated();
     const pool = new MemoryPool(device, { backend });
     pool.allocate(peak * MiB);
