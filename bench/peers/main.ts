@@ -13,12 +13,14 @@ import { type Contender, nativePeers } from "./native.ts";
 import { NAMES, type Result } from "./result.ts";
 import { formatResults } from "./table.ts";
 
-const USAGE = `deno task bench:peers [LOG...] [--rounds N] [--busy] [--driver] [--fit] [--chart FILE] [--only PEER,PEER]
+const USAGE =
+  `deno task bench:peers [LOG...] [--rounds N] [--busy] [--driver] [--fit] [--chart FILE] [--json FILE] [--only PEER,PEER]
 Each allocator makes one pass over each log, in a new process.
 --rounds runs the allocators in turn that many times on each log, and takes each figure's median.
 --busy also fills each new buffer, so that the GPU has work queued.
 --driver also finds how much of gpupool's time is the driver's.
---fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.`;
+--fit also finds the least memory that gpupool and PyTorch's expandable segments need, by filling the GPU.
+--json saves the figures after each log, so that a run that is cut short keeps them.`;
 const OURS = ["mempool", "expandable", "up-front"];
 const FITTED = ["mempool", "expandable", "torch-expandable"];
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
@@ -72,6 +74,7 @@ const { values, positionals } = parseArgs({
     fit: { type: "boolean" },
     rounds: { type: "string" },
     chart: { type: "string" },
+    json: { type: "string" },
     only: { type: "string" },
   },
   allowPositionals: true,
@@ -109,7 +112,9 @@ for (const path of positionals.length > 0 ? positionals : LONG_LOGS) {
       }
     }
   }
-  results.push(...Map.groupBy(runs, ({ peer }) => peer).values().map(medianOf));
+  const medians = [...Map.groupBy(runs, ({ peer }) => peer).values()].map(medianOf);
+  results.push(...medians);
+  if (values.json !== undefined) Deno.writeTextFileSync(values.json, JSON.stringify(results));
 }
 Deno.removeSync(dir, { recursive: true });
 console.log([describeDevice(chosen), ...missing, "", formatResults(results)].join("\n"));
