@@ -1,5 +1,6 @@
 // How `done()` polls: on every turn at first, then with naps between, and in the end on a timer.
 import assert from "node:assert/strict";
+import { nap, nextTurn } from "../../src/util/turn.ts";
 import { simulated } from "../support/contract.ts";
 
 const turn = () => new Promise(setImmediate);
@@ -63,4 +64,15 @@ Deno.test("A wait for an earlier event is polled eagerly, though a later one has
   assert.deepEqual(await gpu.at(200), [10, 0]);
   gpu.busy = false;
   await Promise.all(waits);
+});
+
+Deno.test("A turn of the event loop that follows I/O runs the timers that are due", async () => {
+  for (let i = 0; i < 20; i++) {
+    let fired = false;
+    await Deno.stat(".");
+    setTimeout(() => fired = true);
+    nap(5);
+    await nextTurn();
+    assert.ok(fired);
+  }
 });

@@ -5,6 +5,7 @@ import { MemoryPool, openDevice, OutOfMemoryError } from "../../mod.ts";
 import { loadSafetensors, saveSafetensors } from "../../src/entry/safetensors.ts";
 import { denseBytes, DTYPE_NAMES } from "../../src/interop/tensor.ts";
 import { formatHeader, parseHeader } from "../../src/io/safetensors/header.ts";
+import { nap } from "../../src/util/turn.ts";
 import {
   contract,
   contractOnce,
@@ -182,6 +183,26 @@ contractOnce("A spillable model is uploaded in order, even if a reader is late",
   });
   assert.deepEqual(done, ["t0", "t1", "t2", "t3", "t4", "t5"]);
 });
+
+for (const [call, sizes] of [["hostAlloc", [24 * MiB]], ["copy", Array(12).fill(100)]]) {
+  Deno.test(`While a model loads, a timer that is due runs between any two slow calls of ${call}`, async () => {
+    using dir = tempDir();
+    using device = simulated();
+    writeModel(dir, sizes);
+    const { driver } = device.context;
+    const original = driver[call].bind(driver);
+    const timersWaiting = [];
+    let waiting = 0;
+    driver[call] = (...args) => {
+      timersWaiting.push(waiting++);
+      setTimeout(() => waiting--);
+      nap(5);
+      return original(...args);
+    };
+    await loadSafetensors(new MemoryPool(device), dir.path);
+    assert.ok(timersWaiting.length > 1 && timersWaiting.every((count) => count === 0), `${timersWaiting}`);
+  });
+}
 
 contractOnce("A load that stops midway leaves no buffer behind", async ({ device, newPool }) => {
   using dir = tempDir();

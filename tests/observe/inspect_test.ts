@@ -85,3 +85,13 @@ contract("A graph's temporaries have their sizes in a snapshot", ({ device, newP
   });
   assert.deepEqual(held(), [1024, 4 * 2 ** 20]);
 });
+
+Deno.test("A smaller request in the same unit does not lower the peak of requested bytes", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  const peaks = [200, 100, 250].map((bytes) => {
+    pool.allocate(bytes).free();
+    return pool.stats().peakRequestedBytes;
+  });
+  assert.deepEqual(peaks, [200, 200, 250]);
+});

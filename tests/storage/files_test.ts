@@ -49,6 +49,14 @@ contractOnce("A file goes to the GPU and back, whole or in part, with progress",
   assert.equal(pool.stats().stagingBytes, 0);
 });
 
+Deno.test("A save pins two slots, however large its buffer", async () => {
+  using dir = tempDir();
+  using device = simulated();
+  const pool = new MemoryPool(device);
+  await pool.allocate(40 * MiB).readToFile(`${dir.path}/out`);
+  assert.equal(pool.stats().stagingBytes, 8 * MiB);
+});
+
 contractOnce("A reader that is late holds up no other", async ({ newPool }) => {
   using dir = tempDir();
   const data = noise(100 * MiB);

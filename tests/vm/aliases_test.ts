@@ -3,7 +3,9 @@ import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
 import { analyze } from "../../src/tools/analysis/analysis.ts";
 import { Layout } from "../../src/tools/analysis/layout.ts";
-import { MOST_ALIASED, MOST_MAPPINGS } from "../../src/vm/aliases.ts";
+import { coreOf } from "../../src/pool/pool.ts";
+import { AliasCache, MOST_ALIASED, MOST_MAPPINGS } from "../../src/vm/aliases.ts";
+import { VirtualRange } from "../../src/vm/virtual_range.ts";
 import { seededRandom } from "../../src/util/random.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
 import { assertFilled, contract, contractOnce, driverCalls, GiB, KiB, MiB, simulated } from "../support/contract.ts";
@@ -82,6 +84,32 @@ Deno.test("A request's pages end where it does, so that freeing it leaves them w
   row[2].free();
   pool.emptyCache();
   assert.equal(pool.stats().reservedBytes, 4 * GiB + 240 * MiB);
+});
+
+Deno.test("A request that takes several pages gets them of about one size", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend });
+  pool.allocate(4 * GiB);
+  const { address } = pool.allocate(70 * MiB);
+  const { space } = device.context.driver.machine;
+  assert.deepEqual([0, 69].map((offset) => space.find(address + offset * MiB, 1).bytes / MiB), [36, 34]);
+});
+
+Deno.test("A mapping is never offered for more than its addresses hold, nor extended past them", () => {
+  using device = simulated();
+  const { pager } = coreOf(new MemoryPool(device, { backend })).memory;
+  const range = VirtualRange.reserve(pager, 32 * MiB);
+  range.commit(range.base, range.base + range.bytes, 2 * MiB);
+  const stretch = (start, end) => ({ range, start: range.base + start * MiB, end: range.base + end * MiB });
+  const cache = new AliasCache(pager);
+  // It has addresses for 8 MiB, and pages in 6. Only the last page is free.
+  const window = cache.extend(cache.open([stretch(0, 2)]), [stretch(4, 6), stretch(8, 10)]);
+  const hole = stretch(8, 10);
+  const free = { at: (address) => address >= hole.start && address < hole.end ? hole : undefined };
+  assert.deepEqual([4, 6].map((size) => cache.find(size * MiB, free)?.pieces.length), [1, undefined]);
+  assert.deepEqual(driverCalls(device, () => assert.equal(cache.extend(window, [stretch(12, 16)]), undefined)), []);
+  window.mapping.close();
+  range.close();
 });
 
 Deno.test("A small request grows the pool by up to 16 MiB, and by no more than the slack", () => {
