@@ -112,8 +112,7 @@ for (const path of positionals.length > 0 ? positionals : LONG_LOGS) {
       }
     }
   }
-  const medians = [...Map.groupBy(runs, ({ peer }) => peer).values()].map(medianOf);
-  results.push(...medians);
+  results.push(...Map.groupBy(runs, ({ peer }) => peer).values().map(medianOf));
   if (values.json !== undefined) Deno.writeTextFileSync(values.json, JSON.stringify(results));
 }
 Deno.removeSync(dir, { recursive: true });
