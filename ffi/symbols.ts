@@ -81,7 +81,6 @@ export const DRIVER_SYMBOLS = {
   cuDevicePrimaryCtxRetain: call("buffer", "i32"),
   cuCtxGetCurrent: call("buffer"),
   cuCtxSetCurrent: call("u64"),
-  cuCtxRecordEvent: { ...call("u64", "u64"), optional: true }, // from CUDA 12.5: context, event
   cuThreadExchangeStreamCaptureMode: call("buffer"),
   cuStreamGetCtx: call("u64", "buffer"),
   cuStreamGetId: { ...call("u64", "buffer"), optional: true }, // from CUDA 12.0

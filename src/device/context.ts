@@ -163,17 +163,22 @@ export class Context {
     this.call((driver) => driver.synchronize());
   }
 
+  /** Waits for all work on the GPU, even that of streams that are gone. Unlike `synchronize`, it breaks no capture. */
+  waitForAll(): void {
+    this.call((driver) => driver.waitForAll());
+  }
+
   /** Whether any stream has unfinished work. It asks each. */
   get busy(): boolean {
     return [...this.timelines].some((work) => !work.idle());
   }
 
-  /** Waits for every stream of this device. Stream by stream, since a device-wide wait breaks a Worker's capture. */
+  /** Waits for every stream of this device. */
   drain(): void {
     for (const timeline of this.timelines) timeline.finish();
   }
 
-  /** The same, but for other libraries' streams. Waiting for those is for teardown, since it can break a capture. */
+  /** The same, but for other libraries' streams. Waiting for those is for teardown, since it takes the whole GPU. */
   drainOwn(): void {
     for (const timeline of this.timelines) if (!timeline.foreign) timeline.finish();
   }
@@ -217,21 +222,10 @@ export class Context {
   /** Records an event, which is the caller's until `recycle`. */
   record(stream: Handle): Handle {
     return this.call((driver) => {
-      driver.recordEvent(this.#spareEvent(driver), stream);
+      if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
+      driver.recordEvent(this.#spareEvents.at(-1)!, stream);
       return this.#spareEvents.pop()!;
     });
-  }
-
-  /** The same for all work on the GPU. Undefined if another thread's capture stands in the way. */
-  recordAll(wait: boolean): Handle | undefined {
-    return this.call((driver) =>
-      driver.recordAll(this.#spareEvent(driver), wait) ? this.#spareEvents.pop() : undefined
-    );
-  }
-
-  #spareEvent(driver: Driver): Handle {
-    if (this.#spareEvents.length === 0) this.#spareEvents.push(driver.createEvent());
-    return this.#spareEvents.at(-1)!;
   }
 
   recycle(event: Handle): void {

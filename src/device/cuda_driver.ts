@@ -11,19 +11,9 @@ import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { Exchange } from "./sharing/exchange.ts";
 import { type DescriptorObserver, SocketExchange } from "./sharing/socket_exchange.ts";
 import type { DeviceProperties, KernelParameter } from "./api.ts";
-import { CaptureLock } from "./capture_lock.ts";
 import { addCopy, latestNodes } from "./cuda_graph.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
-import {
-  type CapturePoint,
-  type Driver,
-  type DriverKernel,
-  type DriverReserve,
-  type EventKind,
-  type Feature,
-  type Handle,
-  NULL_STREAM,
-} from "./driver.ts";
+import type { CapturePoint, Driver, DriverKernel, DriverReserve, EventKind, Feature, Handle } from "./driver.ts";
 import type { ModuleImage } from "./image.ts";
 import { readProperties } from "./properties.ts";
 import { MOST_ROW_BYTES, TransferKernels } from "./transfer_kernels.ts";
@@ -60,7 +50,6 @@ export class CudaDriver implements Driver {
   readonly exchange: Exchange;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
-  readonly #captureLock: CaptureLock;
   /** By ordinal. */
   readonly #integrated: boolean[] = [];
   readonly #rdma: boolean[] = [];
@@ -74,7 +63,6 @@ export class CudaDriver implements Driver {
   constructor(cuda: Cuda, observer?: DescriptorObserver) {
     this.cuda = cuda;
     this.exchange = new SocketExchange(observer);
-    this.#captureLock = new CaptureLock(observer, () => this.reclaimFromWorkers({ wait: false }));
     this.#rt = cuda.runtime;
     this.#cu = cuda.driver;
   }
@@ -175,6 +163,15 @@ export class CudaDriver implements Driver {
     if (this.reclaimFromWorkers({ wait: true })) return this.synchronize();
     error.message += ". Another Worker or library is capturing a graph; stream.synchronize() works meanwhile.";
     throw error;
+  }
+
+  /**
+   * CUDA cannot know which work uses a pinned byte, so freeing one waits for all of it, and a relaxed thread may do that
+   * during a capture. `cudaFree` would too, but a full GPU has no byte to spare.
+   */
+  waitForAll(): void {
+    this.#checkRt("cudaHostAlloc", this.#rt.cudaHostAlloc(out, 1n, 0));
+    this.#checkRt("cudaFreeHost", this.#rt.cudaFreeHost(out64[0]));
   }
 
   reclaimFromWorkers({ wait }: { wait: boolean }): boolean {
@@ -423,15 +420,6 @@ export class CudaDriver implements Driver {
     this.#checkRt("cudaEventRecord", this.#rt.cudaEventRecord(event, stream));
   }
 
-  recordAll(event: Handle, wait: boolean): boolean {
-    const record = this.#cu.cuCtxRecordEvent;
-    return this.#captureLock.betweenCaptures(wait, () => {
-      if (record !== null) return this.#checkCu("cuCtxRecordEvent", record(this.currentContext(), event));
-      this.synchronize();
-      this.recordEvent(event, NULL_STREAM);
-    });
-  }
-
   eventDone(event: Handle): boolean {
     return this.#ready("cudaEventQuery", this.#rt.cudaEventQuery(event));
   }
@@ -523,16 +511,11 @@ export class CudaDriver implements Driver {
   }
 
   beginCapture(stream: Handle): void {
-    this.#captureLock.beginCapture(stream);
-    const status = this.#rt.cudaStreamBeginCapture(stream, C.cudaStreamCaptureModeRelaxed);
-    if (status !== 0) this.#captureLock.endCapture(stream);
-    this.#checkRt("cudaStreamBeginCapture", status);
+    this.#checkRt("cudaStreamBeginCapture", this.#rt.cudaStreamBeginCapture(stream, C.cudaStreamCaptureModeRelaxed));
   }
 
   endCapture(stream: Handle, editable = false): Handle {
-    const ended = this.#rt.cudaStreamEndCapture(stream, out);
-    this.#captureLock.endCapture(stream);
-    this.#checkRt("cudaStreamEndCapture", ended);
+    this.#checkRt("cudaStreamEndCapture", this.#rt.cudaStreamEndCapture(stream, out));
     const graph = out64[0];
     const status = this.#rt.cudaGraphInstantiateWithFlags(out, graph, 0n);
     if (editable && status === 0) this.#editable.set(out64[0], graph);

@@ -62,7 +62,10 @@ export interface Driver {
   sharedHostBytes(ordinal: number): number;
   /** Whether a request for more than there is fails. On Windows it gets the host's memory, and on a shared one it swaps. */
   refusesExcess(ordinal: number): boolean;
+  /** Waits for all work on the GPU. During any thread's capture it fails, and invalidates that. */
   synchronize(): void;
+  /** The same, slower, but safe during a capture. */
+  waitForAll(): void;
   /** Gives back what Workers that have ended left behind, and returns whether there was any. */
   reclaimFromWorkers(options: { wait: boolean }): boolean;
   /** The ordinal of the GPU that an address is on. Undefined if CUDA does not know it. */
@@ -117,11 +120,6 @@ export interface Driver {
   importEvent(words: readonly string[], sameProcess: boolean): Handle;
   destroyEvent(event: Handle): void;
   recordEvent(event: Handle, stream: Handle): void;
-  /**
-   * Records the end of all work on the GPU, or on an older driver waits for it. It breaks another library's capture. If
-   * one of gpupool's is under way, and with `wait` goes on for long, it does nothing and returns false.
-   */
-  recordAll(event: Handle, wait: boolean): boolean;
   eventDone(event: Handle): boolean;
   /** The same, for a report. Asking does not hurry a simulated GPU on, as `eventDone` does. */
   peekEvent(event: Handle): boolean;

@@ -232,14 +232,13 @@ export class GpuStream implements Stream, GraphStream {
     if (this.foreign === undefined || this.graph !== undefined) return;
     if (this.foreign.id !== undefined) return this.#verify();
     // An old driver cannot tell. With nothing left to run, this wrapper can serve either.
-    this.context.checkNotCapturing("wrap a stream again with this driver");
-    this.context.synchronize();
+    this.context.waitForAll();
     this.foreign = this.table.describe(this.handle);
   }
 
   /** Closes a wrapper whose stream is gone. Only a device-wide wait can cover its work. */
   retire(): void {
-    this.context.synchronize();
+    this.context.waitForAll();
     this.timeline.abandon();
     this.#forget();
   }
@@ -247,11 +246,10 @@ export class GpuStream implements Stream, GraphStream {
   close(): void {
     if (this.closed || this.context.closed || this.handle === NULL_STREAM) return;
     this.checkWaitable("close");
-    let marked = true;
-    this.context.ignoringFault(() => marked = this.timeline.part());
+    this.context.ignoringFault(() => this.timeline.cover());
     if (this.foreign === undefined) this.context.release((driver) => driver.destroyStream(this.handle));
     // Not before: if destroying fails, the stream stays open, and its timeline has to follow its work.
-    this.timeline.end(marked);
+    this.timeline.end();
     this.#forget();
   }
 

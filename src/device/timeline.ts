@@ -42,11 +42,8 @@ export class Timeline implements Work {
   #stampOfLastWork = -1;
   /** Whether the work before the present piece has no event yet. */
   #earlierWorkOpen = false;
-  /**
-   * Unless "open", the stream must not be touched, and the last event covers all its work. Only a "parted" one, which is
-   * another library's and was closed during another thread's capture, has yet to get that event.
-   */
-  #state: "open" | "frozen" | "parted" | "ended" = "open";
+  /** Unless "open", the stream must not be touched, and the last event covers all its work. */
+  #state: "open" | "frozen" | "ended" = "open";
 
   /** Another library's stream has a `verify`, which runs before it is touched and may `abandon` the timeline. */
   constructor(context: Context, stream: Handle, options: { verify?: () => void; captured?: boolean } = {}) {
@@ -105,7 +102,6 @@ export class Timeline implements Work {
   }
 
   #touchable(): boolean {
-    if (this.#state === "parted") this.#markAll();
     if (this.#state === "open") this.#verify?.();
     return this.#state === "open";
   }
@@ -143,7 +139,7 @@ export class Timeline implements Work {
   }
 
   #covering(value: number): number {
-    return this.#state === "open" || this.#state === "parted" ? value : Math.min(value, this.#issued);
+    return this.#state === "open" ? value : Math.min(value, this.#issued);
   }
 
   /** Whether this stream's later work is known to run after a fence. */
@@ -170,7 +166,6 @@ export class Timeline implements Work {
 
   /** Whether all work has finished. A new event would take microseconds to pass, even on an idle stream. */
   idle(): boolean {
-    if (this.#state === "parted" && !this.#tryMarkAll(false)) return false;
     if (!this.#touchable()) return this.reached(this.#issued);
     if (!this.context.call((driver) => driver.streamIdle(this.#stream))) return false;
     this.complete();
@@ -179,7 +174,6 @@ export class Timeline implements Work {
 
   /** Notes that the host has seen all the stream's work finish. */
   complete(): void {
-    if (this.#state === "parted") this.#state = "ended";
     this.#retire(this.#issue());
     this.#retireAll(this.#clock);
   }
@@ -189,7 +183,7 @@ export class Timeline implements Work {
     if (this.hasPassed(value)) return true;
     if (value > this.#issued) {
       if (this.idle()) return true;
-      if (this.#state !== "parted") this.signal(value);
+      this.signal(value);
       return false;
     }
     if (!this.context.call((driver) => driver.eventDone(this.#signals.get(value)!.event))) return false;
@@ -219,30 +213,12 @@ export class Timeline implements Work {
     return this.foreign && this.#covering(value) > this.#issued;
   }
 
-  /** Marks another library's stream without touching it, through the whole GPU. Returns whether it could. */
-  #tryMarkAll(wait: boolean): boolean {
-    const event = this.context.recordAll(wait);
-    if (event === undefined) return false;
-    this.#issue(event);
-    if (this.#state === "parted") this.#state = "ended";
-    return true;
-  }
-
-  #markAll(): void {
-    if (this.#tryMarkAll(true)) return;
-    throw new TypeError("Cannot wait for a wrapped stream while another thread or Device is capturing a graph");
-  }
-
-  /** Whether teardown has to mark it through the whole GPU. During its own device's capture, it can only be touched. */
-  get #needsMarkAll(): boolean {
-    return this.wouldTouchForeign(this.#issued + 1) && this.context.capture === undefined;
-  }
-
-  /** Gives all its work an event, as its stream is closed. Returns false if that has to be left for later. */
-  part(): boolean {
-    if (this.#needsMarkAll) return this.#tryMarkAll(false);
-    if (!this.idle()) this.mark();
-    return true;
+  /** Gives all its work an event, for teardown. Another library's stream is left alone, and the whole GPU waited for. */
+  cover(): void {
+    if (this.wouldTouchForeign(this.nextValue)) {
+      this.context.waitForAll();
+      this.complete();
+    } else if (!this.idle()) this.mark();
   }
 
   /** Blocks the caller until a value is reached. */
@@ -258,8 +234,7 @@ export class Timeline implements Work {
 
   /** Waits for all work, as a step of closing. */
   finish(): void {
-    if (this.#needsMarkAll) this.#markAll();
-    else this.part();
+    this.cover();
     this.wait(this.#issued);
   }
 
@@ -278,9 +253,9 @@ export class Timeline implements Work {
     if (this.#state === "frozen") this.#state = "open";
   }
 
-  /** Ends the timeline when its stream has gone, with what `part` has returned. */
-  end(marked: boolean): void {
-    this.#state = marked ? "ended" : "parted";
+  /** Ends the timeline when its stream has gone, after `cover`. */
+  end(): void {
+    this.#state = "ended";
     this.#retire(this.#completed);
   }
 

@@ -19,9 +19,11 @@ export interface Device extends Disposable {
   createStream(): Stream;
   /**
    * Adopts another library's `cudaStream_t`. Once that library destroys the stream, close the result before using a
-   * pool again; outside a capture, closing never touches the stream. A handle that this device already knows gives
-   * the same `Stream` again. Closing marks the whole GPU's work instead, which breaks another library's capture, and on
-   * drivers before 555 waits for the GPU. Before 525, wrapping a handle a second time waits too.
+   * pool again. A handle that this device already knows gives the same `Stream` again, on drivers before 525 after a wait
+   * for the GPU.
+   *
+   * Closing it, a pool or the device never touches the handle, and waits for all work on the GPU instead. So keep the
+   * wrapper for as long as the stream lives.
    */
   wrapStream(pointer: Deno.PointerValue): Stream;
   /** Loads PTX (as text or bytes), a cubin or a fatbin. */

@@ -108,6 +108,10 @@ export class SimulatedDriver implements Driver {
     this.machine.synchronize("Synchronizing the device");
   }
 
+  waitForAll(): void {
+    this.machine.waitForAll();
+  }
+
   /** Each thread has a simulated machine of its own, which goes with it. */
   reclaimFromWorkers(): boolean {
     return false;
@@ -268,11 +272,6 @@ export class SimulatedDriver implements Driver {
 
   recordEvent(event: Handle, stream: Handle): void {
     this.#events.record(event, stream);
-  }
-
-  recordAll(event: Handle): boolean {
-    this.#events.recordAll(event);
-    return true;
   }
 
   eventDone(event: Handle): boolean {

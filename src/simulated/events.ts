@@ -2,7 +2,7 @@ import { C } from "../../ffi/constants.ts";
 import { CudaError } from "../../ffi/errors.ts";
 import type { EventKind, Handle } from "../device/driver.ts";
 import { type CapturedPoint, captureOf } from "./capture.ts";
-import { type Gpu, passed, type Point, Queue } from "./gpu.ts";
+import { type Gpu, passed, type Point } from "./gpu.ts";
 import { Handles, type Machine } from "./machine.ts";
 
 interface SimulatedEvent {
@@ -58,18 +58,7 @@ export class Events {
     const capture = captureOf(queue);
     const run = event.kind === "timing" ? () => event.milliseconds = performance.now() : undefined;
     if (!capture) this.#machine.push(queue, { instant: true, run });
-    this.#place(event, capture?.point(queue) ?? queue.end);
-  }
-
-  recordAll(handle: Handle): void {
-    const event = this.#get(handle);
-    const all = new Queue(event.gpu);
-    all.push({ after: this.#machine.everything("Recording the whole context"), instant: true });
-    this.#place(event, all.end);
-  }
-
-  #place(event: SimulatedEvent, at: Point | CapturedPoint): void {
-    event.at = at;
+    event.at = capture?.point(queue) ?? queue.end;
     event.peeks = 0;
     event.patience = 4 + event.gpu.random(8);
   }

@@ -118,15 +118,15 @@ export class Machine {
     gpu.checkHealthy();
   }
 
-  /** The end of all work on the current GPU, which spoils every capture to ask for. */
-  everything(what: string): Point[] {
-    const gpu = this.gpu();
-    const [error] = Array.from(gpu.captures, (capture) => capture.violate(C.cudaErrorStreamCaptureUnsupported, what));
+  /** Waits for all work on the current GPU, in the way that spoils every capture. */
+  synchronize(what: string): void {
+    const { captures } = this.gpu();
+    const [error] = Array.from(captures, (capture) => capture.violate(C.cudaErrorStreamCaptureUnsupported, what));
     if (error !== undefined) throw error;
-    return [...gpu.busy].map((queue) => queue.end);
+    this.waitForAll();
   }
 
-  synchronize(what: string): void {
-    this.waitFor(this.everything(what));
+  waitForAll(): void {
+    this.waitFor([...this.gpu().busy].map((queue) => queue.end));
   }
 }

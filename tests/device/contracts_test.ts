@@ -51,12 +51,55 @@ contractOnce("Freeing on a wrapped stream leaves another library's capture whole
   raw((driver) => [handle, capturing].forEach((each) => driver.destroyStream(each)));
 });
 
+const TEARDOWNS = {
+  "the wrapper": ({ stream }) => stream.close(),
+  "a pool": ({ pool }) => pool.close(),
+};
+
+for (const [what, close] of Object.entries(TEARDOWNS)) {
+  contractOnce(
+    `Closing ${what} waits for a destroyed stream's work, and leaves another library's capture whole`,
+    ({ device, newPool, probes, raw }) => {
+      const [handle, capturing] = [0, 1].map(() => foreignStream(device));
+      const stream = device.wrapStream(Deno.UnsafePointer.create(handle));
+      const pool = newPool({ backend: "expandable" });
+      pool.allocate(MiB, stream).fill(1);
+      probes.busy(stream, 100);
+      const end = raw((driver) => driver.createEvent());
+      raw((driver) => driver.recordEvent(end, handle));
+      raw((driver) => driver.destroyStream(handle));
+      raw((driver) => driver.beginCapture(capturing));
+      close({ stream, pool });
+      assert.ok(raw((driver) => driver.peekEvent(end)));
+      raw((driver) => driver.destroyGraph(driver.endCapture(capturing)));
+      stream.close();
+      raw((driver) => driver.destroyStream(capturing));
+      raw((driver) => driver.destroyEvent(end));
+    },
+  );
+}
+
+contractOnce("A destroyed stream's wrapper can be closed inside a capture", ({ device, newPool, probes, raw }) => {
+  const handle = foreignStream(device);
+  const wrapper = device.wrapStream(Deno.UnsafePointer.create(handle));
+  const buffer = newPool().allocate(MiB, wrapper);
+  probes.busy(wrapper, 50);
+  buffer.fill(1);
+  raw((driver) => driver.destroyStream(handle));
+  const stream = device.createStream();
+  stream.capture(() => {
+    wrapper.close();
+    buffer.fill(2, { offset: 1 });
+  }).launch();
+  assert.deepEqual([...buffer.read(new Uint8Array(2), { stream })], [1, 2]);
+});
+
 contractOnce("Freeing does not touch a wrapped stream that its owner has destroyed", ({ device, newPool, raw }) => {
   const handle = foreignStream(device);
   const stream = device.wrapStream(Deno.UnsafePointer.create(handle));
   const free = freeOnWrappedStream(device, stream, [newPool()]);
   raw((driver) => driver.destroyStream(handle));
-  const touches = driverCalls(device, free).filter((name) => /^(streamId|recordAll)$/.test(name));
+  const touches = driverCalls(device, free).filter((name) => /^(streamId|waitForAll)$/.test(name));
   assert.deepEqual(touches, []);
   stream.close();
 });

@@ -259,7 +259,7 @@ Deno.test("On an old driver, a wrapper takes on the flags of a new stream with i
   let x;
   stream.capture(() => (x = pool.allocate(8 * MiB, stream)).fill(2)).launch();
   assertFilled(x, 2, HEAD);
-  assert.throws(() => device.createStream().capture(() => device.wrapStream(stream.pointer)), /wrap a stream again/);
+  device.createStream().capture(() => assert.equal(device.wrapStream(stream.pointer), stream));
 });
 
 contractOnce("Wrapping and closing a stream thousands of times leaves nothing behind", ({ device, newPool, raw }) => {

@@ -284,10 +284,8 @@ testUnless(
       x.fill(7);
       stream.close();
       pool.allocate(64 * MiB);
-      assert.equal(stream.timeline.ended, false);
+      assertFilled(x, 7, { stream: device.defaultStream });
     });
-    assertFilled(x, 7, { stream: device.defaultStream });
-    assert.equal(stream.timeline.ended, true);
   },
 );
 

@@ -484,7 +484,7 @@ Deno.test("A new stream that could be neither set up nor destroyed goes when the
   device.wrapStream(Deno.UnsafePointer.create(handle));
   driver.destroyStream(handle);
   {
-    using _call = failing(device, "synchronize");
+    using _call = failing(device, "waitForAll");
     using _rollback = failing(device, "destroyStream");
     assert.throws(() => device.createStream(), /made to fail/);
   }

@@ -61,7 +61,7 @@ function finished(driver: Driver, entries: readonly Entry[], wait: boolean): boo
   return [...contexts].every((context) => attempt(driver, context, () => over(NULL_STREAM))) &&
     entries.every(({ kind, context, handle }) => {
       if (kind === "stream") return attempt(driver, context, () => over(handle));
-      if (kind === "foreignWork") return wait && attempt(driver, context, () => driver.synchronize());
+      if (kind === "foreignWork") return wait && attempt(driver, context, () => driver.waitForAll());
       if (kind !== "event") return true;
       // A stream that was closed has left an event behind its work. One that CUDA will not query was in a capture.
       let passed = true;
