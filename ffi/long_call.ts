@@ -2,6 +2,7 @@
 // compiler: its stack is small, and a process that exits meanwhile destroys the library's globals under it.
 //
 // No JavaScript runs on that thread, so the steps are a chain of `makecontext` contexts, each linked to the next.
+import { importSlot } from "./elf.ts";
 import { LIBC } from "./environment.ts";
 import { checked, libc, LINUX } from "./libc.ts";
 import { IN_WORKER } from "./thread.ts";
@@ -20,12 +21,14 @@ const SYMBOLS = {
   // context, function, the number of its arguments, and those
   makecontext: { parameters: ["u64", "pointer", "i32", "u64", "u64", "u64"], result: "void" },
   swapcontext: { parameters: ["u64", "u64"], result: "i32", nonblocking: true },
-  dladdr: { parameters: ["pointer", "buffer"], result: "i32" },
+  dladdr1: { parameters: ["pointer", "buffer", "buffer", "i32"], result: "i32" },
+  mprotect: { parameters: ["u64", "u64", "i32"], result: "i32" },
   dlopen: { parameters: ["u64", "i32"], result: "pointer" },
   calloc: { parameters: ["u64", "u64"], result: "u64" },
   __cxa_atexit: { parameters: ["pointer", "u64", "u64"], result: "i32" },
   __cxa_thread_atexit_impl: { parameters: ["pointer", "u64", "pointer"], result: "i32" },
-  // These three are only addresses.
+  // These are only addresses.
+  sched_yield: { type: "pointer" },
   pthread_rwlock_rdlock: { type: "pointer" },
   pthread_rwlock_wrlock: { type: "pointer" },
   pthread_rwlock_unlock: { type: "pointer" },
@@ -38,6 +41,8 @@ interface Step {
   readonly args: readonly bigint[];
 }
 
+/** The libraries that this thread has run long calls in, by their `link_map`. */
+const libraries = new Set<bigint>();
 let opened: { c: Symbols; lock: bigint } | undefined;
 
 /** Each call holds the lock as a reader, and an exit waits for it as the writer. */
@@ -49,12 +54,32 @@ function open(): { c: Symbols; lock: bigint } {
   return { c, lock };
 }
 
-/** Deno unloads a thread's libraries as that ends, whatever is running in them. */
-function keepLoaded(c: Symbols, code: Deno.PointerValue): void {
+/** Keeps the library that some code is in from being unloaded or torn down under a call. */
+function protect(c: Symbols, lock: bigint, code: Deno.PointerValue): void {
   // A `Dl_info`, which begins with the library's path.
   const info = new BigUint64Array(4);
-  c.dladdr(code, info);
+  const linkMap = new BigUint64Array(1);
+  c.dladdr1(code, info, linkMap, LINUX.RTLD_DL_LINKMAP);
+  if (libraries.has(linkMap[0])) return;
+  libraries.add(linkMap[0]);
+  // Deno unloads a thread's libraries as that ends, whatever is running in them.
   c.dlopen(info[0], LINUX.RTLD_LAZY | LINUX.RTLD_NODELETE);
+  if (!IN_WORKER) return;
+  // A Worker is not the thread that exits, so it needs an exit handler, and one that runs before the library's own.
+  dropLaterExitHandlers(c, linkMap[0]);
+  c.__cxa_atexit(c.pthread_rwlock_wrlock, lock, 0n);
+}
+
+/**
+ * Exit handlers run latest first, and a compiler adds them as it goes, to destroy its globals. The exit frees those
+ * anyway, so its calls of `__cxa_atexit` are pointed at a function that only reports success.
+ */
+function dropLaterExitHandlers(c: Symbols, library: bigint): void {
+  const slot = importSlot(library, "__cxa_atexit");
+  if (slot === undefined) return;
+  const pageBytes = BigInt(libc().getpagesize());
+  checked("mprotect", c.mprotect(slot - slot % pageBytes, pageBytes, LINUX.PROT_READ | LINUX.PROT_WRITE));
+  new BigUint64Array(viewOf(slot, 8))[0] = Deno.UnsafePointer.value(c.sched_yield);
 }
 
 /** A step's context, and the stack that it runs on. */
@@ -87,7 +112,7 @@ export async function longCall(
   argsFor: (allocate: (bytes: number) => Uint8Array<ArrayBuffer>) => bigint[],
 ): Promise<void> {
   const { c, lock } = opened ??= open();
-  keepLoaded(c, run);
+  protect(c, lock, run);
   const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS, MAP_NORESERVE } = LINUX;
   const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   const base = libc().mmap(0n, BigInt(STACK_BYTES), PROT_READ | PROT_WRITE, flags, -1, 0n);
@@ -95,7 +120,6 @@ export async function longCall(
   // Everything else is cut from the top, which the stack grows away from.
   let top = base + BigInt(STACK_BYTES);
   const take = (bytes: number) => top -= BigInt(64 * Math.ceil(bytes / 64));
-  let renewal: ReturnType<typeof setInterval> | undefined;
   try {
     const steps: Step[] = [
       { run: c.pthread_rwlock_rdlock, args: [lock] },
@@ -106,15 +130,8 @@ export async function longCall(
     const stacks = steps.map(() => ({ stack: take(SMALL_STACK_BYTES), stackBytes: SMALL_STACK_BYTES }));
     stacks[1] = { stack: base, stackBytes: Number(top - base) };
     steps.forEach((step, i) => prepare(c, { context: contexts[i], ...stacks[i] }, contexts[i + 1] ?? caller, step));
-    // A Worker is not the thread that exits. Exit handlers run latest first, and a library adds its own as it goes.
-    const goFirstAtExit = () => c.__cxa_atexit(c.pthread_rwlock_wrlock, lock, 0n);
-    if (IN_WORKER) {
-      goFirstAtExit();
-      renewal = setInterval(goFirstAtExit);
-    }
     await c.swapcontext(caller, contexts[0]);
   } finally {
-    clearInterval(renewal);
     libc().munmap(base, BigInt(STACK_BYTES));
   }
 }

@@ -5,6 +5,7 @@ import { NCCL, NCCL_SYMBOLS } from "../../examples/data_parallel/nccl.ts";
 import { C } from "../../ffi/constants.ts";
 import { DL, DL_LAYOUT } from "../../ffi/dlpack.ts";
 import { LIBC_SYMBOLS, LINUX, LINUX_LAYOUTS } from "../../ffi/libc.ts";
+import { ELF, ELF_LAYOUTS } from "../../ffi/elf.ts";
 import { CONTEXT_BYTES, CONTEXT_FIELDS } from "../../ffi/long_call.ts";
 import { NVRTC_SYMBOLS } from "../../ffi/nvrtc.ts";
 import { LAYOUTS } from "../../ffi/structs.ts";
@@ -44,7 +45,7 @@ const CUDA = {
 };
 
 function claims({ headers, symbols, constants = {}, layouts = {}, fieldBytes, more = "" }) {
-  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040, cuCtxRecordEvent: 12050, cuGraphGetEdges_v2: 12030 };
+  const since = { cuStreamGetId: 12000, cuFuncGetParamInfo: 12040, cuGraphGetEdges_v2: 12030 };
   // The driver still exports these, but later headers declare only their successors.
   const until = { cuStreamGetCaptureInfo_v2: 13000, cuGraphGetEdges: 13000, cuGraphAddDependencies: 13000 };
   const typeName = (type) => typeof type === "string" ? type : `by_value<${8 * type.struct.length}>`;
@@ -166,6 +167,10 @@ testUnless(
     const more = `static_assert(sizeof(ucontext_t) <= ${CONTEXT_BYTES} && ${offsets.join(" && ")});`;
     assert.equal(
       await compile([], claims({ headers, symbols: LIBC_SYMBOLS, constants: LINUX, layouts: LINUX_LAYOUTS, more })),
+      "",
+    );
+    assert.equal(
+      await compile([], claims({ headers: ["link.h"], symbols: {}, constants: ELF, layouts: ELF_LAYOUTS })),
       "",
     );
   },

@@ -1,0 +1,48 @@
+import assert from "node:assert/strict";
+import { runProgram, tempDir, testUnless } from "../support/contract.ts";
+import { NOT_LINUX } from "../support/processes.ts";
+import { findProgram } from "../support/toolkits.ts";
+
+/** Like a compiler, it adds exit handlers as it goes, and cannot stand one that runs before it is done. */
+const LIBRARY = `#include <cstdlib>
+#include <unistd.h>
+static volatile bool running;
+extern "C" bool is_running() { return running; }
+extern "C" void work() {
+  running = true;
+  for (int i = 0; i < 3000; i++) {
+    atexit([] { if (running) _exit(99); });
+    usleep(20);
+  }
+  running = false;
+}`;
+
+const cannot = NOT_LINUX || (!findProgram("g++") && "no g++");
+
+for (const binding of ["lazy", "now"]) {
+  testUnless(
+    cannot,
+    `An exit waits for a long call, on any thread, before its library's handlers [${binding}]`,
+    async () => {
+      using dir = tempDir();
+      const library = `${dir.path}/library.so`;
+      Deno.writeTextFileSync(`${dir.path}/library.cpp`, LIBRARY);
+      const args = ["-shared", "-fPIC", `-Wl,-z,relro,-z,${binding}`, `${dir.path}/library.cpp`, "-o", library];
+      assert.ok(new Deno.Command("g++", { args }).outputSync().success);
+      for (const inWorker of [false, true]) {
+        const program = `import { longCall } from "ROOT/ffi/long_call.ts";
+        const { work, is_running } = Deno.dlopen("${library}", {
+          work: { type: "pointer" },
+          is_running: { parameters: [], result: "bool" },
+        }).symbols;
+        const isMain = !("postMessage" in self);
+        if (isMain && ${inWorker}) new Worker(import.meta.url, { type: "module" });
+        else longCall(work, () => [0n]);
+        if (isMain) setInterval(() => is_running() && Deno.exit(7), 1);
+        if (isMain) setTimeout(() => Deno.exit(8), 20_000);`;
+        const { code, stderr } = await runProgram(program, ["--allow-ffi", "--allow-read"]);
+        assert.equal(code, 7, stderr);
+      }
+    },
+  );
+}
