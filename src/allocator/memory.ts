@@ -68,7 +68,7 @@ export class PoolMemory<Owner = unknown> {
     this.pager = upstream ? undefined : new Pager(context, reserve, 'use backend: "mempool" or "malloc"');
     this.#leaveTable = useTable();
     const { usage, budget, idle } = this.cache = new Cache(context, owner, backend === "pinned");
-    this.slabs = new Slabs(budget);
+    this.slabs = new Slabs(usage, budget);
     this.resource = upstream
       ? new Segments(upstream, { context, usage, reserve, budget, idle })
       : new Pages(this.pager!, usage, idle, this.totalBytes);

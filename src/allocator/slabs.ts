@@ -2,6 +2,7 @@ import { type Block, fillsRegion, listOf, UNIT, unitsOf } from "../heap/block.ts
 import { remove } from "../heap/free_list.ts";
 import { split } from "../heap/heap.ts";
 import { addressOf } from "../heap/region.ts";
+import type { Usage } from "../heap/usage.ts";
 import { FreeLists, PoolRegion, poolRegionOf } from "../resources/free_lists.ts";
 import type { SplitBudget } from "../resources/split_budget.ts";
 import { MiB } from "../util/size.ts";
@@ -34,9 +35,11 @@ export class Slabs {
   readonly all = new Set<Slab>();
   /** Those that have been empty since the last `dissolveEmpty`. */
   readonly #emptied = new Set<Slab>();
+  readonly #usage: Usage;
   readonly #budget: SplitBudget;
 
-  constructor(budget: SplitBudget) {
+  constructor(usage: Usage, budget: SplitBudget) {
+    this.#usage = usage;
     this.#budget = budget;
   }
 
@@ -61,7 +64,7 @@ export class Slabs {
   }
 
   readonly #onEmptied = (slab: Slab, lists: FreeLists): void => {
-    if (this.#budget.overspent || (this.#budget.tight && slab.sealed)) return this.#dissolve(slab, lists);
+    if (this.#budget.overspent || (this.#usage.tight && slab.sealed)) return this.#dissolve(slab, lists);
     this.#emptied.add(slab);
     slab.watched = false;
   };

@@ -15,6 +15,12 @@ export const SLACK = 1.06;
 /** How many of the largest stretches without pages are considered for growth. */
 const MOST_GAPS = 64;
 
+/** A vacant block, and how many bytes of pages it needs at its start. */
+interface Gap {
+  readonly block: Block;
+  readonly bytes: number;
+}
+
 /** A buffer's addresses in an alias mapping, and the blocks at home whose pages those are. */
 class AliasedRegion extends PoolRegion {
   override readonly parents: readonly Block[];
@@ -79,38 +85,42 @@ export abstract class PagedHeap {
 
   /** Commits no more pages than the free ones fall short by, unless the slack covers a hole that fits. */
   extend(lists: readonly FreeLists[], units: number): Block {
-    const { granularity } = this.pager;
-    const lacking = (thorough: boolean) =>
-      roundUp(units * UNIT - totalLength(this.#holes(lists, units, thorough).piecesFor(units * UNIT)), granularity);
-    let shortfall = lacking(false);
+    if (this.regions.size === 0 && !(this.hasRoom(units * UNIT) && this.addRange())) return NONE;
+    const gap = this.#bestGap(lists, units);
+    // Most of a young heap's growth ends here, without a look at its holes.
+    if (gap.bytes <= this.slackBytes(units) && this.hasRoom(gap.bytes)) return this.#growHole(gap, lists, units);
+    let shortfall = this.#shortfall(lists, units, false);
     const thorough = !this.hasRoom(shortfall);
-    if (thorough) shortfall = lacking(true);
-    if ((thorough && !this.hasRoom(shortfall)) || (this.regions.size === 0 && !this.addRange())) return NONE;
-    const extended = this.#growHole(lists, units, Math.max(shortfall, this.slackBytes(units)));
+    if (thorough && !this.hasRoom(shortfall = this.#shortfall(lists, units, true))) return NONE;
+    const extended = gap.bytes <= shortfall ? this.#growHole(gap, lists, units) : NONE;
     if (extended !== NONE || !this.addPages(lists, shortfall, units)) return extended;
     const hole = find(lists[0].large, units);
     if (hole !== NONE) return splitOff(hole, units);
     return this.#join(this.#holes(lists, units, thorough), units, true) ||
-      this.#growHole(lists, units, Infinity);
+      this.#growHole(this.#bestGap(lists, units), lists, units);
+  }
+
+  /** The bytes of new pages that a request needs beside the free ones. */
+  #shortfall(lists: readonly FreeLists[], units: number, thorough: boolean): number {
+    const pieces = this.#holes(lists, units, thorough).piecesFor(units * UNIT);
+    return roundUp(units * UNIT - totalLength(pieces), this.pager.granularity);
   }
 
   /** The vacant block where the fewest bytes of new pages would make, with its free neighbours, a hole that fits. */
-  #bestGap(among: readonly FreeLists[], units: number): { gap: Block; bytes: number } {
+  #bestGap(among: readonly FreeLists[], units: number): Gap {
     const freeBytes = (block: Block) => among.includes(FreeLists.holding(block)!) ? bytesOf(block) : 0;
-    let best = { gap: NONE, bytes: Infinity };
+    let best = { block: NONE, bytes: Infinity };
     for (const gap of largestBlocks(this.vacant, MOST_GAPS).sort((a, b) => addressOf(a) - addressOf(b))) {
       const missing = units * UNIT - freeBytes(leftOf(gap));
       const bytes = Math.min(Math.max(missing, 1), bytesOf(gap));
-      if (missing <= bytesOf(gap) + freeBytes(rightOf(gap)) && bytes < best.bytes) best = { gap, bytes };
+      if (missing <= bytesOf(gap) + freeBytes(rightOf(gap)) && bytes < best.bytes) best = { block: gap, bytes };
     }
     return best;
   }
 
-  /** Serves a request by committing pages beside a free block, if `allowance` bytes of them are enough. */
-  #growHole(lists: readonly FreeLists[], units: number, allowance: number): Block {
-    const { gap, bytes } = this.#bestGap(lists, units);
-    if (gap === NONE || bytes > allowance) return NONE;
-    const block = this.#fill(gap, bytes, units, lists).block;
+  /** Serves a request by committing pages beside a free block. */
+  #growHole(gap: Gap, lists: readonly FreeLists[], units: number): Block {
+    const block = gap.block === NONE ? NONE : this.#fill(gap.block, gap.bytes, units, lists).block;
     return block === NONE ? NONE : splitOff(block, units);
   }
 

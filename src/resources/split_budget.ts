@@ -49,12 +49,8 @@ export class SplitBudget {
     return this.#peakBytes + this.#spent + moreBytes <= this.#ceiling;
   }
 
-  get tight(): boolean {
-    return this.#usage.tight;
-  }
-
   get overspent(): boolean {
-    return this.tight && !this.allows(0);
+    return this.#usage.tight && !this.allows(0);
   }
 
   /** A request that sets a new peak repeats no earlier round, so a pool can be filled with small buffers cheaply. */

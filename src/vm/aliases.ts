@@ -29,24 +29,24 @@ export class AliasMapping extends Mapping {
   /** The work that may still touch its addresses, from allocations that have been freed. */
   fences: readonly Fence[] = [];
   /** Its pages fill this much of its addresses, from the start. */
-  mappedBytes = 0;
+  #mappedBytes = 0;
   readonly #stretches: Stretch[] = [];
 
-  /** Maps runs of whole pages after those that it has. Returns false if it has no addresses left, or the driver no memory. */
-  append(stretches: readonly Stretch[]): boolean {
-    if (this.mappedBytes + totalLength(stretches) > this.bytes) return false;
+  /** Maps runs of whole pages after those that it has. Returns how many: none if it lacks addresses, or the driver memory. */
+  append(stretches: readonly Stretch[]): number {
+    if (this.#mappedBytes + totalLength(stretches) > this.bytes) return 0;
     const slots: Slot[] = [];
-    let end = this.mappedBytes;
+    let end = this.#mappedBytes;
     for (const stretch of stretches) {
       for (const { page } of stretch.range.slots(stretch.start, stretch.end)) {
         slots.push({ mapping: this, address: this.base + end, page, owner: false, mapped: false });
         end += page.bytes;
       }
     }
-    if (!this.add(slots)) return false;
+    if (!this.add(slots)) return 0;
     this.#stretches.push(...stretches);
-    this.mappedBytes = end;
-    return true;
+    this.#mappedBytes = end;
+    return slots.length;
   }
 
   /** The first window of `bytes` that is all free; or else the shorter one, perhaps empty, that ends where its pages do. */
@@ -121,9 +121,9 @@ export class AliasCache {
 
   /** Adds pieces to a window that reaches its mapping's end. Undefined if the mapping has no room, or the driver refuses. */
   extend({ mapping, address, pieces }: Window, more: readonly Stretch[]): Window | undefined {
-    const before = mapping.slotCount;
-    if (!mapping.append(more.map(pagesAround))) return undefined;
-    this.pagesMapped += mapping.slotCount - before;
+    const pages = mapping.append(more.map(pagesAround));
+    if (pages === 0) return undefined;
+    this.pagesMapped += pages;
     return { mapping, address, pieces: pieces.concat(more) };
   }
 

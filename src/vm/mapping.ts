@@ -193,10 +193,6 @@ export class Mapping {
     return slot !== undefined && slot.address <= address ? slot : undefined;
   }
 
-  get slotCount(): number {
-    return this.#slots.length;
-  }
-
   allSlots(): Slot[] {
     return this.#slots.slice();
   }
