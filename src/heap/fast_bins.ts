@@ -56,7 +56,7 @@ export function push(list: FastBins, block: Block, units: number): boolean {
 
 /** The least size that has a bit in one word of the bitmap. */
 function sizeAt(word: number, sizes: number): number {
-  return 32 * word + 31 - Math.clz32(sizes & (0 - sizes | 0));
+  return 32 * word + 31 - Math.clz32(sizes & Math.imul(sizes, -1));
 }
 
 export function stackedBlocks(list: FastBins): Block[] {
@@ -75,8 +75,9 @@ export function stackedBlocks(list: FastBins): Block[] {
 /** Empties it, from the smallest size up. */
 export function popEach(list: FastBins, visit: (block: Block) => void): void {
   for (let word = 0; table.fields[list + Field.count] > 0; word++) {
-    for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1 | 0) {
+    for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0;) {
       const units = sizeAt(word, sizes);
+      sizes ^= 1 << units;
       for (let block = pop(list, units); block !== NONE; block = pop(list, units)) visit(block);
     }
     table.fields[list + Field.bitmap + word] = 0;

@@ -108,39 +108,28 @@ function binAbove(list: FreeList, bin: number): number {
  */
 export function find(list: FreeList, units: number): Block {
   const { next } = table;
-  const bin = binOf(units);
+  let bin = binOf(units);
   let block = next[headOf(list, bin)];
-  let passedOver = NONE;
-  // Nearly always it is the first of the request's own bin, or else the first of the next bin in use.
-  if (table.units[block] < units) {
-    passedOver = next[block];
-    block = next[headOf(list, binAbove(list, bin))];
+  let probes: number = Search.probes;
+  // The request's own bin may hold blocks that are too small. `NONE` is too small for anything.
+  while (table.units[block] < units || leastRequestOf(block) > units) {
+    block = next[block];
+    if (--probes > 0 && block !== NONE) continue;
+    bin = binAbove(list, bin);
+    if (bin === 0) return NONE;
+    block = next[headOf(list, bin)];
+    probes = Search.probes;
   }
-  return passedOver === NONE && leastRequestOf(block) <= units ? block : (search(list, units) | 0) as Block;
+  return block;
 }
 
-function search(list: FreeList, units: number): Block {
-  return findWhere(list, units, admits, Search.probes);
-}
-
-function admits(block: Block, units: number): boolean {
-  return leastRequestOf(block) <= units;
-}
-
-/** The best fit among the blocks that `accept` takes, looking at up to `probes` of each bin. */
-export function findWhere(
-  list: FreeList,
-  units: number,
-  accept: (block: Block, units: number) => boolean,
-  probes = 2 ** 30,
-): Block {
+/** The best fit among all the blocks that `accept` takes. */
+export function findWhere(list: FreeList, units: number, accept: (block: Block) => boolean): Block {
   const { next } = table;
   let bin = binOf(units);
   do {
-    // The request's own bin may hold blocks that are too small.
-    let left = probes;
-    for (let block = next[headOf(list, bin)]; block !== NONE && left-- > 0; block = next[block]) {
-      if (table.units[block] >= units && accept(block, units)) return block;
+    for (let block = next[headOf(list, bin)]; block !== NONE; block = next[block]) {
+      if (table.units[block] >= units && accept(block)) return block;
     }
     bin = binAbove(list, bin);
   } while (bin !== 0);

@@ -83,7 +83,7 @@ export class FreeLists {
   /** The same, for a caller that knows which of its lists the block belongs in. */
   putIn(list: FreeList, block: Block): void {
     const merged = coalesce(list, block);
-    if (emptiesWatchedRegion(merged)) poolRegionOf(merged).emptied(this);
+    if (emptiesWatchedRegion(merged)) tellEmptied(merged, this);
   }
 
   /** Takes over all of another's blocks, in a time that depends only on the shorter of each two lists. */
@@ -119,6 +119,11 @@ export class FreeLists {
       releaseList(list);
     }
   }
+}
+
+/** Apart from the free, which V8 would otherwise compile again for each kind of region that it meets. */
+function tellEmptied(block: Block, lists: FreeLists): void {
+  poolRegionOf(block).emptied(lists);
 }
 
 function isLonger(list: FreeList, other: FreeList): boolean {
