@@ -2,7 +2,6 @@
 import { type Block, bytesOf, unitsIn } from "../heap/block.ts";
 import { largestBlocks } from "../heap/free_list.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
-import { partitionPoint } from "../util/search.ts";
 import type { FreeMemory } from "../vm/aliases.ts";
 import { lengthOf, pagesIn, type Stretch, totalLength, without } from "../vm/stretch.ts";
 import type { VirtualRange } from "../vm/virtual_range.ts";
@@ -67,9 +66,15 @@ export class Holes implements FreeMemory {
     }
   }
 
+  /** A search of the alias mappings calls this thousands of times, so it spares itself `partitionPoint`'s callback. */
   at(address: number): Hole | undefined {
-    const hole = this.#holes.at(partitionPoint(this.#holes, ({ end }) => end <= address));
-    return hole !== undefined && hole.start <= address ? hole : undefined;
+    for (let low = 0, high = this.#holes.length; low < high;) {
+      const middle = low + high >>> 1;
+      const hole = this.#holes[middle];
+      if (hole.end <= address) low = middle + 1;
+      else if (hole.start > address) high = middle;
+      else return hole;
+    }
   }
 
   /**

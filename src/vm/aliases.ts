@@ -72,10 +72,10 @@ export class AliasMapping extends Mapping {
       if (head !== undefined && head.end >= end) continue;
       const tail = free.at(end - 1);
       found = tail === undefined ? 0 : Math.min(end - Math.max(tail.start, start), bytes);
-      pieces = found === 0 ? [] : [{ range, start: end - found, end }];
+      if (found > 0) pieces = [{ range, start: end - found, end }];
       if (found === bytes) break;
     }
-    return { mapping: this, address: address - found, pieces };
+    return { mapping: this, address: address - found, pieces: found > 0 ? pieces : [] };
   }
 }
 

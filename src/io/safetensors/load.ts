@@ -93,7 +93,7 @@ export async function loadSafetensors(
       view: () => PoolBuffer.viewOf(placement.bufferOf(entry)),
     })),
   }));
-  await upload(core.fileSlots, files, { signal, onProgress, inOrder: spillable });
+  await upload(core.fileSlots, files, { signal, onProgress });
   signal?.throwIfAborted();
 
   const tensors = new LoadedTensors(

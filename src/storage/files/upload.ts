@@ -1,5 +1,6 @@
 // From files to the GPU. Several readers, each on a thread of Deno's, read chunks straight into pinned slots. A reader
-// puts each full slot into a ring to be uploaded, and goes on with the one that has been there longest.
+// puts each slot into a ring, to be uploaded once full and in the order of the files, as buffers that spill need. It
+// then goes on with the slot that has been there longest.
 import { Access } from "../../device/arguments.ts";
 import { type Fence, whenReached } from "../../device/timeline.ts";
 import type { SlotPool } from "../copies.ts";
@@ -21,11 +22,6 @@ export interface FileUpload {
   readonly extents: readonly Extent[];
 }
 
-export interface UploadSettings extends TransferSettings {
-  /** Whether to upload in the order of the files, as buffers that spill need. One late reader then holds up the rest. */
-  readonly inOrder?: boolean;
-}
-
 interface RingEntry {
   readonly slot: PinnedStorage;
   /** Resolves once the slot's upload has been queued, with the end of that. */
@@ -43,7 +39,6 @@ function* chunksIn(files: readonly FileUpload[]): Generator<SourceChunk, undefin
 
 class Upload {
   readonly #transfer: Transfer;
-  readonly #inOrder: boolean;
   readonly #chunks: Generator<SourceChunk, undefined>;
   /** Undefined once every chunk has been begun, or anything has failed. */
   #next: SourceChunk | undefined;
@@ -53,9 +48,8 @@ class Upload {
   /** The latest upload to be queued. */
   #queued: Promise<unknown> = Promise.resolve();
 
-  constructor(transfer: Transfer, files: readonly FileUpload[], inOrder: boolean) {
+  constructor(transfer: Transfer, files: readonly FileUpload[]) {
     this.#transfer = transfer;
-    this.#inOrder = inOrder;
     this.#chunks = chunksIn(files);
     this.#next = this.#chunks.next().value;
   }
@@ -110,7 +104,6 @@ class Upload {
         const current = this.#next;
         this.#moveOnTo(this.#chunks.next().value);
         const filled = this.#stopOnFailure(read(current, slot));
-        if (!this.#inOrder) await filled;
         this.#upload(current.chunk, slot, filled);
         await filled;
       }
@@ -139,7 +132,7 @@ class Upload {
   }
 }
 
-export async function upload(pool: SlotPool, files: readonly FileUpload[], settings: UploadSettings): Promise<void> {
+export async function upload(pool: SlotPool, files: readonly FileUpload[], settings: TransferSettings): Promise<void> {
   using transfer = new Transfer(pool, totalBytesOf(files.flatMap(({ extents }) => extents)), settings);
-  await new Upload(transfer, files, settings.inOrder ?? false).run();
+  await new Upload(transfer, files).run();
 }
