@@ -1,5 +1,5 @@
 // Bounds and argument checks for a buffer's transfers.
-import { asBytes } from "../util/bytes.ts";
+import { asBytes, repeatInto, wordOfByte } from "../util/bytes.ts";
 import { checkInteger, checkOptions, explainIfPosted, show } from "../util/check.ts";
 import type { RangeOptions, TransferOptions } from "./api.ts";
 
@@ -44,15 +44,18 @@ export function checkWrite(
   return { offset, bytes };
 }
 
-/** The bytes that a fill repeats. */
-function patternOf(value: unknown): Uint8Array {
+/** What a fill repeats: a value of `width` bytes, as often as makes a 32-bit word. */
+function patternOf(value: unknown): { word: number; width: number } {
   if (!ArrayBuffer.isView(value)) {
-    if (typeof value === "number" && (value & 255) === value) return Uint8Array.of(value);
+    if (typeof value === "number" && (value & 255) === value) return { word: wordOfByte(value), width: 1 };
     throw new (typeof value === "number" ? RangeError : TypeError)(
       `fill() takes a byte from 0 to 255, or one wider value as in Float32Array.of(1.5), not ${show(value)}`,
     );
   }
-  if ([1, 2, 4].includes(value.byteLength)) return asBytes(value).slice();
+  if ([1, 2, 4].includes(value.byteLength)) {
+    const [word] = new Int32Array(repeatInto(new Uint8Array(4), asBytes(value)).buffer);
+    return { word, width: value.byteLength };
+  }
   throw new RangeError(`The value to fill with must have 1, 2 or 4 bytes, not ${value.byteLength}`);
 }
 
@@ -60,14 +63,14 @@ export function checkFill(
   size: number,
   value: unknown,
   options: RangeOptions,
-): { offset: number; length: number; pattern: Uint8Array } {
+): { offset: number; length: number; word: number } {
   checkOptions("fill()", options, RANGE_OPTIONS);
-  const pattern = patternOf(value);
+  const { word, width } = patternOf(value);
   const { offset = 0, byteLength } = options;
   const length = checkRange("fill", size, offset, byteLength);
-  if (length % pattern.length === 0) return { offset, length, pattern };
+  if (length % width === 0) return { offset, length, word };
   throw new RangeError(
-    `Cannot fill ${length} bytes with a value of ${pattern.length}: that is no whole number of them`,
+    `Cannot fill ${length} bytes with a value of ${width}: that is no whole number of them`,
   );
 }
 

@@ -2,7 +2,7 @@
 import { Access, type Operand } from "../device/arguments.ts";
 import { bringInOperands } from "../device/residency.ts";
 import { GpuStream } from "../device/stream.ts";
-import { repeatInto } from "../util/bytes.ts";
+import { wordOfByte } from "../util/bytes.ts";
 import { checkInteger, checkOptions } from "../util/check.ts";
 import { MiB } from "../util/size.ts";
 import type { CopyOptions, RangeOptions, TransferOptions } from "./api.ts";
@@ -135,15 +135,15 @@ export async function readAsync(
 }
 
 export function fill(buffer: Endpoint, value: unknown, options: RangeOptions): void {
-  const { offset, length, pattern } = checkFill(buffer.byteLength, value, options);
+  const { offset, length, word } = checkFill(buffer.byteLength, value, options);
   const stream = buffer.stream.resolve(options.stream);
   const address = begin(stream, buffer, Access.overwrite, offset, length);
   if (length === 0) return;
-  if (pattern.every((byte) => byte === pattern[0]) && !needsKernel(stream, buffer)) {
-    return stream.context.call((driver) => driver.fill(address, pattern[0], length, stream.handle));
+  const byte = word & 255;
+  if (word === wordOfByte(byte) && !needsKernel(stream, buffer)) {
+    return stream.context.call((driver) => driver.fill(address, byte, length, stream.handle));
   }
-  const [word] = new Uint32Array(repeatInto(new Uint8Array(4), pattern).buffer);
-  stream.context.call((driver) => driver.fillByKernel(address, word, length, stream.handle));
+  stream.context.call((driver) => driver.fillByKernel(address, word >>> 0, length, stream.handle));
 }
 
 /** Either side's GPU may run a copy. By default it is one that is capturing, or else the target's if that is on a GPU. */

@@ -1,4 +1,4 @@
-import { repeatInto } from "../util/bytes.ts";
+import { asBytes, repeatInto } from "../util/bytes.ts";
 import { checkNoMore, show } from "../util/check.ts";
 import type { PinnedBuffer, RangeOptions, TransferOptions } from "./api.ts";
 import { checkFill, checkRead, checkWrite, type HostData } from "./bounds.ts";
@@ -72,8 +72,8 @@ export class PinnedPoolBuffer extends PoolBuffer implements PinnedBuffer {
 
   override fill(value: number | ArrayBufferView, options: RangeOptions = {}): void {
     const { storage, start } = this.#place(options);
-    const { offset, length, pattern } = checkFill(this.byteLength, value, options);
-    repeatInto(storage.settled(start + offset, length, true), pattern);
+    const { offset, length, word } = checkFill(this.byteLength, value, options);
+    repeatInto(storage.settled(start + offset, length, true), asBytes(Int32Array.of(word)));
   }
 
   override get [Symbol.toStringTag](): string {

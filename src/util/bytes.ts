@@ -13,8 +13,13 @@ export function firstOther(bytes: Uint8Array, expected: number): number {
 
 /** Fills `bytes` with a pattern, again and again. Returns them. */
 export function repeatInto<B extends Uint8Array>(bytes: B, pattern: Uint8Array): B {
-  if (pattern.length === 1) return bytes.fill(pattern[0]);
+  if (pattern.every((byte) => byte === pattern[0])) return bytes.fill(pattern[0]);
   bytes.set(pattern.subarray(0, bytes.length));
   for (let done = pattern.length; done < bytes.length; done *= 2) bytes.copyWithin(done, 0, done);
   return bytes;
+}
+
+/** The 32-bit word that is one byte four times over. */
+export function wordOfByte(byte: number): number {
+  return Math.imul(byte, 0x01010101);
 }
