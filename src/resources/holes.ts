@@ -68,7 +68,9 @@ export class Holes implements FreeMemory {
 
   /** A search of the alias mappings calls this thousands of times, so it spares itself `partitionPoint`'s callback. */
   at(address: number): Hole | undefined {
-    for (let low = 0, high = this.#holes.length; low < high;) {
+    let low = 0;
+    let high = this.#holes.length;
+    while (low < high) {
       const middle = low + high >>> 1;
       const hole = this.#holes[middle];
       if (hole.end <= address) low = middle + 1;

@@ -15,8 +15,7 @@ import type { Customer, FreeRun, MemoryResource } from "./resource.ts";
 
 /** Mapping costs the same for any size, but only a whole free page can be aliased or released. */
 const PAGES_IN_PEAK = 32;
-/** What parts of pages strand matters more as the pool fills, so they shrink to half as its room does. */
-const PAGES_IN_ROOM = 512;
+const PAGES_IN_CEILING = 1024;
 /** Small requests share pages of up to this size. A young heap is likely to grow a lot, so it gets them early. */
 const SMALL_PAGE = 16 * MiB;
 const SMALL_PAGES_IN_PEAK = 8;
@@ -83,9 +82,11 @@ export class Pages extends PagedHeap implements MemoryResource {
     const { reserve, granularity } = this.pager;
     const peak = Math.max(this.#usage.highWaterBytes(units), reserve.bytes);
     const wanted = Math.max(Math.min(SMALL_PAGE, peak / SMALL_PAGES_IN_PEAK), peak / PAGES_IN_PEAK);
-    const room = Math.max(reserve.ceiling - reserve.bytes, reserve.ceiling / 2);
+    // What a part of a page strands matters less while no limit is in sight.
+    const roomy = reserve.limit === Infinity && reserve.bytes < reserve.ceiling / 2;
+    const share = (roomy ? 2 : 1) * reserve.ceiling / PAGES_IN_CEILING;
     // The largest pages are a power of two, as many of the buffers are that may later be split from them.
-    const largest = granularity * 2 ** Math.floor(Math.log2(room / PAGES_IN_ROOM / granularity));
+    const largest = granularity * 2 ** Math.floor(Math.log2(share / granularity));
     return Math.max(granularity, roundDown(Math.min(wanted, largest), granularity));
   }
 

@@ -1,6 +1,6 @@
 // Wakes that go wrong. None loses a byte.
 import assert from "node:assert/strict";
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { MemoryPool, OutOfMemoryError } from "../../mod.ts";
 import { assertFilled, contract, failing, MiB, simulated } from "../support/contract.ts";
 
@@ -73,7 +73,7 @@ Deno.test("A wake blames whoever takes the room in the middle of it [simulated]"
   const pool = new MemoryPool(device, { backend: "expandable" });
   const x = await asleepWith(pool, 600 * MiB);
   const waking = pool.wake();
-  while (device.memoryInfo().free === 1024 * MiB) await sleep(0);
+  while (device.memoryInfo().free === 1024 * MiB) await setImmediate();
   const taken = new MemoryPool(device).allocate(500 * MiB);
   await assert.rejects(waking, (error) => error.reason === "other-process" && !/ulimit/.test(error.message));
   taken.free();

@@ -75,6 +75,14 @@ Deno.test("A page is at most 1/32 of the peak, 1/8 of a young heap's, and 1/1024
   }
 });
 
+Deno.test("With no limit, pages are twice as large until half of the GPU is taken", () => {
+  using device = simulated({ memory: "64GiB" });
+  const pool = new MemoryPool(device, { backend });
+  const { space } = device.context.driver.machine;
+  const pageOf = (bytes) => space.find(pool.allocate(bytes).address, 1).bytes / MiB;
+  assert.deepEqual([16 * GiB, 16 * GiB, GiB].map(pageOf), [128, 128, 64]);
+});
+
 Deno.test("A request's pages end where it does, so that freeing it leaves them whole", () => {
   using device = simulated();
   const pool = new MemoryPool(device, { backend });
@@ -90,9 +98,9 @@ Deno.test("A request that takes several pages gets them of about one size", () =
   using device = simulated();
   const pool = new MemoryPool(device, { backend });
   pool.allocate(4 * GiB);
-  const { address } = pool.allocate(70 * MiB);
+  const { address } = pool.allocate(142 * MiB);
   const { space } = device.context.driver.machine;
-  assert.deepEqual([0, 69].map((offset) => space.find(address + offset * MiB, 1).bytes / MiB), [36, 34]);
+  assert.deepEqual([0, 141].map((offset) => space.find(address + offset * MiB, 1).bytes / MiB), [72, 70]);
 });
 
 Deno.test("A mapping is never offered for more than its addresses hold, nor extended past them", () => {
