@@ -88,7 +88,11 @@ export abstract class PagedHeap {
     if (this.regions.size === 0 && !(this.hasRoom(units * UNIT) && this.addRange())) return NONE;
     const gap = this.#bestGap(lists, units);
     // Most of a young heap's growth ends here, without a look at its holes.
-    if (gap.bytes <= this.slackBytes(units) && this.hasRoom(gap.bytes)) return this.#growHole(gap, lists, units);
+    const withinSlack = gap.bytes <= this.slackBytes(units) && this.hasRoom(gap.bytes);
+    return (withinSlack ? this.#growHole(gap, lists, units) : NONE) || this.#addShortfall(gap, lists, units);
+  }
+
+  #addShortfall(gap: Gap, lists: readonly FreeLists[], units: number): Block {
     let shortfall = this.#shortfall(lists, units, false);
     const thorough = !this.hasRoom(shortfall);
     if (thorough && !this.hasRoom(shortfall = this.#shortfall(lists, units, true))) return NONE;

@@ -83,6 +83,36 @@ Deno.test("With no limit, pages are twice as large until half of the GPU is take
   assert.deepEqual([16 * GiB, 16 * GiB, GiB].map(pageOf), [128, 128, 64]);
 });
 
+/** Leaves 200 MiB of pages, with a hole of 20 MiB at each end. */
+function holesAtBothEnds(pool) {
+  const [first, middle, last] = [20, 160, 20].map((size) => pool.allocate(size * MiB));
+  first.free();
+  last.free();
+  return middle;
+}
+
+Deno.test("Free pages are aliased if the driver refuses growth that the slack allows", () => {
+  using device = simulated({ memory: "1GiB" });
+  const { driver } = device.context;
+  device.context.call(() => driver.malloc(824 * MiB));
+  const memoryInfo = driver.memoryInfo.bind(driver);
+  driver.memoryInfo = () => ({ ...memoryInfo(), free: memoryInfo().free + 2 * MiB });
+  const pool = new MemoryPool(device, { backend });
+  holesAtBothEnds(pool);
+  pool.allocate(21 * MiB);
+  assert.equal(pool.stats().reservedBytes, 200 * MiB);
+});
+
+Deno.test("So they are in graph memory, if the limit does", () => {
+  using device = simulated();
+  const pool = new MemoryPool(device, { backend, limit: 200 * MiB });
+  device.createStream().capture(() => {
+    using _ = holesAtBothEnds(pool);
+    pool.allocate(24 * MiB).free();
+  }, { memory: pool.graphMemory() });
+  assert.equal(pool.stats().reservedBytes, 200 * MiB);
+});
+
 Deno.test("A request's pages end where it does, so that freeing it leaves them whole", () => {
   using device = simulated();
   const pool = new MemoryPool(device, { backend });
