@@ -25,6 +25,8 @@ const SYMBOLS = {
   mprotect: { parameters: ["u64", "u64", "i32"], result: "i32" },
   dlopen: { parameters: ["u64", "i32"], result: "pointer" },
   calloc: { parameters: ["u64", "u64"], result: "u64" },
+  pthread_rwlockattr_setkind_np: { parameters: ["u64", "i32"], result: "i32" },
+  pthread_rwlock_init: { parameters: ["u64", "u64"], result: "i32" },
   __cxa_atexit: { parameters: ["pointer", "u64", "u64"], result: "i32" },
   __cxa_thread_atexit_impl: { parameters: ["pointer", "u64", "pointer"], result: "i32" },
   // These are only addresses.
@@ -48,7 +50,10 @@ let opened: { c: Symbols; lock: bigint } | undefined;
 /** Each call holds the lock as a reader, and an exit waits for it as the writer. */
 function open(): { c: Symbols; lock: bigint } {
   const c = Deno.dlopen(LIBC.linux!, SYMBOLS).symbols;
-  const lock = c.calloc(1n, LOCK_BYTES);
+  const [lock, attributes] = [0, 1].map(() => c.calloc(1n, LOCK_BYTES));
+  // Otherwise a Worker whose calls overlap would keep the exit waiting for ever.
+  c.pthread_rwlockattr_setkind_np(attributes, LINUX.PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+  c.pthread_rwlock_init(lock, attributes);
   // The exiting thread's own destructors run before those of any library, even one that is registered later.
   if (!IN_WORKER) c.__cxa_thread_atexit_impl(c.pthread_rwlock_wrlock, lock, c.pthread_rwlock_wrlock);
   return { c, lock };

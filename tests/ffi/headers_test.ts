@@ -159,7 +159,7 @@ testUnless(
   "The bindings match the C library's headers",
   async () => {
     const headers =
-      "cerrno csignal cstring dirent.h dlfcn.h ucontext.h fcntl.h poll.h sys/file.h sys/mman.h sys/socket.h sys/sysinfo.h unistd.h"
+      "cerrno csignal cstring dirent.h dlfcn.h ucontext.h fcntl.h poll.h pthread.h sys/file.h sys/mman.h sys/socket.h sys/sysinfo.h unistd.h"
         .split(
           " ",
         );

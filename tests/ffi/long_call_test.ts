@@ -4,17 +4,18 @@ import { NOT_LINUX } from "../support/processes.ts";
 import { findProgram } from "../support/toolkits.ts";
 
 /** Like a compiler, it adds exit handlers as it goes, and cannot stand one that runs before it is done. */
-const LIBRARY = `#include <cstdlib>
+const LIBRARY = `#include <atomic>
+#include <cstdlib>
 #include <unistd.h>
-static volatile bool running;
-extern "C" bool is_running() { return running; }
+static std::atomic<int> running;
+extern "C" bool is_running() { return running > 0; }
 extern "C" void work() {
-  running = true;
+  running++;
   for (int i = 0; i < 3000; i++) {
     atexit([] { if (running) _exit(99); });
     usleep(20);
   }
-  running = false;
+  running--;
 }`;
 
 const cannot = NOT_LINUX || (!findProgram("g++") && "no g++");
@@ -35,10 +36,13 @@ for (const binding of ["lazy", "now"]) {
           work: { type: "pointer" },
           is_running: { parameters: [], result: "bool" },
         }).symbols;
+        let seen = 0;
         const isMain = !("postMessage" in self);
         if (isMain && ${inWorker}) new Worker(import.meta.url, { type: "module" });
-        else longCall(work, () => [0n]);
-        if (isMain) setInterval(() => is_running() && Deno.exit(7), 1);
+        else for (const delay of isMain ? [0] : [0, 70, 140]) setTimeout(async () => {
+          for (;;) await longCall(work, () => [0n]);
+        }, delay);
+        if (isMain) setInterval(() => is_running() && ++seen > 100 && Deno.exit(7), 2);
         if (isMain) setTimeout(() => Deno.exit(8), 20_000);`;
         const { code, stderr } = await runProgram(program, ["--allow-ffi", "--allow-read"]);
         assert.equal(code, 7, stderr);
