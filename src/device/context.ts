@@ -173,9 +173,14 @@ export class Context {
     return [...this.timelines].some((work) => !work.idle());
   }
 
-  /** Waits for every stream of this device. */
+  /** Waits for every stream of this device, and if one is another library's, which may be gone, for the whole GPU. */
   drain(): void {
-    for (const timeline of this.timelines) timeline.finish();
+    const wrapped = [...this.timelines].some(({ foreign, ended }) => foreign && !ended);
+    if (wrapped) this.waitForAll();
+    for (const timeline of this.timelines) {
+      if (wrapped) timeline.complete();
+      else timeline.finish();
+    }
   }
 
   /** The same, but for other libraries' streams. Waiting for those is for teardown, since it takes the whole GPU. */

@@ -170,8 +170,10 @@ export class CudaDriver implements Driver {
    * during a capture. `cudaFree` would too, but a full GPU has no byte to spare.
    */
   waitForAll(): void {
-    this.#checkRt("cudaHostAlloc", this.#rt.cudaHostAlloc(out, 1n, 0));
-    this.#checkRt("cudaFreeHost", this.#rt.cudaFreeHost(out64[0]));
+    if (this.#rt.cudaHostAlloc(out, 1n, 0) === 0) return this.#checkRt("cudaFreeHost", this.#rt.cudaFreeHost(out64[0]));
+    // Closing has to work when nothing more can be pinned, since it may be what frees some.
+    this.#rt.cudaGetLastError();
+    this.synchronize();
   }
 
   reclaimFromWorkers({ wait }: { wait: boolean }): boolean {

@@ -83,7 +83,7 @@ export class GpuModule implements Module, KernelModule {
     const handle = this.#handle;
     this.#closed = true;
     if (handle === undefined || context.closed || this.#graphs.size > 0) return;
-    // Unloading waits for the whole GPU, which a capture forbids.
+    // Unloading waits for the whole GPU, which is never done during a capture.
     if (context.capture !== undefined) return;
     context.ignoringFault(() => context.drainOwn());
     const { releases } = this.streams;

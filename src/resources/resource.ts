@@ -19,7 +19,7 @@ export interface FreeRun {
 
 /** Where a pool's large blocks come from, and go back to. A method that finds no block returns `NONE`, and never waits. */
 export interface MemoryResource {
-  /** Whether giving memory back waits for the whole GPU, which a capture forbids. */
+  /** Whether giving memory back waits for the whole GPU, which is never done during a capture. */
   readonly releaseBlocks: boolean;
   /** Bytes that were given back, but that the driver keeps for this resource until a `trim`. */
   readonly cachedBytes: number;

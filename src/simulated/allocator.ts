@@ -56,6 +56,7 @@ export class Allocator {
     return this.#map(bytes, "device").base;
   }
 
+  /** This and `hostFree` spoil a capture, as they do on a thread in CUDA's default capture mode. */
   free(address: number): void {
     this.#machine.synchronize("cudaFree");
     const { mapping } = this.#take(address, "device");

@@ -94,6 +94,25 @@ contractOnce("A destroyed stream's wrapper can be closed inside a capture", ({ d
   assert.deepEqual([...buffer.read(new Uint8Array(2), { stream })], [1, 2]);
 });
 
+Deno.test("A new stream that gets a destroyed one's handle leaves another library's capture whole", () => {
+  using device = simulated();
+  const { driver } = device.context;
+  const [handle, capturing] = [0, 1].map(() => foreignStream(device));
+  const wrapper = device.wrapStream(Deno.UnsafePointer.create(handle));
+  driver.destroyStream(handle);
+  driver.beginCapture(capturing);
+  assert.equal(device.createStream().handle, handle);
+  assert.ok(wrapper.closed);
+  driver.destroyGraph(driver.endCapture(capturing));
+});
+
+Deno.test("Closing a pool waits for the GPU once, however many streams are wrapped", () => {
+  using device = simulated();
+  for (let i = 0; i < 4; i++) device.wrapStream(Deno.UnsafePointer.create(foreignStream(device)));
+  const pool = new MemoryPool(device);
+  assert.equal(driverCalls(device, () => pool.close()).filter((name) => name === "waitForAll").length, 1);
+});
+
 contractOnce("Freeing does not touch a wrapped stream that its owner has destroyed", ({ device, newPool, raw }) => {
   const handle = foreignStream(device);
   const stream = device.wrapStream(Deno.UnsafePointer.create(handle));

@@ -3,6 +3,7 @@ import { MemoryPool, openDevice } from "../../mod.ts";
 import {
   assertFilled,
   DEVICE_BACKENDS,
+  driverCalls,
   MiB,
   NO_GPU,
   NO_REAL_GPU,
@@ -306,4 +307,45 @@ testUnless(NO_REAL_GPU, "Growing and polling leave another thread's global-mode 
       assert.deepEqual([...await x.readAsync(new Uint16Array(1))], [258]);
     }
   });
+});
+
+for (const [kind, flags] of [["blocking", 0], ["non-blocking", 1]]) {
+  testUnless(
+    NO_REAL_GPU,
+    `Closing a wrapper leaves another thread's global-mode capture on a ${kind} stream whole [cuda]`,
+    async () => {
+      using device = openDevice();
+      const wrapper = device.wrapStream(
+        Deno.UnsafePointer.create(device.context.call((driver) => driver.createStream())),
+      );
+      const probes = loadProbes(device);
+      const capture = `const { runtime } = device.context.driver.cuda;
+      const out = new BigUint64Array(1);
+      runtime.cudaStreamCreateWithFlags(out, ${flags});
+      runtime.cudaStreamBeginCapture(out[0], 0);
+      pause();
+      const status = runtime.cudaStreamEndCapture(out[0], out);
+      if (status !== 0) throw new Error("The capture ended with " + status)`;
+      probes.busy(wrapper, 1);
+      await duringWorkersCapture(capture, () => {
+        probes.busy(wrapper, 100);
+        const event = device.context.record(wrapper.handle);
+        wrapper.close();
+        assert.ok(device.context.call((driver) => driver.eventDone(event)));
+      });
+    },
+  );
+}
+
+testUnless(cannot, "A wrapper closes when nothing more can be pinned [cuda]", () => {
+  using device = openDevice();
+  const { driver, driver: { cuda: { runtime } } } = device.context;
+  const wrapper = device.wrapStream(Deno.UnsafePointer.create(device.context.call(() => driver.createStream())));
+  const { cudaHostAlloc } = runtime;
+  runtime.cudaHostAlloc = () => 2;
+  try {
+    assert.ok(driverCalls(device, () => wrapper.close()).includes("synchronize"));
+  } finally {
+    runtime.cudaHostAlloc = cudaHostAlloc;
+  }
 });
