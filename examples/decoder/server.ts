@@ -37,14 +37,22 @@ async function generate(service: Service, incoming: Incoming): Promise<string> {
 export async function serveDecoder(device: Device, options: ServiceOptions, port = 0): Promise<DecoderServer> {
   using starting = new DisposableStack();
   const service = starting.use(await Service.open(device, options));
-  const server = createServer((request, response) => handle(service, request, response));
+  const unanswered = new Set<ServerResponse>();
+  const server = createServer((request, response) => {
+    unanswered.add(response.on("close", () => unanswered.delete(response)));
+    handle(service, request, response);
+  });
   await once(server.listen(port, "127.0.0.1"), "listening");
   const owned = starting.move();
   return {
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
     service,
     async [Symbol.asyncDispose](): Promise<void> {
-      await once(server.close(), "close");
+      const closed = once(server.close(), "close");
+      for (const response of unanswered) await once(response, "close");
+      // Closing would wait for a connection that has not sent a request yet, and clients open spare ones.
+      server.closeAllConnections();
+      await closed;
       // An abandoned request has no connection to wait for, and may be in its last step.
       await Promise.allSettled(service.inFlight);
       owned.dispose();

@@ -289,6 +289,18 @@ serving("The decoder says why it refuses a request, and reports its figures", as
   assert.equal(figures[String.raw`gpupool_budget_limit_bytes{tenant="x\"\\\n"}`], OPTIONS.tenantLimit);
 });
 
+Deno.test("The decoder closes once it has answered its requests, and waits for no silent connection", async () => {
+  using device = simulated({ kernels: TWINS });
+  const server = await serveDecoder(device, OPTIONS);
+  const { hostname, port } = new URL(server.url);
+  using silent = await Deno.connect({ hostname, port: Number(port) });
+  const answered = clientOf(server).generate("default", "Hello", 20);
+  while (server.service.inFlight.size === 0) await new Promise(setImmediate);
+  await server[Symbol.asyncDispose]();
+  await answered;
+  assert.equal(await silent.read(new Uint8Array(1)), null);
+});
+
 Deno.test("The decoder saves and loads its weights, and runs under a limit that is smaller than they are", async () => {
   using device = NO_GPU ? simulated({ kernels: TWINS }) : openDevice();
   const weights = seededWeights(1, 5);
