@@ -31,6 +31,7 @@ export class Cache<Owner = unknown> implements Commons<Owner> {
   readonly idle = new FreeLists();
   readonly pending = new Map<Block, Pending>();
   pendingBytes = 0;
+  contended = false;
   readonly budget: SplitBudget = new SplitBudget(this.usage, this.pending);
   readonly releases: ReleaseQueue;
   /** The open streams' caches, by slot. */
@@ -134,7 +135,9 @@ export class Cache<Owner = unknown> implements Commons<Owner> {
     let visits = 0;
     visitInTurn(this.#active, PATIENCE, (other) => {
       if (other === taker || (++visits > PATIENCE && taker.bestFit(size, units) !== NONE)) return false;
-      return this.#makeIdle(other);
+      const atRest = this.#makeIdle(other);
+      this.contended ||= !atRest;
+      return atRest;
     });
   }
 

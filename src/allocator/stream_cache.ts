@@ -1,7 +1,7 @@
 import type { Release, ReleaseQueue } from "../device/release_queue.ts";
 import type { GpuStream } from "../device/stream.ts";
 import * as blocks from "../heap/block.ts";
-import type { Block } from "../heap/block.ts";
+import type { Block, FreeList } from "../heap/block.ts";
 import * as bins from "../heap/fast_bins.ts";
 import type { FastBins } from "../heap/fast_bins.ts";
 import * as lists from "../heap/free_list.ts";
@@ -30,6 +30,11 @@ export interface Commons<Owner> {
   readonly budget: SplitBudget;
   readonly idle: FreeLists;
   readonly releases: ReleaseQueue;
+  /**
+   * Whether a miss has ever found free memory tied to another, busy stream. An idle block is tied to a stream once that
+   * has used it, and by best fit alone one stream would draw in all of them, and leave the others to grow the pool.
+   */
+  readonly contended: boolean;
 }
 
 /**
@@ -41,6 +46,7 @@ export class StreamCache<Owner = unknown> implements Customer {
   declare readonly stream: GpuStream;
   declare readonly owner: Owner;
   declare recent: FreeLists;
+  declare private readonly commons: Commons<Owner>;
   declare private readonly idle: FreeLists;
   declare private readonly usage: Usage;
   declare private readonly budget: SplitBudget;
@@ -53,7 +59,9 @@ export class StreamCache<Owner = unknown> implements Customer {
   readonly #releases: ReleaseQueue;
   #fenced: Release | undefined;
 
-  constructor(stream: GpuStream, { owner, onHost, usage, budget, idle, releases }: Commons<Owner>) {
+  constructor(stream: GpuStream, commons: Commons<Owner>) {
+    const { owner, onHost, usage, budget, idle, releases } = commons;
+    this.commons = commons;
     this.stream = stream;
     this.owner = owner;
     this.usage = usage;
@@ -75,7 +83,7 @@ export class StreamCache<Owner = unknown> implements Customer {
       const { recent, idle } = this;
       const idleList = small ? idle.small : idle.large;
       block = find(small ? recent.small : recent.large, units);
-      if (!isEmpty(idleList)) block = smaller(block, find(idleList, units));
+      if (!isEmpty(idleList)) block = this.orIdle(block, idleList, units);
       if (block === NONE) return NONE;
       splitOff(block, units);
     }
@@ -83,6 +91,12 @@ export class StreamCache<Owner = unknown> implements Customer {
     stamp(block, this.stream.timeline.stamp, padding);
     this.usage.add(units, padding, small);
     return block;
+  }
+
+  /** The hit's part of `bestFit`. It leaves a stream that has fenced blocks to try those first, as a miss. */
+  private orIdle(own: Block, idleList: FreeList, units: number): Block {
+    if (this.commons.contended && (own !== NONE || !this.ownLists[1].empty)) return own;
+    return smaller(own, find(idleList, units));
   }
 
   /** A second try: in a warm loop, merging the fast bins nearly always makes room for a small request. */
@@ -112,11 +126,11 @@ export class StreamCache<Owner = unknown> implements Customer {
     this.recent.put(block);
   }
 
-  /** The best fit in any of its lists, still free. */
+  /** The best fit in any of its lists, still free. Once streams are `contended`, an idle block comes last. */
   bestFit(size: SizeClass, units: number): Block {
     let best = NONE;
-    for (const lists of this.lists) best = smaller(best, find(lists[size], units));
-    return best;
+    for (const lists of this.ownLists) best = smaller(best, find(lists[size], units));
+    return this.commons.contended && best !== NONE ? best : smaller(best, find(this.idle[size], units));
   }
 
   /** The same, taken but not counted. */

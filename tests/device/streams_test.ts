@@ -332,3 +332,33 @@ contractOnce("A graph last launched on a wrapped stream closes after that stream
   pool.close();
   assert.equal(pool.stats().reservedBytes, 0);
 });
+
+for (const backend of ["mempool", "expandable"]) {
+  Deno.test(`Once streams contend for memory, each uses its own blocks before idle ones [${backend}]`, () => {
+    for (const contended of [false, true]) {
+      using device = simulated();
+      const pool = new MemoryPool(device, { backend });
+      const [own, finished, other] = [0, 1, 2].map(() => device.createStream());
+      const plan = [[128, own], [64, finished], [96, finished], [32, other]];
+      const [large, small, ...rest] = plan.map(([size, stream]) => {
+        const buffer = pool.allocate(size * MiB, stream);
+        // This keeps the blocks from merging.
+        pool.allocate(32 * MiB, stream);
+        return buffer;
+      });
+      const addresses = [small.address, large.address];
+      for (const buffer of [small, ...rest]) buffer.free();
+      device.synchronize();
+      const { driver } = device.context;
+      driver.streamIdle = (handle) => !contended || handle !== other.handle;
+      // A miss, which what the finished stream has left serves.
+      pool.allocate(96 * MiB, own);
+      delete driver.streamIdle;
+      large.free();
+      const hit = pool.allocate(48 * MiB, own);
+      assert.equal(hit.address, addresses[+contended]);
+      hit.free();
+      assert.equal(pool.tryAllocate(48 * MiB, own).address, addresses[+contended]);
+    }
+  });
+}
