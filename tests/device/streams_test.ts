@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { MemoryPool } from "../../mod.ts";
+import { coreOf } from "../../src/pool/pool.ts";
 import { readRecording } from "../../src/tools/trace/read.ts";
 import { Replay } from "../../src/tools/trace/replay.ts";
 import {
@@ -358,7 +359,12 @@ for (const backend of ["mempool", "expandable"]) {
       const hit = pool.allocate(48 * MiB, own);
       assert.equal(hit.address, addresses[+contended]);
       hit.free();
-      assert.equal(pool.tryAllocate(48 * MiB, own).address, addresses[+contended]);
+      const missed = pool.tryAllocate(48 * MiB, own);
+      assert.equal(missed.address, addresses[+contended]);
+      // Its own blocks come first even once they are behind an event.
+      missed.free();
+      coreOf(pool).cacheOf(own).fence();
+      assert.equal(pool.allocate(48 * MiB, own).address, addresses[+contended]);
     }
   });
 }

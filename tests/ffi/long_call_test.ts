@@ -44,7 +44,10 @@ for (const binding of ["lazy", "now"]) {
         }, delay);
         if (isMain) setInterval(() => is_running() && ++seen > 100 && Deno.exit(7), 2);
         if (isMain) setTimeout(() => Deno.exit(8), 20_000);`;
-        const { code, stderr } = await runProgram(program, ["--allow-ffi", "--allow-read"]);
+        const { code, stderr } = await runProgram(program, ["--allow-ffi", "--allow-read"], {
+          // An exit that hangs is a failure too.
+          signal: AbortSignal.timeout(30_000),
+        });
         assert.equal(code, 7, stderr);
       }
     },
