@@ -24,6 +24,7 @@ const SYMBOLS = {
   dladdr1: { parameters: ["pointer", "buffer", "buffer", "i32"], result: "i32" },
   mprotect: { parameters: ["u64", "u64", "i32"], result: "i32" },
   dlopen: { parameters: ["u64", "i32"], result: "pointer" },
+  dlclose: { parameters: ["pointer"], result: "i32" },
   calloc: { parameters: ["u64", "u64"], result: "u64" },
   pthread_rwlockattr_setkind_np: { parameters: ["u64", "i32"], result: "i32" },
   pthread_rwlock_init: { parameters: ["u64", "u64"], result: "i32" },
@@ -43,7 +44,7 @@ interface Step {
   readonly args: readonly bigint[];
 }
 
-/** The libraries that this thread has run long calls in, by their `link_map`. */
+/** The libraries that this Worker has run long calls in, by their `link_map`. */
 const libraries = new Set<bigint>();
 let opened: { c: Symbols; lock: bigint } | undefined;
 
@@ -59,20 +60,23 @@ function open(): { c: Symbols; lock: bigint } {
   return { c, lock };
 }
 
-/** Keeps the library that some code is in from being unloaded or torn down under a call. */
-function protect(c: Symbols, lock: bigint, code: Deno.PointerValue): void {
+/**
+ * Keeps the library that some code is in from being unloaded or torn down under a call, since Deno unloads a thread's
+ * libraries as that ends. Returns a handle to close after the call: NVRTC 11.8 can corrupt the heap if it is still loaded
+ * at a program's natural end.
+ */
+function protect(c: Symbols, lock: bigint, code: Deno.PointerValue): Deno.PointerValue {
   // A `Dl_info`, which begins with the library's path.
   const info = new BigUint64Array(4);
   const linkMap = new BigUint64Array(1);
   c.dladdr1(code, info, linkMap, LINUX.RTLD_DL_LINKMAP);
-  if (libraries.has(linkMap[0])) return;
+  if (!IN_WORKER || libraries.has(linkMap[0])) return c.dlopen(info[0], LINUX.RTLD_LAZY);
   libraries.add(linkMap[0]);
-  // Deno unloads a thread's libraries as that ends, whatever is running in them.
-  c.dlopen(info[0], LINUX.RTLD_LAZY | LINUX.RTLD_NODELETE);
-  if (!IN_WORKER) return;
   // A Worker is not the thread that exits, so it needs an exit handler, and one that runs before the library's own.
   dropLaterExitHandlers(c, linkMap[0]);
   c.__cxa_atexit(c.pthread_rwlock_wrlock, lock, 0n);
+  // Without its handlers, the library could not clean up for being unloaded.
+  return c.dlopen(info[0], LINUX.RTLD_LAZY | LINUX.RTLD_NODELETE);
 }
 
 /**
@@ -117,7 +121,6 @@ export async function longCall(
   argsFor: (allocate: (bytes: number) => Uint8Array<ArrayBuffer>) => bigint[],
 ): Promise<void> {
   const { c, lock } = opened ??= open();
-  protect(c, lock, run);
   const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS, MAP_NORESERVE } = LINUX;
   const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   const base = libc().mmap(0n, BigInt(STACK_BYTES), PROT_READ | PROT_WRITE, flags, -1, 0n);
@@ -125,6 +128,7 @@ export async function longCall(
   // Everything else is cut from the top, which the stack grows away from.
   let top = base + BigInt(STACK_BYTES);
   const take = (bytes: number) => top -= BigInt(64 * Math.ceil(bytes / 64));
+  const library = protect(c, lock, run);
   try {
     const steps: Step[] = [
       { run: c.pthread_rwlock_rdlock, args: [lock] },
@@ -137,6 +141,7 @@ export async function longCall(
     steps.forEach((step, i) => prepare(c, { context: contexts[i], ...stacks[i] }, contexts[i + 1] ?? caller, step));
     await c.swapcontext(caller, contexts[0]);
   } finally {
+    c.dlclose(library);
     libc().munmap(base, BigInt(STACK_BYTES));
   }
 }

@@ -20,16 +20,36 @@ extern "C" void work() {
 
 const cannot = NOT_LINUX || (!findProgram("g++") && "no g++");
 
+function build(dir, binding) {
+  const library = `${dir.path}/library.so`;
+  Deno.writeTextFileSync(`${dir.path}/library.cpp`, LIBRARY);
+  const args = ["-shared", "-fPIC", `-Wl,-z,relro,-z,${binding}`, `${dir.path}/library.cpp`, "-o", library];
+  assert.ok(new Deno.Command("g++", { args }).outputSync().success);
+  return library;
+}
+
+testUnless(cannot, "The main thread holds a library only for as long as a call runs", async () => {
+  using dir = tempDir();
+  const path = build(dir, "lazy");
+  const program = `import { longCall } from "ROOT/ffi/long_call.ts";
+    const isLoaded = () => Deno.readTextFileSync("/proc/self/maps").includes("${path}");
+    const library = Deno.dlopen("${path}", { work: { type: "pointer" } });
+    const call = longCall(library.symbols.work, () => [0n]);
+    library.close();
+    const during = isLoaded();
+    await call;
+    console.log(during, isLoaded());`;
+  const { stdout, stderr } = await runProgram(program, ["-A"]);
+  assert.equal(stdout, "true false\n", stderr);
+});
+
 for (const binding of ["lazy", "now"]) {
   testUnless(
     cannot,
     `An exit waits for a long call, on any thread, before its library's handlers [${binding}]`,
     async () => {
       using dir = tempDir();
-      const library = `${dir.path}/library.so`;
-      Deno.writeTextFileSync(`${dir.path}/library.cpp`, LIBRARY);
-      const args = ["-shared", "-fPIC", `-Wl,-z,relro,-z,${binding}`, `${dir.path}/library.cpp`, "-o", library];
-      assert.ok(new Deno.Command("g++", { args }).outputSync().success);
+      const library = build(dir, binding);
       for (const inWorker of [false, true]) {
         const program = `import { longCall } from "ROOT/ffi/long_call.ts";
         const { work, is_running } = Deno.dlopen("${library}", {
