@@ -120,10 +120,12 @@ export class Search {
   *open<S extends Deno.ForeignLibraryInterface>(
     candidates: Candidate[],
     symbols: S,
+    beforeOpening?: (path: string) => void,
   ): Generator<{ path: string; symbols: Deno.DynamicLibrary<S>["symbols"] }, void> {
     for (const { pattern, paths } of candidates) {
       this.#tried.push({ pattern });
       for (const path of paths) {
+        beforeOpening?.(path);
         let library: Deno.DynamicLibrary<S>;
         try {
           library = Deno.dlopen(path, symbols);

@@ -1,11 +1,10 @@
 // Runs a long, deeply recursive C function on another thread, on Linux. A plain nonblocking call would not do for a
-// compiler: its stack is small, and a process that exits meanwhile destroys the library's globals under it.
+// compiler, since its stack is small.
 //
 // No JavaScript runs on that thread, so the steps are a chain of `makecontext` contexts, each linked to the next.
-import { importSlot } from "./elf.ts";
 import { LIBC } from "./environment.ts";
 import { checked, libc, LINUX } from "./libc.ts";
-import { IN_WORKER } from "./thread.ts";
+import { viewOf } from "./pointer.ts";
 
 /** Only the part that is touched takes memory. */
 const STACK_BYTES = 2 ** 30;
@@ -21,17 +20,11 @@ const SYMBOLS = {
   // context, function, the number of its arguments, and those
   makecontext: { parameters: ["u64", "pointer", "i32", "u64", "u64", "u64"], result: "void" },
   swapcontext: { parameters: ["u64", "u64"], result: "i32", nonblocking: true },
-  dladdr1: { parameters: ["pointer", "buffer", "buffer", "i32"], result: "i32" },
-  mprotect: { parameters: ["u64", "u64", "i32"], result: "i32" },
-  dlopen: { parameters: ["u64", "i32"], result: "pointer" },
-  dlclose: { parameters: ["pointer"], result: "i32" },
   calloc: { parameters: ["u64", "u64"], result: "u64" },
   pthread_rwlockattr_setkind_np: { parameters: ["u64", "i32"], result: "i32" },
   pthread_rwlock_init: { parameters: ["u64", "u64"], result: "i32" },
   __cxa_atexit: { parameters: ["pointer", "u64", "u64"], result: "i32" },
-  __cxa_thread_atexit_impl: { parameters: ["pointer", "u64", "pointer"], result: "i32" },
   // These are only addresses.
-  sched_yield: { type: "pointer" },
   pthread_rwlock_rdlock: { type: "pointer" },
   pthread_rwlock_wrlock: { type: "pointer" },
   pthread_rwlock_unlock: { type: "pointer" },
@@ -44,51 +37,20 @@ interface Step {
   readonly args: readonly bigint[];
 }
 
-/** The libraries that this Worker has run long calls in, by their `link_map`. */
-const libraries = new Set<bigint>();
 let opened: { c: Symbols; lock: bigint } | undefined;
 
-/** Each call holds the lock as a reader, and an exit waits for it as the writer. */
+/**
+ * Each call holds the lock as a reader, and an exit waits for it as the writer. That is for a library which other code
+ * loaded first: it has exit handlers from then, and those run after this one.
+ */
 function open(): { c: Symbols; lock: bigint } {
   const c = Deno.dlopen(LIBC.linux!, SYMBOLS).symbols;
   const [lock, attributes] = [0, 1].map(() => c.calloc(1n, LOCK_BYTES));
   // Otherwise a Worker whose calls overlap would keep the exit waiting for ever.
   c.pthread_rwlockattr_setkind_np(attributes, LINUX.PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
   c.pthread_rwlock_init(lock, attributes);
-  // The exiting thread's own destructors run before those of any library, even one that is registered later.
-  if (!IN_WORKER) c.__cxa_thread_atexit_impl(c.pthread_rwlock_wrlock, lock, c.pthread_rwlock_wrlock);
-  return { c, lock };
-}
-
-/**
- * Keeps the library that some code is in from being unloaded or torn down under a call, since Deno unloads a thread's
- * libraries as that ends. Returns a handle to close after the call: NVRTC 11.8 can corrupt the heap if it is still loaded
- * at a program's natural end.
- */
-function protect(c: Symbols, lock: bigint, code: Deno.PointerValue): Deno.PointerValue {
-  // A `Dl_info`, which begins with the library's path.
-  const info = new BigUint64Array(4);
-  const linkMap = new BigUint64Array(1);
-  c.dladdr1(code, info, linkMap, LINUX.RTLD_DL_LINKMAP);
-  if (!IN_WORKER || libraries.has(linkMap[0])) return c.dlopen(info[0], LINUX.RTLD_LAZY);
-  libraries.add(linkMap[0]);
-  // A Worker is not the thread that exits, so it needs an exit handler, and one that runs before the library's own.
-  dropLaterExitHandlers(c, linkMap[0]);
   c.__cxa_atexit(c.pthread_rwlock_wrlock, lock, 0n);
-  // Without its handlers, the library could not clean up for being unloaded.
-  return c.dlopen(info[0], LINUX.RTLD_LAZY | LINUX.RTLD_NODELETE);
-}
-
-/**
- * Exit handlers run latest first, and a compiler adds them as it goes, to destroy its globals. The exit frees those
- * anyway, so its calls of `__cxa_atexit` are pointed at a function that only reports success.
- */
-function dropLaterExitHandlers(c: Symbols, library: bigint): void {
-  const slot = importSlot(library, "__cxa_atexit");
-  if (slot === undefined) return;
-  const pageBytes = BigInt(libc().getpagesize());
-  checked("mprotect", c.mprotect(slot - slot % pageBytes, pageBytes, LINUX.PROT_READ | LINUX.PROT_WRITE));
-  new BigUint64Array(viewOf(slot, 8))[0] = Deno.UnsafePointer.value(c.sched_yield);
+  return { c, lock };
 }
 
 /** A step's context, and the stack that it runs on. */
@@ -96,10 +58,6 @@ interface Place {
   readonly context: bigint;
   readonly stack: bigint;
   readonly stackBytes: number;
-}
-
-function viewOf(address: bigint, bytes: number): ArrayBuffer {
-  return Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(address)!, bytes);
 }
 
 function prepare(c: Symbols, { context, stack, stackBytes }: Place, next: bigint, { run, args }: Step): void {
@@ -113,8 +71,8 @@ function prepare(c: Symbols, { context, stack, stackBytes }: Place, next: bigint
 }
 
 /**
- * Calls a function of up to three arguments, whose result is lost. Whatever they point to comes from `allocate`, since
- * a Worker's own memory may go while the call runs.
+ * Calls a function of a library from `loadResident`, with up to three arguments. Its result is lost. Whatever they point
+ * to comes from `allocate`, since a Worker's own memory may go while the call runs.
  */
 export async function longCall(
   run: Deno.PointerValue,
@@ -128,7 +86,6 @@ export async function longCall(
   // Everything else is cut from the top, which the stack grows away from.
   let top = base + BigInt(STACK_BYTES);
   const take = (bytes: number) => top -= BigInt(64 * Math.ceil(bytes / 64));
-  const library = protect(c, lock, run);
   try {
     const steps: Step[] = [
       { run: c.pthread_rwlock_rdlock, args: [lock] },
@@ -141,7 +98,6 @@ export async function longCall(
     steps.forEach((step, i) => prepare(c, { context: contexts[i], ...stacks[i] }, contexts[i + 1] ?? caller, step));
     await c.swapcontext(caller, contexts[0]);
   } finally {
-    c.dlclose(library);
     libc().munmap(base, BigInt(STACK_BYTES));
   }
 }

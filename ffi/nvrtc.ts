@@ -3,6 +3,7 @@ import { cString } from "./c_string.ts";
 import { checkPermission, formatVersion, Search, THIS_HOST } from "./load.ts";
 import { longCall } from "./long_call.ts";
 import { hostAddress } from "./pointer.ts";
+import { loadResident } from "./resident.ts";
 import { besideCandidates, folderOf, givenCandidates, NVRTC, runtimeCandidates } from "./search.ts";
 
 export const NVRTC_SYMBOLS = {
@@ -136,7 +137,9 @@ export function loadNvrtc(target?: Target): Nvrtc {
     ...besideCandidates(THIS_HOST, target?.runtimePath ?? "", newest, NVRTC),
     ...runtimeCandidates(THIS_HOST, newest, NVRTC),
   ];
-  const [found] = search.open(candidates, SYMBOLS);
+  const [found] = search.open(candidates, SYMBOLS, (path) => {
+    if (Deno.build.os === "linux") loadResident(path, "nvrtcVersion");
+  });
   if (found === undefined) {
     throw search.failure("library", given ? `it is not at ${given}` : "it was not found", GET_NVRTC);
   }

@@ -34,3 +34,8 @@ function createPointer(address: number): Deno.PointerValue {
 export function hostAddress(memory: BufferSource): bigint {
   return Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory));
 }
+
+/** Memory that is not JavaScript's, to read and write. */
+export function viewOf(address: bigint, bytes: number): ArrayBuffer {
+  return Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(address)!, bytes);
+}

@@ -3,7 +3,7 @@ import { C } from "../../ffi/constants.ts";
 import { hostAvailableBytes, hostMemoryBytes } from "../../ffi/host_memory.ts";
 import { libc } from "../../ffi/libc.ts";
 import type { Cuda } from "../../ffi/load.ts";
-import { hostAddress } from "../../ffi/pointer.ts";
+import { hostAddress, viewOf } from "../../ffi/pointer.ts";
 import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
@@ -219,7 +219,7 @@ export class CudaDriver implements Driver {
   }
 
   hostView(address: number, bytes: number): ArrayBuffer {
-    return Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(BigInt(address))!, bytes);
+    return viewOf(BigInt(address), bytes);
   }
 
   dropHostView(_address: number, view: ArrayBuffer): void {
