@@ -59,6 +59,7 @@ export const RUNTIME_SYMBOLS = {
   cudaIpcOpenEventHandle: call("buffer", IPC_HANDLE), // &event, handle
 
   cudaStreamBeginCapture: call("u64", "i32"), // stream, mode
+  cudaStreamIsCapturing: call("u64", "buffer"), // stream, &status
   cudaStreamEndCapture: call("u64", "buffer"), // stream, &graph
   cudaGraphInstantiateWithFlags: call("buffer", "u64", "u64"), // &executable, graph, flags
   // &node, graph, dependencies, their number, to, from, bytes, kind

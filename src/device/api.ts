@@ -53,10 +53,7 @@ export interface Event extends Disposable {
 
 /** An event that can be recorded again and again, by any process that has it. It stands for its latest record. */
 export interface SharedEvent extends Event {
-  /**
-   * For `openSharedEvent`, until the event that was created is closed. Once this has been read, the CUDA event under it
-   * lasts as long as the process, since CUDA does not say what happens to the others otherwise.
-   */
+  /** For `openSharedEvent`, until the event that was created is closed. */
   readonly token: string;
   /** Marks the work queued so far on a stream, by default the device's default stream. */
   record(stream?: Stream): void;

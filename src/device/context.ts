@@ -175,7 +175,7 @@ export class Context {
 
   /** Waits for every stream of this device, and if one is another library's, which may be gone, for the whole GPU. */
   drain(): void {
-    const wrapped = [...this.timelines].some(({ foreign, ended }) => foreign && !ended);
+    const wrapped = [...this.timelines].some(({ foreign }) => foreign);
     if (wrapped) this.waitForAll();
     for (const timeline of this.timelines) {
       if (wrapped) timeline.complete();
@@ -201,15 +201,15 @@ export class Context {
     this.keepers++;
     return () => {
       this.keepers--;
-      this.#whileOpen(() => {
+      this.whileOpen(() => {
         letGo();
         this.deferredClose?.();
       });
     };
   }
 
-  /** Runs a step of gpupool's own on a device whose close has been put off, as on one that is open. */
-  #whileOpen(step: () => void): void {
+  /** Runs a step of closing that had to be put off, as on a device that is open. */
+  whileOpen(step: () => void): void {
     const { closed } = this;
     this.closed = false;
     try {

@@ -9,11 +9,21 @@ import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
 import type { Exchange } from "./sharing/exchange.ts";
-import { type DescriptorObserver, SocketExchange } from "./sharing/socket_exchange.ts";
+import type { DescriptorObserver } from "./sharing/holders.ts";
+import { SocketExchange } from "./sharing/socket_exchange.ts";
 import type { DeviceProperties, KernelParameter } from "./api.ts";
 import { addCopy, latestNodes } from "./cuda_graph.ts";
 import { cudaKernel } from "./cuda_kernel.ts";
-import type { CapturePoint, Driver, DriverKernel, DriverReserve, EventKind, Feature, Handle } from "./driver.ts";
+import {
+  type CapturePoint,
+  type Driver,
+  type DriverKernel,
+  type DriverReserve,
+  type EventKind,
+  type Feature,
+  type Handle,
+  NULL_STREAM,
+} from "./driver.ts";
 import type { ModuleImage } from "./image.ts";
 import { readProperties } from "./properties.ts";
 import { MOST_ROW_BYTES, TransferKernels } from "./transfer_kernels.ts";
@@ -53,8 +63,6 @@ export class CudaDriver implements Driver {
   /** By ordinal. */
   readonly #integrated: boolean[] = [];
   readonly #rdma: boolean[] = [];
-  /** Using an event after its owner has destroyed it is undefined, so one that has been exported never is. */
-  readonly #exportedEvents = new Set<Handle>();
   /** The graphs that some executable ones were made from. */
   readonly #editable = new Map<Handle, Handle>();
   /** By context. */
@@ -369,6 +377,13 @@ export class CudaDriver implements Driver {
     return this.#cu.cuStreamGetId?.(stream, out) === 0 ? out64[0] : undefined;
   }
 
+  nullStreamBarred(): boolean {
+    const status = this.#rt.cudaStreamIsCapturing(NULL_STREAM, out);
+    if (status === C.cudaErrorStreamCaptureImplicit) this.#rt.cudaGetLastError();
+    else this.#checkRt("cudaStreamIsCapturing", status);
+    return status !== 0;
+  }
+
   streamIdle(stream: Handle): boolean {
     return this.#ready("cudaStreamQuery", this.#rt.cudaStreamQuery(stream));
   }
@@ -400,21 +415,16 @@ export class CudaDriver implements Driver {
   exportEvent(event: Handle): string[] {
     const handle = new Uint8Array(LAYOUTS.cudaIpcEventHandle_t.size);
     this.#checkSharedEvent("cudaIpcGetEventHandle", this.#rt.cudaIpcGetEventHandle(handle, event));
-    this.#exportedEvents.add(event);
     return [handle.toHex(), event.toString(16)];
   }
 
   importEvent([handle, event]: readonly string[], sameProcess: boolean): Handle {
-    if (sameProcess) {
-      this.#exportedEvents.add(BigInt(`0x${event}`));
-      return BigInt(`0x${event}`);
-    }
+    if (sameProcess) return BigInt(`0x${event}`);
     this.#checkSharedEvent("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, Uint8Array.fromHex(handle)));
     return out64[0];
   }
 
   destroyEvent(event: Handle): void {
-    if (this.#exportedEvents.has(event)) return;
     this.#checkRt("cudaEventDestroy", this.#rt.cudaEventDestroy(event));
   }
 

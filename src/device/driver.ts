@@ -111,11 +111,13 @@ export interface Driver {
   describeStream(stream: Handle): { context: Handle; blocking: boolean };
   /** A number that no other stream ever has; undefined if the driver is too old. */
   streamId(stream: Handle): bigint | undefined;
+  /** Whether a blocking stream is capturing. Any use of the NULL stream, even a query, would invalidate that. */
+  nullStreamBarred(): boolean;
   streamIdle(stream: Handle): boolean;
   syncStream(stream: Handle): void;
   waitEvent(stream: Handle, event: Handle): void;
   createEvent(kind?: EventKind): Handle;
-  /** Words for a token, from which `importEvent` makes a handle of its own. */
+  /** Words for a token, for `importEvent`. In the same process that gives the owner's own handle, and elsewhere a new one. */
   exportEvent(event: Handle): string[];
   importEvent(words: readonly string[], sameProcess: boolean): Handle;
   destroyEvent(event: Handle): void;

@@ -1,11 +1,12 @@
 // An event that is recorded again and again, and that other processes can wait for. Its token carries CUDA's own handle.
 import { checkNoMore } from "../util/check.ts";
+import type { Hold, PublishedEvent } from "./sharing/exchange.ts";
 import { newToken, parseToken } from "./sharing/token.ts";
 import type { SharedEvent, Stream } from "./api.ts";
 import type { Resource } from "./context.ts";
 import type { Driver, Handle } from "./driver.ts";
 import { type GpuStream, ORDER, type OutsideEvent, type Streams } from "./stream.ts";
-import { type Fence, Timeline } from "./timeline.ts";
+import { type Fence, Timeline, unpassed } from "./timeline.ts";
 
 /** Enough of a UUID to tell a machine's GPUs apart, and the part that nvidia-smi -L shows first. */
 const GPU_DIGITS = 8;
@@ -22,14 +23,19 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   readonly #streams: Streams;
   #handle: Handle | undefined;
   #token: string | undefined;
-  #withdraw: (() => void) | undefined;
+  #published: PublishedEvent | undefined;
+  /** If it was opened from a token. */
+  readonly #hold: Hold | undefined;
+  /** The ends of its records and waits, which need the event after it is closed. */
+  #uses: Fence[] = [];
   /** The one that was used longest ago comes first. */
   readonly #followers: Follower[] = [];
 
-  private constructor(streams: Streams, handle: Handle, token?: string) {
+  private constructor(streams: Streams, handle: Handle, opened?: { token: string; hold: Hold }) {
     this.#streams = streams;
     this.#handle = handle;
-    this.#token = token;
+    this.#token = opened?.token;
+    this.#hold = opened?.hold;
     streams.context.resources.add(this);
   }
 
@@ -40,13 +46,18 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
 
   static open(streams: Streams, text: unknown): GpuSharedEvent {
     const { context } = streams;
-    const { exchange } = context.driver;
     const token = parseToken("event", text);
     context.prepareToOpen(token);
-    const { sameProcess } = exchange.verify(token);
-    const [gpu, ...handle] = token.payload;
-    context.checkSameGpu(gpu);
-    return new GpuSharedEvent(streams, context.call((driver) => driver.importEvent(handle, sameProcess)), token.text);
+    const hold = context.driver.exchange.hold(token);
+    const [gpu, ...words] = token.payload;
+    try {
+      context.checkSameGpu(gpu);
+      const handle = context.call((driver) => driver.importEvent(words, hold.sameProcess));
+      return new GpuSharedEvent(streams, handle, { token: token.text, hold });
+    } catch (error) {
+      hold.release();
+      throw error;
+    }
   }
 
   #call<T>(action: (driver: Driver, handle: Handle) => T): T {
@@ -60,7 +71,7 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
       if (this.#token !== undefined) return this.#token;
       const gpu = driver.deviceUuid(this.#streams.context.ordinal).slice(0, GPU_DIGITS);
       const token = newToken("event", driver.exchange.owner, [gpu, ...driver.exportEvent(handle)]);
-      this.#withdraw = driver.exchange.publish(token);
+      this.#published = driver.exchange.publishEvent(token);
       return this.#token = token.text;
     });
   }
@@ -69,11 +80,19 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     const target = this.#streams.default.resolve(stream);
     target.checkWaitable("record a shared event on");
     this.#call((driver, handle) => driver.recordEvent(handle, target.handle));
+    this.#noteUse(target.timeline);
   }
 
   [ORDER](stream: GpuStream): void {
     this.#streams.check(stream).checkWaitable("wait for a shared event on");
     this.#call((driver, handle) => driver.waitEvent(stream.handle, handle));
+    this.#noteUse(stream.timeline);
+  }
+
+  #noteUse(timeline: Timeline): Fence {
+    const fence = timeline.mark();
+    this.#uses = unpassed(this.#uses, [fence]);
+    return fence;
   }
 
   query(): boolean {
@@ -101,7 +120,7 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     return this.#call((driver, handle) => {
       const { stream, timeline } = this.#nextFollower(driver);
       driver.waitEvent(stream, handle);
-      return timeline.mark();
+      return this.#noteUse(timeline);
     });
   }
 
@@ -116,7 +135,6 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     if (this.query()) return;
     const { timeline, value } = this.#latest();
     await timeline.done(value);
-    if (this.#handle === undefined) throw new TypeError("The shared event was closed while done() was waiting");
   }
 
   elapsedSince(): never {
@@ -124,18 +142,30 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   }
 
   close(): void {
-    const { context } = this.#streams;
+    const { context, releases } = this.#streams;
     const handle = this.#handle;
     if (handle === undefined) return;
-    this.#withdraw?.();
-    this.#withdraw = undefined;
+    this.#handle = undefined;
+    this.#published?.withdraw();
+    context.resources.delete(this);
+    for (const { timeline } of this.#followers) {
+      timeline.rejectWaits(new TypeError("The shared event was closed while done() was waiting"));
+    }
+    releases.add(this.#uses, () => this.#release(handle));
+    releases.poll({ closing: true });
+  }
+
+  /** Once its uses are over. The owner's event also has to outlast all who have opened it. */
+  #release(handle: Handle): void {
+    const { context } = this.#streams;
     while (this.#followers.length > 0) {
       context.release((driver) => driver.destroyStream(this.#followers[0].stream));
       this.#followers.shift()!.timeline.abandon();
     }
-    context.release((driver) => driver.destroyEvent(handle));
-    this.#handle = undefined;
-    context.resources.delete(this);
+    const destroy = () => context.whileOpen(() => context.release((driver) => driver.destroyEvent(handle)));
+    if (this.#published !== undefined) this.#published.whenUnheld(destroy);
+    else if (!this.#hold?.sameProcess) destroy();
+    this.#hold?.release();
   }
 
   [Symbol.dispose](): void {

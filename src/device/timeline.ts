@@ -1,6 +1,6 @@
 import { isSticky } from "../../ffi/errors.ts";
 import type { Context, Work } from "./context.ts";
-import type { Handle } from "./driver.ts";
+import { type Handle, NULL_STREAM } from "./driver.ts";
 import { Watch } from "./watch.ts";
 
 /** A point in a stream's work. It costs no driver call until someone waits for it, and needs no releasing. */
@@ -101,9 +101,19 @@ export class Timeline implements Work {
     return value;
   }
 
+  /** If not, its last event covers all its work, or that has finished. */
   #touchable(): boolean {
     if (this.#state === "open") this.#verify?.();
-    return this.#state === "open";
+    if (this.#state !== "open") return false;
+    if (!this.#barred()) return true;
+    this.context.waitForAll();
+    this.complete();
+    return false;
+  }
+
+  /** Whether this is the default stream, and touching it would invalidate another thread's or library's capture. */
+  #barred(): boolean {
+    return this.#stream === NULL_STREAM && this.context.call((driver) => driver.nullStreamBarred());
   }
 
   /**
@@ -204,7 +214,9 @@ export class Timeline implements Work {
     if (this.wouldTouchForeign(value)) return false;
     const signal = this.#signals.get(this.#covering(value));
     let over = true;
-    this.context.release((driver) => over = signal ? driver.peekEvent(signal.event) : driver.streamIdle(this.#stream));
+    this.context.release((driver) => {
+      over = signal ? driver.peekEvent(signal.event) : !this.#barred() && driver.streamIdle(this.#stream);
+    });
     return over;
   }
 
@@ -241,6 +253,11 @@ export class Timeline implements Work {
   /** Resolves when a value is reached. */
   done(value: number): Promise<void> {
     return (this.#watch ??= new Watch(this)).until(value);
+  }
+
+  /** Rejects the promises of `done`, and leaves the work as it is. */
+  rejectWaits(error: Error): void {
+    this.#watch?.rejectAll(error);
   }
 
   /** Leaves the stream alone during a capture, where querying it is an error. */

@@ -49,6 +49,11 @@ export class Watch {
     });
   }
 
+  rejectAll(error: unknown): void {
+    for (const waiter of this.#waiters.splice(0)) waiter.reject(error);
+    clearTimeout(this.#timer);
+  }
+
   #poll(): void {
     const waiters = this.#waiters;
     const { fault } = this.#progress.context;
@@ -57,7 +62,7 @@ export class Watch {
       if (fault !== undefined) throw fault;
       while (waiters.length > 0 && this.#progress.reached(waiters[0].value)) waiters.shift()!.resolve();
     } catch (error) {
-      for (const waiter of waiters.splice(0)) waiter.reject(error);
+      this.rejectAll(error);
     }
     if (waiters.length === 0) return;
     if (waiters.length < before) this.#since = performance.now();

@@ -56,9 +56,9 @@ export class Allocator {
     return this.#map(bytes, "device").base;
   }
 
-  /** This and `hostFree` spoil a capture, as they do on a thread in CUDA's default capture mode. */
+  /** This and `hostFree` wait for the whole GPU. They spoil no capture, since the thread's mode is relaxed. */
   free(address: number): void {
-    this.#machine.synchronize("cudaFree");
+    this.#machine.waitForAll();
     const { mapping } = this.#take(address, "device");
     this.#machine.space.remove(mapping);
     this.#machine.gpu().used -= mapping.bytes;
@@ -72,7 +72,7 @@ export class Allocator {
   }
 
   hostFree(address: number): void {
-    this.#machine.synchronize("cudaFreeHost");
+    this.#machine.waitForAll();
     const { mapping } = this.#take(address, "host");
     this.#machine.space.remove(mapping);
     this.#pinned -= mapping.bytes;

@@ -105,7 +105,7 @@ export class SimulatedDriver implements Driver {
   }
 
   synchronize(): void {
-    this.machine.synchronize("Synchronizing the device");
+    this.machine.synchronize();
   }
 
   waitForAll(): void {
@@ -240,6 +240,10 @@ export class SimulatedDriver implements Driver {
 
   streamId(stream: Handle): bigint | undefined {
     return this.machine.stream(stream).id;
+  }
+
+  nullStreamBarred(): boolean {
+    return [...this.machine.gpu().blocking].some(captureOf);
   }
 
   streamIdle(stream: Handle): boolean {

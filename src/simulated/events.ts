@@ -19,7 +19,7 @@ interface SimulatedEvent {
 /** A program that reads its statistics this often is waiting for them to change. */
 const MOST_PEEKS = 1000;
 
-/** The simulated events. A shared one has a handle for each device that has opened it. */
+/** The simulated events. Those who open a shared one use its owner's handle, as in one real process. */
 export class Events {
   readonly handles = new Handles<SimulatedEvent>("event");
   readonly #machine: Machine;
@@ -49,7 +49,7 @@ export class Events {
   }
 
   import([handle]: readonly string[]): Handle {
-    return this.handles.add(this.#get(BigInt(`0x${handle}`)));
+    return BigInt(`0x${handle}`);
   }
 
   record(handle: Handle, stream: Handle): void {

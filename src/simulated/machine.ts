@@ -119,9 +119,12 @@ export class Machine {
   }
 
   /** Waits for all work on the current GPU, in the way that spoils every capture. */
-  synchronize(what: string): void {
+  synchronize(): void {
     const { captures } = this.gpu();
-    const [error] = Array.from(captures, (capture) => capture.violate(C.cudaErrorStreamCaptureUnsupported, what));
+    const [error] = Array.from(
+      captures,
+      (capture) => capture.violate(C.cudaErrorStreamCaptureUnsupported, "Synchronizing the device"),
+    );
     if (error !== undefined) throw error;
     this.waitForAll();
   }

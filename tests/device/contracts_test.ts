@@ -79,6 +79,53 @@ for (const [what, close] of Object.entries(TEARDOWNS)) {
   );
 }
 
+/** A stream that synchronizes with the default one, as `cudaStreamCreate` makes them. */
+function blockingStream({ context }) {
+  return context.call((driver) => {
+    if (driver.simulated) return driver.createStream(true);
+    const handle = new BigUint64Array(1);
+    driver.cuda.runtime.cudaStreamCreateWithFlags(handle, 0);
+    return handle[0];
+  });
+}
+
+/** None of these names the default stream, though the pool has free memory there. */
+const UNASKED = {
+  "Growing": ({ pool, stream }) => pool.allocate(128 * MiB, stream),
+  "Freeing": ({ shared, resizable }) => [shared, resizable].forEach((buffer) => buffer.free()),
+  "Polling": ({ kept }) => kept.done(),
+  "Reading stats": ({ pool }) => pool.stats(),
+  "Emptying the cache": ({ pool }) => pool.emptyCache(),
+  "Closing a pool": ({ pool }) => pool.close(),
+  "Closing the device": ({ device }) => device.close(),
+};
+
+for (const [what, action] of Object.entries(UNASKED)) {
+  contract(
+    `${what} leaves another library's capture on a blocking stream whole`,
+    async ({ device, newPool, probes }) => {
+      const { driver, handle } = device.context;
+      const pool = newPool();
+      const stream = device.createStream();
+      const [kept, shared, freed] = [0, 1, 2].map(() => pool.allocate(32 * MiB));
+      const resizable = pool.allocateResizable(MiB, { maxByteLength: MiB });
+      shared.fill(1, { stream });
+      probes.busy(device.defaultStream, 20);
+      for (const buffer of [shared, freed, resizable, kept]) buffer.fill(2);
+      freed.free();
+      const capturing = blockingStream(device);
+      driver.setContext(handle);
+      driver.beginCapture(capturing);
+      try {
+        await action({ device, pool, stream, kept, shared, resizable });
+      } finally {
+        driver.destroyGraph(driver.endCapture(capturing));
+        driver.destroyStream(capturing);
+      }
+    },
+  );
+}
+
 contractOnce("A destroyed stream's wrapper can be closed inside a capture", ({ device, newPool, probes, raw }) => {
   const handle = foreignStream(device);
   const wrapper = device.wrapStream(Deno.UnsafePointer.create(handle));

@@ -290,51 +290,46 @@ testUnless(
   },
 );
 
-testUnless(NO_REAL_GPU, "Growing and polling leave another thread's global-mode capture whole [cuda]", async () => {
-  using device = openDevice();
-  const stream = device.createStream();
-  const probes = loadProbes(device);
-  const capture = `const { runtime } = device.context.driver.cuda;
-    runtime.cudaStreamBeginCapture(stream.handle, 0);
-    pause();
-    const status = runtime.cudaStreamEndCapture(stream.handle, new BigUint64Array(1));
-    if (status !== 0) throw new Error("The capture ended with " + status)`;
-  await duringWorkersCapture(capture, async () => {
-    for (const backend of DEVICE_BACKENDS) {
-      const x = new MemoryPool(device, { backend }).allocate(64 * MiB, stream);
-      probes.busy(stream, 5);
-      x.fill(Uint16Array.of(258));
-      assert.deepEqual([...await x.readAsync(new Uint16Array(1))], [258]);
-    }
-  });
-});
-
 for (const [kind, flags] of [["blocking", 0], ["non-blocking", 1]]) {
-  testUnless(
-    NO_REAL_GPU,
-    `Closing a wrapper leaves another thread's global-mode capture on a ${kind} stream whole [cuda]`,
-    async () => {
-      using device = openDevice();
-      const wrapper = device.wrapStream(
-        Deno.UnsafePointer.create(device.context.call((driver) => driver.createStream())),
-      );
-      const probes = loadProbes(device);
-      const capture = `const { runtime } = device.context.driver.cuda;
-      const out = new BigUint64Array(1);
-      runtime.cudaStreamCreateWithFlags(out, ${flags});
-      runtime.cudaStreamBeginCapture(out[0], 0);
-      pause();
-      const status = runtime.cudaStreamEndCapture(out[0], out);
-      if (status !== 0) throw new Error("The capture ended with " + status)`;
-      probes.busy(wrapper, 1);
-      await duringWorkersCapture(capture, () => {
-        probes.busy(wrapper, 100);
-        const event = device.context.record(wrapper.handle);
-        wrapper.close();
-        assert.ok(device.context.call((driver) => driver.eventDone(event)));
-      });
-    },
-  );
+  const whole = `another thread's global-mode capture on a ${kind} stream whole [cuda]`;
+  const capture = `const { runtime } = device.context.driver.cuda;
+    const out = new BigUint64Array(1);
+    runtime.cudaStreamCreateWithFlags(out, ${flags});
+    runtime.cudaStreamBeginCapture(out[0], 0);
+    pause();
+    const status = runtime.cudaStreamEndCapture(out[0], out);
+    if (status !== 0) throw new Error("The capture ended with " + status)`;
+
+  testUnless(NO_REAL_GPU, `Growing, polling and closing leave ${whole}`, async () => {
+    using device = openDevice();
+    const stream = device.createStream();
+    const probes = loadProbes(device);
+    await duringWorkersCapture(capture, async () => {
+      for (const backend of DEVICE_BACKENDS) {
+        using pool = new MemoryPool(device, { backend });
+        const x = pool.allocate(64 * MiB, stream);
+        probes.busy(stream, 5);
+        x.fill(Uint16Array.of(258));
+        assert.deepEqual([...await x.readAsync(new Uint16Array(1))], [258]);
+      }
+      device.close();
+    });
+  });
+
+  testUnless(NO_REAL_GPU, `Closing a wrapper leaves ${whole}`, async () => {
+    using device = openDevice();
+    const wrapper = device.wrapStream(
+      Deno.UnsafePointer.create(device.context.call((driver) => driver.createStream())),
+    );
+    const probes = loadProbes(device);
+    probes.busy(wrapper, 1);
+    await duringWorkersCapture(capture, () => {
+      probes.busy(wrapper, 100);
+      const event = device.context.record(wrapper.handle);
+      wrapper.close();
+      assert.ok(device.context.call((driver) => driver.eventDone(event)));
+    });
+  });
 }
 
 testUnless(cannot, "A wrapper closes when nothing more can be pinned [cuda]", () => {

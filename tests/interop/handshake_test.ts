@@ -90,6 +90,22 @@ handshakeTest("A peer that says nothing is dropped in time", async () => {
   server.withdraw(listener);
 });
 
+handshakeTest("An event's holders are kept for as long as they like, however many they are", async () => {
+  const exchange = new SocketExchange(undefined, 10);
+  const token = newToken("event", exchange.owner);
+  const published = exchange.publishEvent(token);
+  const holds = Array.from({ length: 2 * MOST_SILENT }, () => exchange.hold(token));
+  let unheld = 0;
+  published.withdraw();
+  published.whenUnheld(() => unheld++);
+  assert.throws(() => exchange.hold(token), { name: "NotFound" });
+  for (const hold of holds.slice(1)) hold.release();
+  await new Promise((resolve) => setTimeout(resolve, 50));
+  assert.equal(unheld, 0);
+  holds[0].release();
+  await eventually(() => unheld === 1);
+});
+
 handshakeTest("A peer that goes before its answer harms no one", async (exchange, publish) => {
   using offer = publish();
   {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { MemoryPool, openDevice } from "../../mod.ts";
-import { assertFilled, MiB, NO_GPU, NO_REAL_GPU, ROOT, testUnless } from "../support/contract.ts";
+import { assertFilled, destroyedEvents, MiB, NO_GPU, NO_REAL_GPU, ROOT, testUnless } from "../support/contract.ts";
 import { loadProbes } from "../support/probes.ts";
 import { ENDINGS, eventually, NOT_LINUX, openSockets, startProcess } from "../support/processes.ts";
 import { findProgram, hasTorch } from "../support/toolkits.ts";
@@ -87,6 +87,23 @@ testUnless(cannot, "An event opens while its owner is busy, but not once that ha
   device.defaultStream.wait(event);
   await eventually(() => device.defaultStream.timeline.idle());
 });
+
+for (const how of ["closes it", ...ENDINGS]) {
+  testUnless(cannot, `A closed event is destroyed once the process that opened it ${how} [cuda]`, async () => {
+    using device = openDevice();
+    await using opener = startProcess();
+    const sockets = openSockets();
+    const event = device.createSharedEvent();
+    await opener.run(`${OPEN} globalThis.event = device.openSharedEvent("${event.token}")`);
+    using destroyed = destroyedEvents(device);
+    event.close();
+    await opener.run("event.record(); event.synchronize()");
+    assert.deepEqual(destroyed.handles, []);
+    await (how === "closes it" ? opener.run("device.close()") : opener.end(how));
+    await eventually(() => destroyed.handles.length === 1);
+    assert.deepEqual(openSockets(), sockets);
+  });
+}
 
 testUnless(NO_REAL_GPU || NOT_LINUX, "A stream in another process waits for a shared event [cuda]", async () => {
   using device = openDevice();

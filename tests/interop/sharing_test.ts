@@ -7,6 +7,7 @@ import {
   assertNoLeaks,
   contract,
   contractOnce,
+  destroyedEvents,
   failure,
   MiB,
   NO_GPU,
@@ -168,6 +169,34 @@ contractOnce("A shared event is closed and withdrawn, and stays out of captures"
   assert.throws(() => device.openSharedEvent(token), { name: "NotFound", message: /closed the event/ });
   opened.record(stream);
   await opened.done();
+});
+
+contractOnce("Shared events that are closed do not pile up, even if the event loop never turns", ({ device }) => {
+  using destroyed = destroyedEvents(device);
+  for (let i = 0; i < 200; i++) {
+    const event = device.createSharedEvent();
+    const opened = device.openSharedEvent(event.token);
+    for (const each of i % 2 ? [opened, event] : [event, opened]) each.close();
+  }
+  assert.equal(destroyed.handles.length, 200);
+});
+
+Deno.test("A shared event outlasts its owner's device, until the work of all who opened it has run", () => {
+  using opener = simulated();
+  const { driver } = opener.context;
+  const owner = simulated({}, driver);
+  const event = owner.createSharedEvent();
+  const opened = opener.openSharedEvent(event.token);
+  const handle = BigInt(`0x${event.token.split(".").at(-1)}`);
+  const ask = () => opener.context.call(() => driver.peekEvent(handle));
+  owner.close();
+  const stream = opener.createStream();
+  loadProbes(opener).busy(stream, 100);
+  stream.wait(opened);
+  opened.close();
+  assert.equal(ask(), true);
+  opener.synchronize();
+  assert.throws(ask, /not a simulated event/);
 });
 
 /** Two devices, as two processes would have them. */

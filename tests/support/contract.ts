@@ -179,3 +179,13 @@ export function tempDir() {
   const path = Deno.makeTempDirSync();
   return { path, [Symbol.dispose]: () => Deno.removeSync(path, { recursive: true }) };
 }
+
+/** The handles of the events that a device's driver destroys from here on. */
+export function destroyedEvents({ context: { driver } }) {
+  const handles = [];
+  driver.destroyEvent = (handle) => {
+    Object.getPrototypeOf(driver).destroyEvent.call(driver, handle);
+    handles.push(handle);
+  };
+  return { handles, [Symbol.dispose]: () => delete driver.destroyEvent };
+}

@@ -26,16 +26,30 @@ export interface Claim {
   readonly descriptor: number;
 }
 
+/** An event's token, as its owner has it. */
+export interface PublishedEvent {
+  withdraw(): void;
+  /** After `withdraw`: runs a step now if no opener holds the event, or else when the last has let go or died. */
+  whenUnheld(step: () => void): void;
+}
+
+/** Keeps an event's owner from destroying it. */
+export interface Hold {
+  readonly sameProcess: boolean;
+  release(): void;
+}
+
 export interface Exchange {
   /** For this exchange's tokens. */
   readonly owner: string;
   /** Throws where sharing cannot work. */
   checkAvailable(): void;
-  /** Vouches for a token, and answers it with the offer if there is one. Returns the call that withdraws it. */
-  publish(token: Token, offer?: Offer): () => void;
-  /** Throws unless a token is still published, by this user. It needs nothing of the owner's event loop. */
-  verify(token: Token): { readonly sameProcess: boolean };
+  /** Answers a token with an offer. Returns the call that withdraws it. */
+  publish(token: Token, offer: Offer): () => void;
   claim(token: Token): Promise<Claim>;
+  publishEvent(token: Token): PublishedEvent;
+  /** Throws unless an event's token is still published, by this user. It needs nothing of the owner's event loop. */
+  hold(token: Token): Hold;
 }
 
 export function withdrawn({ kind }: Token): Error {

@@ -3,6 +3,7 @@
 import { libc } from "../../../ffi/libc.ts";
 import { UnixSocket } from "../../../ffi/unix_socket.ts";
 import type { Offer } from "./exchange.ts";
+import type { Holders } from "./holders.ts";
 import { isTextOf, socketName, type Token, VERSION } from "./token.ts";
 
 /** Past this many peers that have connected and said nothing, the oldest is dropped. */
@@ -19,6 +20,8 @@ export class Server {
   readonly #listeners = new Map<UnixSocket, Listing>();
   /** Oldest first. */
   readonly #silent = new Map<UnixSocket, { listing: Listing; since: number }>();
+  /** Of each event, with what to do when none are left, once its owner has closed it. */
+  readonly #holders = new Map<Holders, (() => void) | undefined>();
   readonly #wake = () => this.#serve();
   readonly #patience: number;
   #sweeper: ReturnType<typeof setInterval> | undefined;
@@ -31,7 +34,8 @@ export class Server {
   /** Returns the token's socket, for `withdraw`. */
   publish(token: Token, offer: Offer | undefined): UnixSocket {
     const listener = UnixSocket.listen(socketName(token)).signalWhenReady();
-    if (this.#listeners.set(listener, { token, offer }).size === 1) {
+    this.#listeners.set(listener, { token, offer });
+    if (this.#sweeper === undefined) {
       Deno.addSignalListener("SIGURG", this.#wake);
       Deno.unrefTimer(this.#sweeper = setInterval(this.#wake, this.#patience / SWEEPS));
     }
@@ -43,9 +47,35 @@ export class Server {
     if (!this.#listeners.delete(listener)) return;
     listener.close();
     for (const [peer, waiting] of this.#silent) if (waiting.listing === listing) this.#drop(peer);
-    if (this.#listeners.size > 0) return;
+    this.#stopIfUnused();
+  }
+
+  /** For an event whose token is published. */
+  watch(holders: Holders): void {
+    this.#holders.set(holders, undefined);
+  }
+
+  whenUnheld(holders: Holders, step: () => void): void {
+    // A program that never lets its event loop turn would otherwise pile them up.
+    for (const [other, waiting] of this.#holders) if (waiting !== undefined && other !== holders) this.#count(other);
+    this.#holders.set(holders, step);
+    this.#count(holders);
+  }
+
+  #count(holders: Holders): void {
+    const step = this.#holders.get(holders);
+    if (holders.update() || step === undefined) return;
+    step();
+    holders.close();
+    this.#holders.delete(holders);
+    this.#stopIfUnused();
+  }
+
+  #stopIfUnused(): void {
+    if (this.#listeners.size + this.#holders.size > 0) return;
     Deno.removeSignalListener("SIGURG", this.#wake);
     clearInterval(this.#sweeper);
+    this.#sweeper = undefined;
   }
 
   #serve(): void {
@@ -55,6 +85,7 @@ export class Server {
       else for (let peer = socket.accept(); peer !== undefined; peer = socket.accept()) this.#admit(peer, listing);
     }
     for (const [peer, { since }] of this.#silent) if (performance.now() - since > this.#patience) this.#drop(peer);
+    for (const holders of this.#holders.keys()) this.#count(holders);
   }
 
   #admit(peer: UnixSocket, listing: Listing): void {

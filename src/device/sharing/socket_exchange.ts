@@ -2,18 +2,21 @@
 import { libc } from "../../../ffi/libc.ts";
 import { processHasEnded } from "../../../ffi/proc.ts";
 import { type Message, UnixSocket } from "../../../ffi/unix_socket.ts";
-import { type Claim, type Exchange, type Offer, type Terms, withdrawn } from "./exchange.ts";
+import {
+  type Claim,
+  type Exchange,
+  type Hold,
+  type Offer,
+  type PublishedEvent,
+  type Terms,
+  withdrawn,
+} from "./exchange.ts";
+import { type DescriptorObserver, Holders } from "./holders.ts";
 import { Server } from "./server.ts";
-import { isSimulated, socketName, type Token } from "./token.ts";
+import { holdersSocketName, isSimulated, socketName, type Token } from "./token.ts";
 
 /** How long either side waits for the other. */
 const PATIENCE_MS = 10_000;
-
-/** Hears of the descriptors that are open, for a thread that may end without closing them. */
-export interface DescriptorObserver {
-  opened(descriptor: number): void;
-  closing(descriptor: number): void;
-}
 
 export class SocketExchange implements Exchange {
   readonly owner = String(Deno.pid);
@@ -40,10 +43,33 @@ export class SocketExchange implements Exchange {
     };
   }
 
-  /** An id may be another namespace's, and some sandboxes name the caller as the peer, so both have to agree. */
-  verify(token: Token): { sameProcess: boolean } {
-    using socket = this.#connect(token);
-    return { sameProcess: token.owner === this.owner && socket.peer().pid === Deno.pid };
+  publishEvent(token: Token): PublishedEvent {
+    using undo = new DisposableStack();
+    const withdraw = undo.adopt(this.publish(token), (withdraw) => withdraw());
+    const holders = new Holders(token, this.#observer);
+    undo.move();
+    this.#server.watch(holders);
+    return { withdraw, whenUnheld: (step) => this.#server.whenUnheld(holders, step) };
+  }
+
+  hold(token: Token): Hold {
+    using undo = new DisposableStack();
+    // The hold comes first: if the token is still published afterwards, its owner has yet to count the holders.
+    const held = UnixSocket.connect(holdersSocketName(token));
+    if (held === "busy") throw notAnswering(token);
+    if (held !== "absent") undo.use(held);
+    using published = this.#connect(token);
+    // An id may be another namespace's, and some sandboxes name the caller as the peer, so both have to agree.
+    const sameProcess = token.owner === this.owner && published.peer().pid === Deno.pid;
+    undo.move();
+    // An owner with no such socket keeps its events for as long as it lives.
+    if (held === "absent") return { sameProcess, release() {} };
+    this.#observer?.opened(held.descriptor);
+    const release = () => {
+      this.#observer?.closing(held.descriptor);
+      held.close();
+    };
+    return { sameProcess, release };
   }
 
   async claim(token: Token): Promise<Claim> {

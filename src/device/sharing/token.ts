@@ -73,6 +73,10 @@ export function socketName({ name }: Token): string {
   return `gpupool${VERSION}-${name}`;
 }
 
+export function holdersSocketName(token: Token): string {
+  return `${socketName(token)}-holders`;
+}
+
 /** It takes as long wherever the first difference is. */
 export function isTextOf({ text }: Token, given: string): boolean {
   let differences = text.length ^ given.length;

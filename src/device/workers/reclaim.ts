@@ -58,7 +58,9 @@ function attempt(driver: Driver, context: bigint, step: () => unknown): boolean 
 function finished(driver: Driver, entries: readonly Entry[], wait: boolean): boolean {
   const over = (stream: bigint) => wait ? driver.syncStream(stream) : driver.streamIdle(stream);
   const contexts = new Set(entries.flatMap(({ context }) => context === 0n ? [] : context));
-  return [...contexts].every((context) => attempt(driver, context, () => over(NULL_STREAM))) &&
+  return [...contexts].every((context) =>
+    attempt(driver, context, () => !driver.nullStreamBarred() && over(NULL_STREAM))
+  ) &&
     entries.every(({ kind, context, handle }) => {
       if (kind === "stream") return attempt(driver, context, () => over(handle));
       if (kind === "foreignWork") return wait && attempt(driver, context, () => driver.waitForAll());
