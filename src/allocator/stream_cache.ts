@@ -47,27 +47,24 @@ export class StreamCache<Owner = unknown> implements Customer {
   declare readonly owner: Owner;
   declare recent: FreeLists;
   declare private readonly commons: Commons<Owner>;
+  // These two are copied from `commons`, which saves the hit a load.
   declare private readonly idle: FreeLists;
   declare private readonly usage: Usage;
-  declare private readonly budget: SplitBudget;
   declare private readonly bins: FastBins;
   /** Whether `take` and `put` may be used. `Cache` clears it whenever anything needs a closer look. */
   fast = false;
   /** The lists that only this stream may take from, and all that it may. */
   ownLists: readonly FreeLists[];
   lists: readonly FreeLists[];
-  readonly #releases: ReleaseQueue;
   #fenced: Release | undefined;
 
   constructor(stream: GpuStream, commons: Commons<Owner>) {
-    const { owner, onHost, usage, budget, idle, releases } = commons;
+    const { owner, onHost, usage, idle } = commons;
     this.commons = commons;
     this.stream = stream;
     this.owner = owner;
     this.usage = usage;
-    this.budget = budget;
     this.idle = idle;
-    this.#releases = releases;
     this.ownLists = onHost ? [] : [new freeLists.FreeLists(stream.timeline), new freeLists.FreeLists(stream.timeline)];
     this.lists = [...this.ownLists, idle];
     this.recent = this.lists[0];
@@ -83,7 +80,7 @@ export class StreamCache<Owner = unknown> implements Customer {
       const { recent, idle } = this;
       const idleList = small ? idle.small : idle.large;
       block = find(small ? recent.small : recent.large, units);
-      if (!isEmpty(idleList)) block = this.orIdle(block, idleList, units);
+      if (!isEmpty(idleList) && !this.fencedComeFirst()) block = this.orIdle(block, idleList, units);
       if (block === NONE) return NONE;
       splitOff(block, units);
     }
@@ -93,10 +90,14 @@ export class StreamCache<Owner = unknown> implements Customer {
     return block;
   }
 
-  /** The hit's part of `bestFit`. It leaves a stream that has fenced blocks to try those first, as a miss. */
+  /** The hit does not search the fenced lists, so it leaves idle blocks to the miss, which does. */
+  private fencedComeFirst(): boolean {
+    return this.commons.contended && !this.ownLists[1].empty;
+  }
+
+  /** The better of a block of its own and an idle one. Once streams are `contended`, an idle block comes last. */
   private orIdle(own: Block, idleList: FreeList, units: number): Block {
-    if (this.commons.contended && (own !== NONE || !this.ownLists[1].empty)) return own;
-    return smaller(own, find(idleList, units));
+    return this.commons.contended && own !== NONE ? own : smaller(own, find(idleList, units));
   }
 
   /** A second try: in a warm loop, merging the fast bins nearly always makes room for a small request. */
@@ -122,15 +123,15 @@ export class StreamCache<Owner = unknown> implements Customer {
   /** Frees a block that is no longer counted, and tells the split budget. */
   putChecked(block: Block): void {
     if (this.usage.tight) this.mergeBins();
-    this.budget.noteFree(block);
+    this.commons.budget.noteFree(block);
     this.recent.put(block);
   }
 
-  /** The best fit in any of its lists, still free. Once streams are `contended`, an idle block comes last. */
+  /** The best fit in any of its lists, still free. */
   bestFit(size: SizeClass, units: number): Block {
     let best = NONE;
     for (const lists of this.ownLists) best = smaller(best, find(lists[size], units));
-    return this.commons.contended && best !== NONE ? best : smaller(best, find(this.idle[size], units));
+    return this.orIdle(best, this.idle[size], units);
   }
 
   /** The same, taken but not counted. */
@@ -170,7 +171,7 @@ export class StreamCache<Owner = unknown> implements Customer {
   /** Gives up its free blocks to lists whose users are ordered after its stream. */
   passOnTo(taker: FreeLists): void {
     this.mergeBins();
-    if (this.#fenced !== undefined) this.#releases.cancel(this.#fenced);
+    if (this.#fenced !== undefined) this.commons.releases.cancel(this.#fenced);
     for (const lists of this.ownLists) taker.absorb(lists);
   }
 
@@ -180,9 +181,9 @@ export class StreamCache<Owner = unknown> implements Customer {
     if (this.recent.empty) return;
     const [recent, fenced] = this.ownLists;
     const fence = this.stream.timeline.mark();
-    if (this.#fenced !== undefined) this.#releases.cancel(this.#fenced);
+    if (this.#fenced !== undefined) this.commons.releases.cancel(this.#fenced);
     fenced.absorb(recent);
-    this.#fenced = this.#releases.add([fence], () => this.idle.absorb(fenced));
+    this.#fenced = this.commons.releases.add([fence], () => this.idle.absorb(fenced));
   }
 
   /** Frees its lists' rows in the table. Nothing more runs on its stream, so its remaining buffers are idle once freed. */

@@ -1,10 +1,12 @@
 // Fast bins hold freed blocks of up to 1 MiB, unmerged and stacked by exact size. Programs repeat their sizes, and a
 // hit here skips the search, the split and the merge. To the heap they are still taken, so empty them before concluding
 // that there is no room.
+import * as bits from "./bits.ts";
 import * as blocks from "./block.ts";
 import * as tables from "./table.ts";
 import type { Block } from "./table.ts";
 
+const { lowestBit } = bits;
 const { NONE } = blocks;
 const { Rows, table } = tables;
 
@@ -54,18 +56,14 @@ export function push(list: FastBins, block: Block, units: number): boolean {
   return (fields[list] = fields[list] + 1 | 0) === Limit.blocks;
 }
 
-/** The least size that has a bit in one word of the bitmap. */
-function sizeAt(word: number, sizes: number): number {
-  return 32 * word + 31 - Math.clz32(sizes & Math.imul(sizes, -1));
-}
-
 export function stackedBlocks(list: FastBins): Block[] {
   const { fields, next } = table;
   const stacked: Block[] = [];
   const count = fields[list + Field.count];
   for (let word = 0; stacked.length < count; word++) {
-    for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0; sizes &= sizes - 1 | 0) {
-      const units = sizeAt(word, sizes);
+    for (let sizes = fields[list + Field.bitmap + word]; sizes !== 0;) {
+      const units = 32 * word + lowestBit(sizes);
+      sizes ^= 1 << units;
       for (let block = fields[list + units] as Block; block !== NONE; block = next[block]) stacked.push(block);
     }
   }
@@ -76,7 +74,7 @@ export function stackedBlocks(list: FastBins): Block[] {
 export function popEach(list: FastBins, visit: (block: Block) => void): void {
   for (let word = 0; table.fields[list + Field.count] > 0; word++) {
     for (let sizes = table.fields[list + Field.bitmap + word]; sizes !== 0;) {
-      const units = sizeAt(word, sizes);
+      const units = 32 * word + lowestBit(sizes);
       sizes ^= 1 << units;
       for (let block = pop(list, units); block !== NONE; block = pop(list, units)) visit(block);
     }

@@ -1,11 +1,13 @@
 // A free list is a set of free blocks, binned by size: two-level segregated fit (TLSF). Each power of two is a level of
 // 32 bins. One bitmap for each level and one of the levels find the next bin in use, in constant time.
 // `| 0` tells V8 that a sum cannot overflow, which saves it a check.
+import * as bits from "./bits.ts";
 import * as blocks from "./block.ts";
 import * as regions from "./region.ts";
 import * as tables from "./table.ts";
 import type { Block, FreeList } from "./table.ts";
 
+const { lowestBit } = bits;
 const { NONE, TAKEN } = blocks;
 const { leastRequestOf } = regions;
 const { Rows, table } = tables;
@@ -46,10 +48,6 @@ function binOf(units: number): number {
 
 /** For tests. Calls to an exported name are slower, even from its own file. */
 export const binFor = binOf;
-
-function lowestBit(bits: number): number {
-  return 31 - Math.clz32(bits & (0 - bits | 0));
-}
 
 /** A bin's head has a block's `next` and no other field, and stands before the bin's first block. */
 function headOf(list: FreeList, bin: number): Block {

@@ -2,6 +2,7 @@
 import { type Block, bytesOf, unitsIn } from "../heap/block.ts";
 import { largestBlocks } from "../heap/free_list.ts";
 import { addressOf, regionOf } from "../heap/region.ts";
+import { partitionPoint } from "../util/search.ts";
 import type { FreeMemory } from "../vm/aliases.ts";
 import { lengthOf, pagesIn, type Stretch, totalLength, without } from "../vm/stretch.ts";
 import type { VirtualRange } from "../vm/virtual_range.ts";
@@ -66,17 +67,9 @@ export class Holes implements FreeMemory {
     }
   }
 
-  /** A search of the alias mappings calls this thousands of times, so it spares itself `partitionPoint`'s callback. */
   at(address: number): Hole | undefined {
-    let low = 0;
-    let high = this.#holes.length;
-    while (low < high) {
-      const middle = low + high >>> 1;
-      const hole = this.#holes[middle];
-      if (hole.end <= address) low = middle + 1;
-      else if (hole.start > address) high = middle;
-      else return hole;
-    }
+    const hole = this.#holes.at(partitionPoint(this.#holes, ({ end }) => end <= address));
+    return hole !== undefined && hole.start <= address ? hole : undefined;
   }
 
   /**
