@@ -35,7 +35,7 @@ function dropExitHandlers(c: Symbols, code: Deno.PointerObject): void {
 }
 
 /**
- * `symbol` is one of the library's own, so that another at that path keeps its handlers. A library that cannot be
+ * A library that lacks `symbol` is not the one meant, and keeps its handlers. One that cannot be
  * loaded is left for `Deno.dlopen` to say why.
  */
 export function loadResident(path: string, symbol: string): void {

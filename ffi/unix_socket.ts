@@ -57,7 +57,7 @@ export class UnixSocket implements Disposable {
   readonly descriptor: number;
   #closed = false;
 
-  private constructor(descriptor: number) {
+  constructor(descriptor: number) {
     this.descriptor = descriptor;
   }
 

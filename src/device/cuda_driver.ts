@@ -8,8 +8,7 @@ import { isWsl } from "../../ffi/proc.ts";
 import { driverError, runtimeError } from "../../ffi/status.ts";
 import { accessRights, LAYOUTS, pageProperties, poolProperties } from "../../ffi/structs.ts";
 import type { DriverSymbols, RuntimeSymbols } from "../../ffi/symbols.ts";
-import type { Exchange } from "./sharing/exchange.ts";
-import type { DescriptorObserver } from "./sharing/holders.ts";
+import type { DescriptorObserver } from "./sharing/exchange.ts";
 import { SocketExchange } from "./sharing/socket_exchange.ts";
 import type { DeviceProperties, KernelParameter } from "./api.ts";
 import { addCopy, latestNodes } from "./cuda_graph.ts";
@@ -57,7 +56,7 @@ function outNumber(): number {
 export class CudaDriver implements Driver {
   readonly simulated = false;
   readonly cuda: Cuda;
-  readonly exchange: Exchange;
+  readonly exchange: SocketExchange;
   readonly #rt: RuntimeSymbols;
   readonly #cu: DriverSymbols;
   /** By ordinal. */
@@ -405,6 +404,10 @@ export class CudaDriver implements Driver {
   #checkSharedEvent(call: keyof RuntimeSymbols, status: number): void {
     if (status === 0) return;
     const error = runtimeError(this.#rt, call, status);
+    if (status === C.cudaErrorMemoryAllocation) {
+      error.message +=
+        ". A process can have only a few thousand shared events at once, so close those that are not needed";
+    }
     error.message +=
       ". CUDA keeps shared events in /dev/shm, which has to be writable and the same for both processes: " +
       "give containers one IPC namespace, as with --ipc=host.";
@@ -422,6 +425,11 @@ export class CudaDriver implements Driver {
     if (sameProcess) return BigInt(`0x${event}`);
     this.#checkSharedEvent("cudaIpcOpenEventHandle", this.#rt.cudaIpcOpenEventHandle(out, Uint8Array.fromHex(handle)));
     return out64[0];
+  }
+
+  /** Destroys an ended Worker's shared event, once those who have opened it are done. The sockets are its holders'. */
+  adoptEvent(event: Handle, listener: number, peers: readonly number[]): void {
+    this.exchange.adopt(event, listener, peers, () => this.destroyEvent(event));
   }
 
   destroyEvent(event: Handle): void {

@@ -63,6 +63,7 @@ export class GpuDevice {
     for (const timeline of this.context.timelines) timeline.complete();
     this.context.exports?.collect();
     this.streams.releases.poll({ closing: true });
+    this.streams.eventReleases.poll();
     this.context.deferredFrees?.collect();
   }
 

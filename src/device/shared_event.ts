@@ -41,6 +41,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
 
   static create(streams: Streams): GpuSharedEvent {
     streams.context.driver.exchange.checkAvailable();
+    // CUDA has only so many, so closed ones go first.
+    streams.eventReleases.poll();
     return new GpuSharedEvent(streams, streams.context.call((driver) => driver.createEvent("shared")));
   }
 
@@ -71,7 +73,7 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
       if (this.#token !== undefined) return this.#token;
       const gpu = driver.deviceUuid(this.#streams.context.ordinal).slice(0, GPU_DIGITS);
       const token = newToken("event", driver.exchange.owner, [gpu, ...driver.exportEvent(handle)]);
-      this.#published = driver.exchange.publishEvent(token);
+      this.#published = driver.exchange.publishEvent(token, handle);
       return this.#token = token.text;
     });
   }
@@ -142,7 +144,7 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
   }
 
   close(): void {
-    const { context, releases } = this.#streams;
+    const { context, eventReleases } = this.#streams;
     const handle = this.#handle;
     if (handle === undefined) return;
     this.#handle = undefined;
@@ -151,8 +153,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
     for (const { timeline } of this.#followers) {
       timeline.rejectWaits(new TypeError("The shared event was closed while done() was waiting"));
     }
-    releases.add(this.#uses, () => this.#release(handle));
-    releases.poll({ closing: true });
+    eventReleases.add(this.#uses, () => this.#release(handle));
+    eventReleases.poll();
   }
 
   /** Once its uses are over. The owner's event also has to outlast all who have opened it. */
@@ -162,8 +164,8 @@ export class GpuSharedEvent implements SharedEvent, OutsideEvent, Resource {
       context.release((driver) => driver.destroyStream(this.#followers[0].stream));
       this.#followers.shift()!.timeline.abandon();
     }
-    const destroy = () => context.whileOpen(() => context.release((driver) => driver.destroyEvent(handle)));
-    if (this.#published !== undefined) this.#published.whenUnheld(destroy);
+    const destroy = () => context.release((driver) => driver.destroyEvent(handle));
+    if (this.#published !== undefined) this.#published.whenUnheld(() => context.whileOpen(destroy));
     else if (!this.#hold?.sameProcess) destroy();
     this.#hold?.release();
   }

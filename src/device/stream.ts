@@ -29,6 +29,8 @@ export interface Streams {
   readonly default: GpuStream;
   /** The device's own deferred clean-ups. */
   readonly releases: ReleaseQueue;
+  /** Those of closed shared events. Unlike unloading a module they never block, so any call may run them. */
+  readonly eventReleases: ReleaseQueue;
   /** The stream whose `capture` is running, which takes the calls that name none. */
   capturing: GpuStream | undefined;
   /** Whether the program has several streams in use. With one, no use need be told from another. */
@@ -170,6 +172,7 @@ export class GpuStream implements Stream, GraphStream {
   synchronize(): void {
     this.checkWaitable("synchronize");
     this.timeline.wait(this.timeline.now().value);
+    if (this.table.eventReleases.size > 0) this.table.eventReleases.poll();
     this.context.deferredFrees?.collect();
   }
 

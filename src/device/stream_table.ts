@@ -12,6 +12,7 @@ export class StreamTable implements Streams {
   readonly context: Context;
   readonly default: GpuStream;
   readonly releases: ReleaseQueue;
+  readonly eventReleases: ReleaseQueue;
   capturing: GpuStream | undefined = undefined;
   concurrent = false;
   readonly #inUse = new Set<GpuStream>();
@@ -22,6 +23,7 @@ export class StreamTable implements Streams {
   constructor(context: Context) {
     this.context = context;
     this.releases = new ReleaseQueue(context);
+    this.eventReleases = new ReleaseQueue(context);
     this.default = this.#add(NULL_STREAM);
   }
 
@@ -102,6 +104,7 @@ export class StreamTable implements Streams {
 
   closeAll(): void {
     this.releases.drain();
+    this.eventReleases.drain();
     for (const stream of this.#byHandle.values()) stream.close();
   }
 }

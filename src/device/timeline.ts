@@ -62,9 +62,9 @@ export class Timeline implements Work {
     return this.#verify !== undefined;
   }
 
-  /** Whether a capture forbids queueing work here that is meant to run now. */
+  /** Whether a capture forbids queueing work here that is meant to run now. Another thread's can change that at any time. */
   get frozen(): boolean {
-    return this.#state === "frozen";
+    return this.#state === "frozen" || this.#barred();
   }
 
   /** The value of `now()`. */

@@ -61,9 +61,14 @@ export class Debug {
   /** Writes a new buffer's guards, and watches for the collection of its `storage`. */
   allocated(record: BufferRecord, storage: WeakKey, stream: GpuStream): void {
     this.#registry.register(storage, record);
-    if (this.#context.capture !== undefined) return;
+    if (this.#context.capture !== undefined || stream.timeline.frozen) return;
     this.#writeGuards(record, stream);
     this.#guarded.add(record);
+  }
+
+  /** Reading on the default stream could break a capture, which then gets the memory unchecked. */
+  get #readable(): boolean {
+    return this.#context.capture === undefined && !this.absent && !this.stream.timeline.frozen;
   }
 
   #fill(address: number, byte: number, bytes: number, stream: GpuStream): void {
@@ -85,7 +90,7 @@ export class Debug {
 
   /** Checks the guards of a buffer that is about to be freed or resized. Returns whether it could. */
   check(record: BufferRecord, fences: readonly Fence[]): boolean {
-    if (!this.#guarded.has(record) || this.#context.capture !== undefined || this.absent) return false;
+    if (!this.#guarded.has(record) || !this.#readable) return false;
     this.#context.drainOwn();
     waitUntilOver(fences);
     this.#checkGuards(record);
@@ -111,7 +116,7 @@ export class Debug {
 
   /** Empties the quarantine, and if `thorough` checks the live buffers too. */
   letGo(thorough: boolean): void {
-    if (thorough && !this.absent) {
+    if (thorough && this.#readable) {
       this.#context.drainOwn();
       for (const record of this.#guarded) this.#checkGuards(record);
     }
@@ -126,8 +131,7 @@ export class Debug {
       // A stray write may be queued on any stream.
       if (!drained) this.#context.drainOwn();
       drained = true;
-      // Reading on the default stream could break a capture, which then gets the memory unchecked.
-      if (this.#context.capture === undefined && !this.absent) this.#checkPoison(record);
+      if (this.#readable) this.#checkPoison(record);
       this.quarantine.delete(record);
       this.quarantinedBytes -= guardedBytes(record);
       release();

@@ -230,7 +230,8 @@ export class Segments implements MemoryResource {
   #release(segment: Segment, stream?: GpuStream): void {
     const { base, bytes, first } = segment;
     this.#pool.reserve.backendCalls++;
-    this.#upstream.release(base, bytes, this.#inOrderOf(stream));
+    const idle = FreeLists.holding(first) === this.#pool.idle;
+    this.#upstream.release(base, bytes, idle ? this.#inOrderOf(stream) : stream);
     remove(listOf(first), first);
     this.#discard(segment);
     this.#pool.reserve.onChange?.("segment_free", base, bytes);

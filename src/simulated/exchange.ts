@@ -46,6 +46,7 @@ export class SimulatedExchange implements Exchange {
   #count({ text }: Token): void {
     const { holds, whenUnheld } = this.#events.get(text)!;
     if (holds.size > 0 || whenUnheld === undefined) return;
+    // With no timer here, a failure is thrown to whoever came last, whose release queue tries again.
     whenUnheld();
     this.#events.delete(text);
   }

@@ -89,9 +89,16 @@ function blockingStream({ context }) {
   });
 }
 
-/** None of these names the default stream, though the pool has free memory there. */
+/** None of these queues work on the default stream, though the pool has free memory there. */
 const UNASKED = {
   "Growing": ({ pool, stream }) => pool.allocate(128 * MiB, stream),
+  "Growing with no stream named": ({ pool }) => pool.allocate(128 * MiB),
+  "Taking a busy stream's memory": ({ full }) => full.allocate(32 * MiB),
+  "Checking guards": ({ guarded, checked }) => {
+    guarded.allocate(MiB);
+    checked.free();
+    guarded.close();
+  },
   "Freeing": ({ shared, resizable }) => [shared, resizable].forEach((buffer) => buffer.free()),
   "Polling": ({ kept }) => kept.done(),
   "Reading stats": ({ pool }) => pool.stats(),
@@ -113,11 +120,17 @@ for (const [what, action] of Object.entries(UNASKED)) {
       probes.busy(device.defaultStream, 20);
       for (const buffer of [shared, freed, resizable, kept]) buffer.fill(2);
       freed.free();
+      const full = newPool({ limit: 32 * MiB });
+      const all = full.allocate(32 * MiB, stream);
+      all.fill(3);
+      all.free();
+      const guarded = newPool({ debug: { onReport() {} } });
+      const checked = guarded.allocate(MiB);
       const capturing = blockingStream(device);
       driver.setContext(handle);
       driver.beginCapture(capturing);
       try {
-        await action({ device, pool, stream, kept, shared, resizable });
+        await action({ device, pool, full, guarded, checked, stream, kept, shared, resizable });
       } finally {
         driver.destroyGraph(driver.endCapture(capturing));
         driver.destroyStream(capturing);

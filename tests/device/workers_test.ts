@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { MemoryPool, openDevice } from "../../mod.ts";
 import {
   assertFilled,
+  destroyedEvents,
   DEVICE_BACKENDS,
   driverCalls,
   MiB,
@@ -14,7 +15,7 @@ import {
 } from "../support/contract.ts";
 import { PTX } from "../support/probe.ptx.ts";
 import { loadProbes } from "../support/probes.ts";
-import { NOT_LINUX, openSockets, startWorker } from "../support/processes.ts";
+import { eventually, NOT_LINUX, openSockets, startWorker } from "../support/processes.ts";
 
 const SIZE = 256 * MiB;
 const cannot = NO_GPU || NOT_LINUX;
@@ -52,6 +53,31 @@ testUnless(cannot, "A Worker and the main thread open each other's buffers and e
   assert.ok(device.context.driver.reclaimFromWorkers({ wait: true }));
   assertFilled(opened, 6);
 });
+
+for (const closes of [true, false]) {
+  const how = closes ? "closed its device" : "was terminated";
+  testUnless(cannot, `The event of a Worker that ${how} is destroyed once its holders are done [cuda]`, async () => {
+    using device = openDevice();
+    await using worker = startWorker();
+    const token = await worker.run(`${open()} return device.createSharedEvent().token`);
+    const accepted = device.openSharedEvent(token);
+    await worker.run("await new Promise((resolve) => setTimeout(resolve, 20))");
+    const latest = device.openSharedEvent(token);
+    if (closes) await worker.run("device.close()");
+    await worker.end();
+    using destroyed = destroyedEvents(device);
+    const count = () => destroyed.handles.filter((handle) => token.endsWith(`.${handle.toString(16)}`)).length;
+    assert.ok(device.context.driver.reclaimFromWorkers({ wait: true }));
+    latest.close();
+    accepted.record();
+    await new Promise((resolve) => setTimeout(resolve, 20));
+    assert.equal(count(), 0);
+    accepted.close();
+    device.synchronize();
+    await eventually(() => count() === 1);
+    assert.ok(!Deno.readTextFileSync("/proc/net/unix").includes(token.split(".")[3]));
+  });
+}
 
 for (const backend of DEVICE_BACKENDS) {
   testUnless(

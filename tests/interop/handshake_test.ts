@@ -93,7 +93,7 @@ handshakeTest("A peer that says nothing is dropped in time", async () => {
 handshakeTest("An event's holders are kept for as long as they like, however many they are", async () => {
   const exchange = new SocketExchange(undefined, 10);
   const token = newToken("event", exchange.owner);
-  const published = exchange.publishEvent(token);
+  const published = exchange.publishEvent(token, 1n);
   const holds = Array.from({ length: 2 * MOST_SILENT }, () => exchange.hold(token));
   let unheld = 0;
   published.withdraw();

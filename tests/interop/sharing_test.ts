@@ -1,6 +1,6 @@
 // Shared buffers and events within one thread. processes_test.ts and workers_test.ts take them further.
 import assert from "node:assert/strict";
-import { MemoryPool, openDevice } from "../../mod.ts";
+import { CudaError, MemoryPool, openDevice } from "../../mod.ts";
 import { createSimulatedDevice } from "../../src/entry/testing.ts";
 import {
   assertFilled,
@@ -195,8 +195,42 @@ Deno.test("A shared event outlasts its owner's device, until the work of all who
   stream.wait(opened);
   opened.close();
   assert.equal(ask(), true);
-  opener.synchronize();
+  stream.synchronize();
   assert.throws(ask, /not a simulated event/);
+});
+
+for (const last of ["owner", "opener"]) {
+  contractOnce(`A shared event is destroyed once after a failure, when its ${last} closes last`, async ({ device }) => {
+    const event = device.createSharedEvent();
+    const opened = device.openSharedEvent(event.token);
+    (last === "owner" ? opened : event).close();
+    const { driver } = device.context;
+    using destroyed = destroyedEvents(device);
+    const { destroyEvent } = driver;
+    driver.destroyEvent = () => {
+      driver.destroyEvent = destroyEvent;
+      throw new CudaError(999, "destroyEvent was made to fail");
+    };
+    const close = () => (last === "owner" ? event : opened).close();
+    if (device.simulated) assert.throws(close, /made to fail/);
+    else close();
+    await eventually(() => device.synchronize() ?? destroyed.handles.length > 0);
+    device.synchronize();
+    assert.equal(destroyed.handles.length, 1);
+  });
+}
+
+testUnless(NO_REAL_GPU, "More shared events than CUDA allows give a clear error, and closing one helps [cuda]", () => {
+  using device = openDevice();
+  const events = [];
+  assert.throws(() => {
+    while (events.length < 100_000) events.push(device.createSharedEvent());
+  }, /only a few thousand shared events at once/);
+  for (let i = 0; i < 10; i++) {
+    events.pop().close();
+    events.push(device.createSharedEvent());
+    assert.match(events.at(-1).token, /^gpupool1/);
+  }
 });
 
 /** Two devices, as two processes would have them. */

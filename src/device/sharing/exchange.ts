@@ -29,7 +29,7 @@ export interface Claim {
 /** An event's token, as its owner has it. */
 export interface PublishedEvent {
   withdraw(): void;
-  /** After `withdraw`: runs a step now if no opener holds the event, or else when the last has let go or died. */
+  /** After `withdraw`: runs a step as soon as no opener holds the event, which may be now. One that fails is run again. */
   whenUnheld(step: () => void): void;
 }
 
@@ -37,6 +37,15 @@ export interface PublishedEvent {
 export interface Hold {
   readonly sameProcess: boolean;
   release(): void;
+}
+
+/** A token's socket, an opener's end of its hold, and the owner's sockets for an event's holders. */
+export type SocketKind = "descriptor" | "hold" | "holdersListener" | "holder";
+
+/** Hears of the descriptors that are open, for a thread that may end without closing them. */
+export interface DescriptorObserver {
+  opened(kind: SocketKind, descriptor: number, event?: bigint): void;
+  closing(kind: SocketKind, descriptor: number): void;
 }
 
 export interface Exchange {
@@ -47,7 +56,7 @@ export interface Exchange {
   /** Answers a token with an offer. Returns the call that withdraws it. */
   publish(token: Token, offer: Offer): () => void;
   claim(token: Token): Promise<Claim>;
-  publishEvent(token: Token): PublishedEvent;
+  publishEvent(token: Token, event: bigint): PublishedEvent;
   /** Throws unless an event's token is still published, by this user. It needs nothing of the owner's event loop. */
   hold(token: Token): Hold;
 }

@@ -1,35 +1,35 @@
 // CUDA leaves it undefined what an opened event does once its owner has destroyed it. So each opener stays connected to
-// the owner until it is done, and the kernel hangs up for one that dies.
+// the owner until it is done, and the kernel hangs up for a process that dies.
 import { libc } from "../../../ffi/libc.ts";
 import { UnixSocket } from "../../../ffi/unix_socket.ts";
-import { holdersSocketName, type Token } from "./token.ts";
-
-/** Hears of the descriptors that are open, for a thread that may end without closing them. */
-export interface DescriptorObserver {
-  opened(descriptor: number): void;
-  closing(descriptor: number): void;
-}
+import type { DescriptorObserver } from "./exchange.ts";
 
 /** Those who have opened one event, as its owner sees them. */
 export class Holders {
+  readonly #event: bigint;
   readonly #listener: UnixSocket;
   readonly #peers = new Set<UnixSocket>();
   readonly #observer: DescriptorObserver | undefined;
 
-  constructor(token: Token, observer: DescriptorObserver | undefined) {
+  /** `peers` are those that the listener has already accepted. */
+  constructor(event: bigint, listener: UnixSocket, peers: readonly UnixSocket[], observer?: DescriptorObserver) {
+    this.#event = event;
+    this.#listener = listener.signalWhenReady();
     this.#observer = observer;
-    this.#listener = this.#keep(UnixSocket.listen(holdersSocketName(token)));
+    observer?.opened("holdersListener", listener.descriptor, event);
+    for (const peer of peers) this.#admit(peer);
   }
 
   /** Takes in who has come and gone, and returns whether any are left. */
   update(): boolean {
     for (let peer = this.#listener.accept(); peer !== undefined; peer = this.#listener.accept()) {
-      if (peer.peer().uid === libc().geteuid()) this.#peers.add(this.#keep(peer));
+      if (peer.peer().uid === libc().geteuid()) this.#admit(peer);
       else peer.close();
     }
     for (const peer of UnixSocket.ready([...this.#peers])) {
       this.#peers.delete(peer);
-      this.#drop(peer);
+      this.#observer?.closing("holder", peer.descriptor);
+      peer.close();
     }
     // One that there was no descriptor for is still waiting to be accepted.
     return this.#peers.size > 0 || UnixSocket.ready([this.#listener]).length > 0;
@@ -37,16 +37,12 @@ export class Holders {
 
   /** For when none are left. */
   close(): void {
-    this.#drop(this.#listener);
+    this.#observer?.closing("holdersListener", this.#listener.descriptor);
+    this.#listener.close();
   }
 
-  #keep(socket: UnixSocket): UnixSocket {
-    this.#observer?.opened(socket.descriptor);
-    return socket.signalWhenReady();
-  }
-
-  #drop(socket: UnixSocket): void {
-    this.#observer?.closing(socket.descriptor);
-    socket.close();
+  #admit(peer: UnixSocket): void {
+    this.#observer?.opened("holder", peer.descriptor, this.#event);
+    this.#peers.add(peer.signalWhenReady());
   }
 }

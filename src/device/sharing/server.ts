@@ -1,5 +1,6 @@
 // The owner's side of the handshake. It must not keep a finished program alive, and Deno can wait for a raw socket only
 // in a way that would, so the kernel sends a signal instead. SIGURG is the one that no program dies of.
+import { CudaError } from "../../../ffi/errors.ts";
 import { libc } from "../../../ffi/libc.ts";
 import { UnixSocket } from "../../../ffi/unix_socket.ts";
 import type { Offer } from "./exchange.ts";
@@ -35,10 +36,7 @@ export class Server {
   publish(token: Token, offer: Offer | undefined): UnixSocket {
     const listener = UnixSocket.listen(socketName(token)).signalWhenReady();
     this.#listeners.set(listener, { token, offer });
-    if (this.#sweeper === undefined) {
-      Deno.addSignalListener("SIGURG", this.#wake);
-      Deno.unrefTimer(this.#sweeper = setInterval(this.#wake, this.#patience / SWEEPS));
-    }
+    this.#listenWhileNeeded();
     return listener;
   }
 
@@ -47,7 +45,7 @@ export class Server {
     if (!this.#listeners.delete(listener)) return;
     listener.close();
     for (const [peer, waiting] of this.#silent) if (waiting.listing === listing) this.#drop(peer);
-    this.#stopIfUnused();
+    this.#listenWhileNeeded();
   }
 
   /** For an event whose token is published. */
@@ -56,26 +54,36 @@ export class Server {
   }
 
   whenUnheld(holders: Holders, step: () => void): void {
-    // A program that never lets its event loop turn would otherwise pile them up.
-    for (const [other, waiting] of this.#holders) if (waiting !== undefined && other !== holders) this.#count(other);
     this.#holders.set(holders, step);
-    this.#count(holders);
+    // All that wait are counted, or they would pile up in a program that never lets its event loop turn.
+    for (const [each, waiting] of this.#holders) if (waiting !== undefined) this.#count(each);
+    this.#listenWhileNeeded();
   }
 
   #count(holders: Holders): void {
     const step = this.#holders.get(holders);
     if (holders.update() || step === undefined) return;
-    step();
-    holders.close();
+    try {
+      step();
+    } catch (error) {
+      // There may be no caller to tell, so the next sweep tries again.
+      if (error instanceof CudaError) return;
+      throw error;
+    }
     this.#holders.delete(holders);
-    this.#stopIfUnused();
+    holders.close();
   }
 
-  #stopIfUnused(): void {
-    if (this.#listeners.size + this.#holders.size > 0) return;
-    Deno.removeSignalListener("SIGURG", this.#wake);
-    clearInterval(this.#sweeper);
-    this.#sweeper = undefined;
+  #listenWhileNeeded(): void {
+    const needed = this.#listeners.size + this.#holders.size > 0;
+    if (needed && this.#sweeper === undefined) {
+      Deno.addSignalListener("SIGURG", this.#wake);
+      Deno.unrefTimer(this.#sweeper = setInterval(this.#wake, this.#patience / SWEEPS));
+    } else if (!needed && this.#sweeper !== undefined) {
+      Deno.removeSignalListener("SIGURG", this.#wake);
+      clearInterval(this.#sweeper);
+      this.#sweeper = undefined;
+    }
   }
 
   #serve(): void {
@@ -86,6 +94,7 @@ export class Server {
     }
     for (const [peer, { since }] of this.#silent) if (performance.now() - since > this.#patience) this.#drop(peer);
     for (const holders of this.#holders.keys()) this.#count(holders);
+    this.#listenWhileNeeded();
   }
 
   #admit(peer: UnixSocket, listing: Listing): void {

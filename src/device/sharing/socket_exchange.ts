@@ -4,6 +4,7 @@ import { processHasEnded } from "../../../ffi/proc.ts";
 import { type Message, UnixSocket } from "../../../ffi/unix_socket.ts";
 import {
   type Claim,
+  type DescriptorObserver,
   type Exchange,
   type Hold,
   type Offer,
@@ -11,7 +12,7 @@ import {
   type Terms,
   withdrawn,
 } from "./exchange.ts";
-import { type DescriptorObserver, Holders } from "./holders.ts";
+import { Holders } from "./holders.ts";
 import { Server } from "./server.ts";
 import { holdersSocketName, isSimulated, socketName, type Token } from "./token.ts";
 
@@ -36,20 +37,26 @@ export class SocketExchange implements Exchange {
 
   publish(token: Token, offer?: Offer): () => void {
     const listener = this.#server.publish(token, offer);
-    this.#observer?.opened(listener.descriptor);
+    this.#observer?.opened("descriptor", listener.descriptor);
     return () => {
-      this.#observer?.closing(listener.descriptor);
+      this.#observer?.closing("descriptor", listener.descriptor);
       this.#server.withdraw(listener);
     };
   }
 
-  publishEvent(token: Token): PublishedEvent {
+  publishEvent(token: Token, event: bigint): PublishedEvent {
     using undo = new DisposableStack();
     const withdraw = undo.adopt(this.publish(token), (withdraw) => withdraw());
-    const holders = new Holders(token, this.#observer);
+    const holders = new Holders(event, UnixSocket.listen(holdersSocketName(token)), [], this.#observer);
     undo.move();
     this.#server.watch(holders);
     return { withdraw, whenUnheld: (step) => this.#server.whenUnheld(holders, step) };
+  }
+
+  /** Takes over the holders of an event whose thread has ended, and runs a step as `whenUnheld` does. */
+  adopt(event: bigint, listener: number, peers: readonly number[], step: () => void): void {
+    const sockets = peers.map((peer) => new UnixSocket(peer));
+    this.#server.whenUnheld(new Holders(event, new UnixSocket(listener), sockets, this.#observer), step);
   }
 
   hold(token: Token): Hold {
@@ -64,9 +71,9 @@ export class SocketExchange implements Exchange {
     undo.move();
     // An owner with no such socket keeps its events for as long as it lives.
     if (held === "absent") return { sameProcess, release() {} };
-    this.#observer?.opened(held.descriptor);
+    this.#observer?.opened("hold", held.descriptor);
     const release = () => {
-      this.#observer?.closing(held.descriptor);
+      this.#observer?.closing("hold", held.descriptor);
       held.close();
     };
     return { sameProcess, release };

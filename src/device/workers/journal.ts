@@ -20,6 +20,10 @@ export const KINDS = [
   "view",
   "stream",
   "event",
+  "sharedEvent",
+  "holdersListener",
+  "holder",
+  "hold",
   "descriptor",
 ] as const;
 
@@ -30,6 +34,7 @@ export interface Entry {
   readonly context: bigint;
   /** Or an address, or a descriptor. */
   readonly handle: bigint;
+  /** Or, for the sockets of an event's holders, that event. */
   readonly bytes: number;
 }
 

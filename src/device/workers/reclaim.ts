@@ -2,10 +2,13 @@
 import { CudaError } from "../../../ffi/errors.ts";
 import { libc } from "../../../ffi/libc.ts";
 import { roundDown, roundUp } from "../../util/size.ts";
-import { type Driver as AnyDriver, NULL_STREAM } from "../driver.ts";
+import { type Driver as AnyDriver, type Handle, NULL_STREAM } from "../driver.ts";
 import { type Entry, type Kind, KINDS, type Orphan, settleOrphans } from "./journal.ts";
 
-type Driver = AnyDriver & { unpin(address: number): void };
+interface Driver extends AnyDriver {
+  unpin(address: number): void;
+  adoptEvent(event: Handle, listener: number, peers: readonly number[]): void;
+}
 
 /** The pages under an open view are only unlocked: the view may have been transferred to a thread that still runs. */
 function releasePinned(driver: Driver, { handle, bytes }: Entry, all: readonly Entry[]): void {
@@ -20,6 +23,14 @@ function releasePinned(driver: Driver, { handle, bytes }: Entry, all: readonly E
     next = roundUp(Number(view.handle) + view.bytes, getpagesize());
   }
   unmapUpTo(end);
+}
+
+function releaseSharedEvent(driver: Driver, { handle }: Entry, all: readonly Entry[]): void {
+  const sockets = (kind: Kind) =>
+    all.filter((entry) => entry.kind === kind && entry.bytes === Number(handle)).map((entry) => Number(entry.handle));
+  const [listener] = sockets("holdersListener");
+  if (listener === undefined) driver.destroyEvent(handle);
+  else driver.adoptEvent(handle, listener, sockets("holder"));
 }
 
 const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry, all: readonly Entry[]) => void>> = {
@@ -40,6 +51,8 @@ const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry, all: readonl
   pinned: releasePinned,
   stream: (driver, { handle }) => driver.destroyStream(handle),
   event: (driver, { handle }) => driver.destroyEvent(handle),
+  sharedEvent: releaseSharedEvent,
+  hold: (_driver, { handle }) => libc().close(Number(handle)),
   descriptor: (_driver, { handle }) => libc().close(Number(handle)),
 };
 

@@ -16,8 +16,9 @@ export class WorkerDriver extends CudaDriver {
   constructor(cuda: Cuda) {
     const journal = new Journal();
     super(cuda, {
-      opened: (descriptor) => journal.add({ kind: "descriptor", context: 0n, handle: BigInt(descriptor), bytes: 0 }),
-      closing: (descriptor) => journal.remove("descriptor", BigInt(descriptor)),
+      opened: (kind, descriptor, event = 0n) =>
+        journal.add({ kind, context: 0n, handle: BigInt(descriptor), bytes: Number(event) }),
+      closing: (kind, descriptor) => journal.remove(kind, BigInt(descriptor)),
     });
     this.#journal = journal;
   }
@@ -129,14 +130,21 @@ export class WorkerDriver extends CudaDriver {
     return super.describeStream(stream);
   }
 
-  /** Other threads and processes may be using a shared one. */
   override createEvent(kind?: EventKind): Handle {
-    const event = super.createEvent(kind);
-    return kind === "shared" ? event : this.#made("event", event);
+    return this.#made(kind === "shared" ? "sharedEvent" : "event", super.createEvent(kind));
+  }
+
+  override importEvent(words: readonly string[], sameProcess: boolean): Handle {
+    const event = super.importEvent(words, sameProcess);
+    return sameProcess ? event : this.#made("sharedEvent", event);
+  }
+
+  override adoptEvent(event: Handle, listener: number, peers: readonly number[]): void {
+    super.adoptEvent(this.#made("sharedEvent", event), listener, peers);
   }
 
   override destroyEvent(event: Handle): void {
-    super.destroyEvent(this.#going("event", event));
+    super.destroyEvent(this.#going("sharedEvent", this.#going("event", event)));
   }
 
   override loadModule(image: ModuleImage): Handle {
