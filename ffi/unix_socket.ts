@@ -120,10 +120,15 @@ export class UnixSocket implements Disposable {
     return this;
   }
 
-  /** Undefined if no one is waiting, or if this process has no descriptor to spare just now. */
-  accept(): UnixSocket | undefined {
-    const descriptor = libc().accept4(this.descriptor, null, null, FLAGS);
-    return descriptor < 0 ? undefined : new UnixSocket(descriptor);
+  /** Accepts this user's connections and hangs up on others', until none is waiting or no descriptor is left. */
+  *acceptSameUser(): Generator<UnixSocket> {
+    for (;;) {
+      const descriptor = libc().accept4(this.descriptor, null, null, FLAGS);
+      if (descriptor < 0) return;
+      const socket = new UnixSocket(descriptor);
+      if (socket.peer().uid === libc().geteuid()) yield socket;
+      else socket.close();
+    }
   }
 
   /** Who is at the other end, on the kernel's word. */

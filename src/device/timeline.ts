@@ -106,9 +106,14 @@ export class Timeline implements Work {
     if (this.#state === "open") this.#verify?.();
     if (this.#state !== "open") return false;
     if (!this.#barred()) return true;
+    this.#waitWithoutTouching();
+    return false;
+  }
+
+  /** Only a wait for the whole GPU covers a stream's work and leaves the stream alone. */
+  #waitWithoutTouching(): void {
     this.context.waitForAll();
     this.complete();
-    return false;
   }
 
   /** Whether this is the default stream, and touching it would invalidate another thread's or library's capture. */
@@ -227,10 +232,8 @@ export class Timeline implements Work {
 
   /** Gives all its work an event, for teardown. Another library's stream is left alone, and the whole GPU waited for. */
   cover(): void {
-    if (this.wouldTouchForeign(this.nextValue)) {
-      this.context.waitForAll();
-      this.complete();
-    } else if (!this.idle()) this.mark();
+    if (this.wouldTouchForeign(this.nextValue)) this.#waitWithoutTouching();
+    else if (!this.idle()) this.mark();
   }
 
   /** Blocks the caller until a value is reached. */

@@ -230,6 +230,7 @@ export class Segments implements MemoryResource {
   #release(segment: Segment, stream?: GpuStream): void {
     const { base, bytes, first } = segment;
     this.#pool.reserve.backendCalls++;
+    // A segment that work may still use goes back in stream order, even if another thread has begun a capture since.
     const idle = FreeLists.holding(first) === this.#pool.idle;
     this.#upstream.release(base, bytes, idle ? this.#inOrderOf(stream) : stream);
     remove(listOf(first), first);

@@ -1,6 +1,5 @@
 // CUDA leaves it undefined what an opened event does once its owner has destroyed it. So each opener stays connected to
 // the owner until it is done, and the kernel hangs up for a process that dies.
-import { libc } from "../../../ffi/libc.ts";
 import { UnixSocket } from "../../../ffi/unix_socket.ts";
 import type { DescriptorObserver } from "./exchange.ts";
 
@@ -22,10 +21,7 @@ export class Holders {
 
   /** Takes in who has come and gone, and returns whether any are left. */
   update(): boolean {
-    for (let peer = this.#listener.accept(); peer !== undefined; peer = this.#listener.accept()) {
-      if (peer.peer().uid === libc().geteuid()) this.#admit(peer);
-      else peer.close();
-    }
+    for (const peer of this.#listener.acceptSameUser()) this.#admit(peer);
     for (const peer of UnixSocket.ready([...this.#peers])) {
       this.#peers.delete(peer);
       this.#observer?.closing("holder", peer.descriptor);

@@ -90,7 +90,7 @@ export class Server {
     for (const socket of UnixSocket.ready([...this.#silent.keys(), ...this.#listeners.keys()])) {
       const listing = this.#listeners.get(socket);
       if (listing === undefined) this.#hear(socket);
-      else for (let peer = socket.accept(); peer !== undefined; peer = socket.accept()) this.#admit(peer, listing);
+      else for (const peer of socket.acceptSameUser()) this.#admit(peer, listing);
     }
     for (const [peer, { since }] of this.#silent) if (performance.now() - since > this.#patience) this.#drop(peer);
     for (const holders of this.#holders.keys()) this.#count(holders);
@@ -98,7 +98,6 @@ export class Server {
   }
 
   #admit(peer: UnixSocket, listing: Listing): void {
-    if (peer.peer().uid !== libc().geteuid()) return peer.close();
     this.#silent.set(peer.signalWhenReady(), { listing, since: performance.now() });
     this.#hear(peer);
     if (this.#silent.size > MOST_SILENT) this.#drop(this.#silent.keys().next().value!);

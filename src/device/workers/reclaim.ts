@@ -52,8 +52,8 @@ const RELEASES: Partial<Record<Kind, (driver: Driver, entry: Entry, all: readonl
   stream: (driver, { handle }) => driver.destroyStream(handle),
   event: (driver, { handle }) => driver.destroyEvent(handle),
   sharedEvent: releaseSharedEvent,
-  hold: (_driver, { handle }) => libc().close(Number(handle)),
-  descriptor: (_driver, { handle }) => libc().close(Number(handle)),
+  hold: (driver, { handle }) => driver.closeDescriptor(Number(handle)),
+  descriptor: (driver, { handle }) => driver.closeDescriptor(Number(handle)),
 };
 
 /** Runs a step on an entry's GPU. Returns false if it does, or if CUDA fails it. */
