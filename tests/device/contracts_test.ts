@@ -139,6 +139,35 @@ for (const [what, action] of Object.entries(UNASKED)) {
   );
 }
 
+Deno.test("A report does not query the default stream under a capture on a blocking one", () => {
+  using device = simulated();
+  const { driver } = device.context;
+  const { timeline } = device.defaultStream;
+  const capturing = blockingStream(device);
+  driver.beginCapture(capturing);
+  assert.equal(timeline.peek(timeline.nextValue), false);
+  driver.destroyGraph(driver.endCapture(capturing));
+});
+
+Deno.test("A busy segment goes back in stream order, whenever another thread's capture begins", () => {
+  for (let checks = 0; checks < 8; checks++) {
+    using device = simulated();
+    const pool = new MemoryPool(device);
+    const outgrown = pool.allocate(64 * MiB);
+    outgrown.fill(1);
+    outgrown.free();
+    const { driver } = device.context;
+    const freeAsync = driver.freeAsync.bind(driver);
+    let left = checks;
+    driver.nullStreamBarred = () => left-- <= 0;
+    driver.freeAsync = (address, stream) => {
+      assert.ok(stream === 0n || driver.streamIdle(0n), `after ${checks} checks`);
+      freeAsync(address, stream);
+    };
+    pool.allocate(128 * MiB);
+  }
+});
+
 contractOnce("A destroyed stream's wrapper can be closed inside a capture", ({ device, newPool, probes, raw }) => {
   const handle = foreignStream(device);
   const wrapper = device.wrapStream(Deno.UnsafePointer.create(handle));

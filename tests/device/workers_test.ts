@@ -54,6 +54,34 @@ testUnless(cannot, "A Worker and the main thread open each other's buffers and e
   assertFilled(opened, 6);
 });
 
+testUnless(cannot, "A terminated Worker's hold on an event ends when its memory is taken back [cuda]", async () => {
+  using device = openDevice();
+  await using worker = startWorker();
+  const event = device.createSharedEvent();
+  await worker.run(`${open()} device.openSharedEvent(posted)`, event.token);
+  await worker.end();
+  using destroyed = destroyedEvents(device);
+  event.close();
+  assert.deepEqual(destroyed.handles, []);
+  device.context.driver.reclaimFromWorkers({ wait: true });
+  await eventually(() => destroyed.handles.length === 1);
+});
+
+testUnless(cannot, "A Worker's memory is not taken back while the default stream is barred [cuda]", async () => {
+  using device = openDevice();
+  await using worker = startWorker();
+  await worker.run(`${open()} pool.allocate(${MiB})`);
+  await worker.end();
+  const { driver } = device.context;
+  driver.nullStreamBarred = () => true;
+  try {
+    assert.equal(driver.reclaimFromWorkers({ wait: true }), false);
+  } finally {
+    delete driver.nullStreamBarred;
+  }
+  assert.equal(driver.reclaimFromWorkers({ wait: true }), true);
+});
+
 for (const closes of [true, false]) {
   const how = closes ? "closed its device" : "was terminated";
   testUnless(cannot, `The event of a Worker that ${how} is destroyed once its holders are done [cuda]`, async () => {

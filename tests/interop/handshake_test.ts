@@ -106,6 +106,32 @@ handshakeTest("An event's holders are kept for as long as they like, however man
   await eventually(() => unheld === 1);
 });
 
+handshakeTest("A holder that the owner has no descriptor to accept still counts", async (exchange) => {
+  const token = newToken("event", exchange.owner);
+  const published = exchange.publishEvent(token, 1n);
+  const hold = exchange.hold(token);
+  const { accept4 } = libc();
+  let unheld = 0;
+  published.withdraw();
+  libc().accept4 = () => -1;
+  try {
+    published.whenUnheld(() => unheld++);
+  } finally {
+    libc().accept4 = accept4;
+  }
+  assert.equal(unheld, 0);
+  hold.release();
+  await eventually(() => unheld === 1);
+});
+
+handshakeTest("An event opens if its owner has no socket for holders", (exchange) => {
+  const token = newToken("event", exchange.owner);
+  using _owner = UnixSocket.listen(socketName(token));
+  const hold = exchange.hold(token);
+  assert.equal(hold.sameProcess, true);
+  hold.release();
+});
+
 handshakeTest("A peer that goes before its answer harms no one", async (exchange, publish) => {
   using offer = publish();
   {

@@ -199,6 +199,20 @@ Deno.test("A shared event outlasts its owner's device, until the work of all who
   assert.throws(ask, /not a simulated event/);
 });
 
+Deno.test("A new shared event first destroys the closed ones whose work has run since", () => {
+  using device = simulated();
+  const stream = device.createStream();
+  const event = device.createSharedEvent();
+  using destroyed = destroyedEvents(device);
+  loadProbes(device).busy(stream, 100);
+  event.record(stream);
+  event.close();
+  stream.record().synchronize();
+  assert.equal(destroyed.handles.length, 0);
+  device.createSharedEvent();
+  assert.equal(destroyed.handles.length, 1);
+});
+
 for (const last of ["owner", "opener"]) {
   contractOnce(`A shared event is destroyed once after a failure, when its ${last} closes last`, async ({ device }) => {
     const event = device.createSharedEvent();
